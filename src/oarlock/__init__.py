@@ -1,0 +1,1 @@
+"""Runs saved PaddlePaddle and MindSpore programs with neither framework installed."""

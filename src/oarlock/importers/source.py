@@ -1,0 +1,79 @@
+"""What the runtime sees of a model file, whatever its format."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from oarlock.errors import InputError, ShapeError, UnsupportedError
+from oarlock.ir.builder import GraphBuilder
+from oarlock.ir.constants import Stored
+from oarlock.ir.graph import Origin, Value
+
+RANDOM_STATE = "@random"  # The scope variable, int64 [seed, counter], that random ops read and write.
+
+
+@dataclass(frozen=True)
+class Declared:
+    """A variable as its file declares it. `None` is a free size, or in place of the shape an unknown rank."""
+
+    name: str
+    dtype: np.dtype
+    shape: tuple[int | None, ...] | None
+
+
+@dataclass
+class Lowered:
+    fetched: list[Value]
+    written: dict[str, Value] = field(default_factory=dict)  # The last value of each persistable that was set.
+
+
+class Source(ABC):
+    """A parsed program. It never changes, and is lowered once for each set of feeds and fetches."""
+
+    label: str  # What error messages call it.
+    format: str
+    producer: str
+    inputs: Sequence[Declared]  # In the model's own order.
+    outputs: Sequence[Declared]
+    variables: Mapping[str, Declared]  # Everything that can be fed or read from a scope, by every accepted name.
+    weights: Mapping[str, Stored]  # The persistables' values that came with the file.
+    written: frozenset[str]  # The persistables that a run may set.
+    op_counts: Counter[str]
+
+    @abstractmethod
+    def unsupported(self) -> Mapping[str, str]:
+        """Each op type that has no rule, with where it first occurs and, if there is one, the reason."""
+
+    @abstractmethod
+    def lower(self, g: GraphBuilder, read: Callable[[str], Value], fetch: Sequence[str] | None) -> Lowered:
+        """Builds the program in `g`, and gives the variables named in `fetch`, or for `None` the model's outputs.
+
+        `read(name)` gives the value that an input or a persistable has when the run starts, or raises `InputError`.
+        It may be called at any depth of regions. An unknown name in `fetch` is an `InputError` too.
+        """
+
+    def check_supported(self) -> None:
+        if missing := self.unsupported():
+            listing = "; ".join(f"{name} ({detail})" for name, detail in sorted(missing.items()))
+            raise UnsupportedError(
+                f"{self.label} uses operators that oarlock cannot run: {listing}. "
+                "Export the model without them, or register them as custom ops."
+            )
+
+
+@contextmanager
+def importing(g: GraphBuilder, origin: Origin) -> Iterator[None]:
+    """Marks the nodes made inside as coming from `origin`, and names it in any error."""
+    outer, g.origins = g.origins, (origin,)
+    try:
+        yield
+    except (ShapeError, UnsupportedError, InputError) as error:
+        raise type(error)(f"{origin}: {error}") from None
+    finally:
+        g.origins = outer

@@ -1,0 +1,59 @@
+"""Constant tensors. Large ones are recipes, so that a weight is held only in the form that its kernel reads."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from oarlock.ir.op import Op
+from oarlock.ir.types import TensorType
+
+SMALL = 4096  # Elements. Constants up to this size are worked out at once and kept.
+
+
+class Stored(Protocol):
+    """A tensor that can be had on demand, such as a weight in a file."""
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def read(self) -> np.ndarray:
+        """The whole tensor. Callers must not write to it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Held:
+    """A tensor in memory."""
+
+    array: np.ndarray
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.array.dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape
+
+    def read(self) -> np.ndarray:
+        return self.array
+
+
+@dataclass(frozen=True, eq=False)
+class Derived:
+    """The result of an op on other constants, computed each time that it is read."""
+
+    op: Op
+    inputs: Sequence[Stored]
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    cost: int  # How many ops one read runs.
+
+    def read(self) -> np.ndarray:
+        return self.op.evaluate([source.read() for source in self.inputs], [TensorType(self.dtype, self.shape)])[0]

@@ -1,0 +1,76 @@
+"""What every op provides: attributes, a type rule and a meaning."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from oarlock.ir.dims import Dim, Expr, Sizes, Symbol, expressions_in
+from oarlock.ir.types import ListType, TensorType
+
+
+@dataclass(frozen=True)
+class Op:
+    """A frozen dataclass of attributes. Any of them may hold symbolic sizes, alone or in tuples.
+
+    `infer(*types)` gives the result's type, or a tuple of them, and raises `ShapeError` on operands that do not
+    fit. It runs on symbolic sizes when a plan is made, and again on real ones for each new input shape.
+
+    `reference(*arrays)` is the op's meaning, written to be obviously right. It sees real sizes only, except in
+    the attributes that hold the symbols which the op `defines`, and never writes to its operands.
+    """
+
+    moves_data: ClassVar[bool] = False  # Only rearranges elements, so it can rearrange symbolic sizes too.
+    has_effect: ClassVar[bool] = False  # Kept even when nothing reads its results.
+
+    if TYPE_CHECKING:
+
+        @property
+        def infer(self) -> Callable[..., Any]: ...
+
+        @property
+        def reference(self) -> Callable[..., Any]: ...
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    @property
+    def defines(self) -> tuple[Symbol, ...]:
+        """The sizes that depend on data, and that running this op finds out."""
+        return ()
+
+    def flops(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
+        return 0
+
+    def result_types(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
+        types = self.infer(*inputs)
+        return types if isinstance(types, tuple) else (types,)
+
+    def evaluate(self, arrays: Sequence[Any], types: Sequence[TensorType]) -> list[Any]:
+        """The reference's results, in the dtypes of `types`. Overflow and NaN are results, not warnings."""
+        with np.errstate(all="ignore"):
+            results = self.reference(*arrays)
+            return [
+                result if isinstance(type_, ListType) else np.asarray(result).astype(type_.dtype, copy=False)
+                for result, type_ in zip([results] if len(types) == 1 else results or (), types, strict=True)
+            ]
+
+    def expressions(self) -> list[Expr]:
+        """The symbolic sizes that the attributes use."""
+        found: list[Expr] = []
+        for attribute in vars(self).values():
+            found += attribute.expressions() if isinstance(attribute, Op) else expressions_in(attribute)
+        return [expr for expr in found if expr not in self.defines]
+
+    def with_sizes(self, sizes: Sizes) -> Self:
+        """This op with real sizes for symbolic ones."""
+        if self.defines:
+            sizes = Sizes({**sizes, **{symbol: symbol for symbol in self.defines}})
+        concrete = object.__new__(type(self))
+        for name, item in vars(self).items():
+            vars(concrete)[name] = item.with_sizes(sizes) if isinstance(item, Op) else sizes.substitute(item)
+        return concrete

@@ -1,0 +1,170 @@
+"""Control flow, lists and checks. The runtime runs the regions of `If` and `While`, so they have no reference."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+
+from oarlock.errors import InputError, ShapeError
+from oarlock.ir.dims import Expr, Shape, Symbol, differ, expressions_in
+from oarlock.ir.graph import Graph
+from oarlock.ir.op import Op
+from oarlock.ir.ops.indexing import index_error
+from oarlock.ir.types import BOOL, INT64, VARIES, ListType, TensorType, check_axis, check_same_dtype
+
+Items = tuple[np.ndarray | None, ...]  # A list at run time. None is an element that was skipped over.
+
+
+@dataclass(frozen=True)
+class Control(Op):
+    """An op with regions. Its first operand is a one-element condition; the rest are each region's parameters."""
+
+    regions: tuple[Graph, ...]
+    types: tuple[TensorType, ...]
+    symbols: tuple[Symbol, ...]  # Stand for the sizes in `types` that depend on the path taken.
+
+    @property
+    def defines(self) -> tuple[Symbol, ...]:
+        return self.symbols
+
+    @property
+    def has_effect(self) -> bool:  # type: ignore[override]
+        return any(node.op.has_effect for region in self.regions for node in region.nodes)
+
+    def infer(self, condition: TensorType, *operands: TensorType) -> tuple[TensorType, ...]:
+        if condition.dtype != BOOL or differ(condition.size, 1):
+            raise ShapeError(f"a condition must be one bool, but is {condition}")
+        return self.types
+
+    def expressions(self) -> list[Expr]:
+        nodes = [node for region in self.regions for node in region.nodes]
+        inner = {*self.symbols, *(symbol for node in nodes for symbol in node.op.defines)}
+        used = (symbol for node in nodes for expr in node.expressions() for symbol in expr.symbols)
+        return [symbol for symbol in dict.fromkeys(used) if symbol not in inner]
+
+    def with_regions(self, change: Callable[[Graph], Graph]) -> Self:
+        return replace(self, regions=tuple(map(change, self.regions)))
+
+
+@dataclass(frozen=True)
+class If(Control):
+    """Runs the first region if the condition holds, and the second if not."""
+
+
+@dataclass(frozen=True)
+class While(Control):
+    """Runs its region while the condition holds.
+
+    The first `len(types)` parameters are the state, and the rest stay as they are. The region's results are the
+    next condition, then the next state.
+    """
+
+
+@dataclass(frozen=True)
+class Check(Op):
+    """Fails the run unless every element of a bool tensor is true."""
+
+    message: str
+    has_effect: ClassVar[bool] = True
+
+    def infer(self, holds: TensorType) -> tuple[()]:
+        return ()
+
+    def reference(self, holds: np.ndarray) -> None:
+        if not holds.all():
+            raise InputError(self.message)
+
+
+def list_of(*elements: TensorType) -> ListType:
+    """The type of a list that can hold each of `elements`."""
+    check_same_dtype(*elements)
+    if any(element.rank != elements[0].rank for element in elements):
+        raise ShapeError(f"a list cannot hold tensors of different ranks: {', '.join(map(str, elements))}")
+    axes = zip(*(element.shape for element in elements))
+    shape = tuple(dims[0] if len(set(dims)) == 1 and isinstance(dims[0], int) else VARIES for dims in axes)
+    return ListType(elements[0].dtype, shape)
+
+
+def _element(items: Items, index: int) -> np.ndarray:
+    if not -len(items) <= index < len(items):
+        raise index_error(index, len(items))
+    if (item := items[index]) is None:
+        raise InputError(f"element {index} of a tensor array was never written")
+    return item
+
+
+@dataclass(frozen=True)
+class EmptyList(Op):
+    type: ListType
+
+    def infer(self) -> ListType:
+        return self.type
+
+    def reference(self) -> Items:
+        return ()
+
+
+@dataclass(frozen=True)
+class ListWrite(Op):
+    """The list with one element set, grown if need be."""
+
+    def infer(self, items: ListType, index: TensorType, x: TensorType) -> ListType:
+        return list_of(items, x)
+
+    def reference(self, items: Items, index: np.ndarray, x: np.ndarray) -> Items:
+        at = int(index.item())
+        if not 0 <= at <= len(items) + 2**20:
+            raise index_error(at, len(items))
+        return (*items[:at], *[None] * (at - len(items)), x, *items[at + 1 :])
+
+
+@dataclass(frozen=True)
+class ListLength(Op):
+    def infer(self, items: ListType) -> TensorType:
+        return TensorType(INT64, ())
+
+    def reference(self, items: Items) -> int:
+        return len(items)
+
+
+@dataclass(frozen=True)
+class FromList(Op):
+    shape: Shape  # The result's: whole numbers, and new symbols where the elements vary.
+
+    @property
+    def defines(self) -> tuple[Symbol, ...]:
+        return tuple(expressions_in(self.shape))  # type: ignore[arg-type]
+
+    def infer(self, items: ListType, *others: TensorType) -> TensorType:
+        return TensorType(items.dtype, self.shape)
+
+
+@dataclass(frozen=True)
+class ListRead(FromList):
+    def reference(self, items: Items, index: np.ndarray) -> np.ndarray:
+        return _element(items, int(index.item()))
+
+
+@dataclass(frozen=True)
+class ListJoin(FromList):
+    """Stacks or concatenates a list's elements."""
+
+    axis: int
+    stack: bool
+
+    def infer(self, items: ListType, *others: TensorType) -> TensorType:
+        result = super().infer(items)
+        check_axis(self.axis, result)
+        return result
+
+    def reference(self, items: Items) -> np.ndarray:
+        if not items:
+            return np.zeros([dim if isinstance(dim, int) else 0 for dim in self.shape])
+        elements = [_element(items, index) for index in range(len(items))]
+        try:
+            return np.stack(elements, self.axis) if self.stack else np.concatenate(elements, self.axis)
+        except ValueError:
+            raise InputError(f"cannot join tensors of shapes {sorted({x.shape for x in elements})}") from None

@@ -1,0 +1,166 @@
+"""Matrix products and convolutions. Images are channels-last: [batch, *spatial, channels]."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from oarlock.errors import ShapeError
+from oarlock.ir.dims import Dim, Shape, differ, is_negative, product
+from oarlock.ir.op import Op
+from oarlock.ir.types import TensorType, broadcast_shapes, check_float, check_same_dtype, shapes_differ, widened
+
+
+@dataclass(frozen=True)
+class MatMul(Op):
+    """[..., m, k] @ [..., k, n]. The leading axes broadcast."""
+
+    def infer(self, a: TensorType, b: TensorType) -> TensorType:
+        check_same_dtype(a, b)
+        if a.rank < 2 or b.rank < 2 or differ(a.shape[-1], b.shape[-2]):
+            raise ShapeError(f"cannot multiply matrices {a} and {b}")
+        return a.with_shape((*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))
+
+    def reference(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return widened(a) @ widened(b)
+
+    def flops(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
+        return 2 * outputs[0].size * inputs[0].shape[-1]
+
+
+@dataclass(frozen=True)
+class Sliding(Op):
+    """A window that slides over an image: output `i` and tap `t` meet input `i * stride + t * dilation - before`."""
+
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    pads: tuple[tuple[Dim, Dim], ...]  # (before, after) for each spatial axis.
+
+    def check_geometry(self, image: TensorType, window: Shape) -> None:
+        if not image.rank - 2 == len(window) == len(self.strides) == len(self.dilations) == len(self.pads) > 0:
+            raise ShapeError(f"a window of {list(window)} with strides {list(self.strides)} does not fit {image}")
+        if any(is_negative(size - 1) for size in (*window, *self.strides, *self.dilations)):
+            raise ShapeError(f"window {list(window)}, strides and dilations must all be positive")
+        if any(is_negative(pad) for pair in self.pads for pad in pair):
+            raise ShapeError(f"padding {list(self.pads)} must not be negative")
+
+    def positions(self, image: TensorType, window: Shape) -> Shape:
+        """How many times the window fits along each spatial axis."""
+        self.check_geometry(image, window)
+        geometry = zip(image.shape[1:-1], window, self.strides, self.dilations, self.pads)
+        counts = tuple((n + before + after - (k - 1) * d - 1) // s + 1 for n, k, s, d, (before, after) in geometry)
+        if any(is_negative(count - 1) for count in counts):
+            raise ShapeError(f"an image of {list(image.shape[1:-1])} is too small for a window of {list(window)}")
+        return counts
+
+    def taps(self, image: Any, window: Any, positions: Any) -> Iterator[tuple[tuple[int, ...], Any, Any]]:
+        """For each tap: itself, the positions at which it is inside the image, and the pixels that it meets there."""
+        pads: Any = self.pads
+        for tap in np.ndindex(*window):
+            at, pixels = [slice(None)], [slice(None)]
+            for t, n, count, s, d, (before, _) in zip(tap, image, positions, self.strides, self.dilations, pads):
+                offset = t * d - before
+                first, end = max(-(offset // s), 0), min((n - 1 - offset) // s + 1, count)
+                at.append(slice(first, end))
+                pixels.append(slice(first * s + offset, (end - 1) * s + offset + 1, s))
+            if all(span.start < span.stop for span in at[1:]):
+                yield tap, tuple(at), tuple(pixels)
+
+
+@dataclass(frozen=True)
+class Convolution(Sliding):
+    """What a convolution shares with its two gradients. Filters are [*window, channels / groups, filters]."""
+
+    groups: int
+
+    def convolved(self, x: TensorType, w: TensorType) -> TensorType:
+        check_same_dtype(x, w)
+        check_float(x)
+        positions = self.positions(x, w.shape[:-2])
+        if self.groups < 1 or differ(x.shape[-1], w.shape[-2] * self.groups) or differ(w.shape[-1] % self.groups, 0):
+            raise ShapeError(
+                f"{w.shape[-1]} filters of {w.shape[-2]} channels in {self.groups} groups "
+                f"do not fit an image of {x.shape[-1]} channels"
+            )
+        return x.with_shape((x.shape[0], *positions, w.shape[-1]))
+
+    def by_group(self, x: np.ndarray) -> np.ndarray:
+        """[..., groups * n] as [groups, everything else, n]."""
+        rows = int(np.prod(x.shape[:-1]))
+        return widened(x).reshape(rows, self.groups, x.shape[-1] // self.groups).transpose(1, 0, 2)
+
+
+def _ungrouped(x: np.ndarray, like: np.ndarray) -> np.ndarray:
+    return x.transpose(1, 0, 2).reshape(like.shape)
+
+
+@dataclass(frozen=True)
+class Conv(Convolution):
+    def infer(self, x: TensorType, w: TensorType) -> TensorType:
+        return self.convolved(x, w)
+
+    def reference(self, x: np.ndarray, w: np.ndarray) -> np.ndarray:
+        shape: Any = self.convolved(TensorType(x.dtype, x.shape), TensorType(w.dtype, w.shape)).shape
+        y = widened(np.zeros(shape, x.dtype))
+        for tap, at, pixels in self.taps(x.shape[1:-1], w.shape[:-2], shape[1:-1]):
+            y[at] += _ungrouped(self.by_group(x[pixels]) @ self.by_group(w[tap]), y[at])
+        return y
+
+    def flops(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
+        return 2 * outputs[0].size * product(inputs[1].shape[:-1])
+
+
+@dataclass(frozen=True)
+class ConvTranspose(Convolution):
+    """The gradient, by its image of spatial size `size`, of the `Conv` with the same attributes and filters.
+
+    So the operand has as many channels as there are filters. Only the padding before each axis matters.
+    """
+
+    size: Shape
+
+    def infer(self, y: TensorType, w: TensorType) -> TensorType:
+        check_same_dtype(y, w)
+        check_float(y)
+        self.check_geometry(y, w.shape[:-2])
+        if self.groups < 1 or differ(y.shape[-1], w.shape[-1]) or differ(w.shape[-1] % self.groups, 0):
+            raise ShapeError(f"{w.shape[-1]} filters in {self.groups} groups do not fit {y.shape[-1]} channels")
+        if len(self.size) != y.rank - 2 or any(is_negative(size - 1) for size in self.size):
+            raise ShapeError(f"a transposed convolution of {y} cannot have the size {list(self.size)}")
+        return y.with_shape((y.shape[0], *self.size, w.shape[-2] * self.groups))
+
+    def reference(self, y: np.ndarray, w: np.ndarray) -> np.ndarray:
+        shape: Any = (y.shape[0], *self.size, w.shape[-2] * self.groups)
+        x = widened(np.zeros(shape, y.dtype))
+        for tap, at, pixels in self.taps(self.size, w.shape[:-2], y.shape[1:-1]):
+            x[pixels] += _ungrouped(self.by_group(y[at]) @ self.by_group(w[tap]).transpose(0, 2, 1), x[pixels])
+        return x
+
+    def flops(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
+        return 2 * inputs[0].size * product(inputs[1].shape[:-1])
+
+
+@dataclass(frozen=True)
+class ConvFilterGrad(Convolution):
+    """The gradient of a `Conv` by its filters, from its image and the gradient of its result."""
+
+    window: tuple[int, ...]
+
+    def infer(self, x: TensorType, y: TensorType) -> TensorType:
+        check_same_dtype(x, y)
+        self.check_geometry(x, self.window)
+        if y.rank != x.rank or shapes_differ((x.shape[0], x.shape[-1] % self.groups), (y.shape[0], 0)):
+            raise ShapeError(f"{y} is not the gradient of a convolution of {x} in {self.groups} groups")
+        return x.with_shape((*self.window, x.shape[-1] // self.groups, y.shape[-1]))
+
+    def reference(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        w = widened(np.zeros((*self.window, x.shape[-1] // self.groups, y.shape[-1]), x.dtype))
+        for tap, at, pixels in self.taps(x.shape[1:-1], self.window, y.shape[1:-1]):
+            w[tap] = _ungrouped(self.by_group(x[pixels]).transpose(0, 2, 1) @ self.by_group(y[at]), w[tap])
+        return w
+
+    def flops(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
+        return 2 * inputs[1].size * product(outputs[0].shape[:-1])

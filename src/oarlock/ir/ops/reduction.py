@@ -1,0 +1,141 @@
+"""Ops that work along whole axes. Axes are never negative, and reduced ones stay with size 1."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from oarlock.errors import ShapeError
+from oarlock.ir.dims import Dim, is_negative
+from oarlock.ir.op import Op
+from oarlock.ir.types import FLOAT64, INT64, TensorType, check_axis, check_float, widened
+
+ReduceKind = Literal["sum", "mean", "prod", "max", "min"]
+
+
+@dataclass(frozen=True)
+class AlongAxes(Op):
+    def flops(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
+        return inputs[0].size
+
+
+def _reduced(x: TensorType, axes: Sequence[int], needs_elements: bool) -> TensorType:
+    for axis in axes:
+        check_axis(axis, x)
+        if needs_elements and x.shape[axis] == 0:
+            raise ShapeError(f"axis {axis} of {x} is empty, so it has no largest or smallest element")
+    return x.with_shape(1 if axis in axes else dim for axis, dim in enumerate(x.shape))
+
+
+@dataclass(frozen=True)
+class Reduce(AlongAxes):
+    """Keeps the dtype. On bools, "max" is any and "min" is all."""
+
+    kind: ReduceKind
+    axes: tuple[int, ...]
+
+    def infer(self, x: TensorType) -> TensorType:
+        return _reduced(x, self.axes, self.kind in ("max", "min") and x.dtype.kind != "b")
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        if self.kind in ("max", "min"):
+            name = {"max": "any", "min": "all"}[self.kind] if x.dtype.kind == "b" else self.kind
+            return getattr(x, name)(self.axes, keepdims=True)
+        total: Any = (np.prod if self.kind == "prod" else np.sum)(
+            x, self.axes, FLOAT64 if x.dtype.kind == "f" else None, keepdims=True
+        )
+        return total / math.prod(x.shape[axis] for axis in self.axes) if self.kind == "mean" else total
+
+
+@dataclass(frozen=True)
+class ArgReduce(AlongAxes):
+    """The int64 index of the first largest or smallest element. NaN beats every number."""
+
+    kind: Literal["max", "min"]
+    axis: int
+
+    def infer(self, x: TensorType) -> TensorType:
+        return _reduced(x, [self.axis], needs_elements=True).with_dtype(INT64)
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        return (np.argmax if self.kind == "max" else np.argmin)(x, self.axis, keepdims=True)
+
+
+@dataclass(frozen=True)
+class Scan(AlongAxes):
+    """Running totals, each including its own element."""
+
+    kind: Literal["sum", "prod"]
+    axis: int
+
+    def infer(self, x: TensorType) -> TensorType:
+        check_axis(self.axis, x)
+        return x
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        return (np.cumsum if self.kind == "sum" else np.cumprod)(widened(x), self.axis)
+
+
+@dataclass(frozen=True)
+class TopK(AlongAxes):
+    """The `count` largest or smallest values, in order, and their int64 indices. Ties keep their order; NaN is top."""
+
+    count: Dim
+    axis: int
+    largest: bool = True
+
+    def infer(self, x: TensorType) -> tuple[TensorType, TensorType]:
+        check_axis(self.axis, x)
+        if is_negative(self.count) or is_negative(x.shape[self.axis] - self.count):
+            raise ShapeError(f"cannot take {self.count} elements along axis {self.axis} of {x}")
+        values = x.with_dim(self.axis, self.count)
+        return values, values.with_dtype(INT64)
+
+    def reference(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if self.largest:
+            backward = np.argsort(np.flip(x, self.axis), self.axis, kind="stable")
+            order = x.shape[self.axis] - 1 - np.flip(backward, self.axis)
+        else:
+            order = np.argsort(x, self.axis, kind="stable")
+        count: Any = self.count
+        order = np.take(order, np.arange(count), self.axis)
+        return np.take_along_axis(x, order, self.axis), order
+
+
+@dataclass(frozen=True)
+class Softmax(AlongAxes):
+    axis: int
+    log: bool = False
+
+    def infer(self, x: TensorType) -> TensorType:
+        check_axis(self.axis, x)
+        check_float(x)
+        return x
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        shifted = widened(x) - x.max(self.axis, keepdims=True, initial=-np.inf)  # So that exp cannot overflow.
+        weights = np.exp(shifted)
+        total = weights.sum(self.axis, keepdims=True)
+        return shifted - np.log(total) if self.log else weights / total
+
+
+@dataclass(frozen=True)
+class Normalize(AlongAxes):
+    """(x - mean) / sqrt(variance + epsilon) over `axes`: layer, group and instance norm, before scale and bias."""
+
+    axes: tuple[int, ...]
+    epsilon: float
+
+    def infer(self, x: TensorType) -> TensorType:
+        check_float(x)
+        _reduced(x, self.axes, needs_elements=False)
+        return x
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        mean = Reduce("mean", self.axes).reference
+        centred = x - mean(x)
+        return centred / np.sqrt(mean(centred * centred) + self.epsilon)

@@ -1,0 +1,75 @@
+"""Resizing of channels-last images."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from oarlock.errors import ShapeError
+from oarlock.ir.dims import Dim, Shape, is_negative
+from oarlock.ir.op import Op
+from oarlock.ir.types import TensorType, check_float, widened
+
+_CUBIC = -0.75  # The free parameter of the cubic convolution kernel, as the frameworks set it.
+
+
+@dataclass(frozen=True)
+class Resize(Op):
+    """Samples an image at `size` places along each spatial axis. Reads past an edge get the edge.
+
+    With `step` = old size / new size, or the axis's entry in `steps` if that is not 0, output `i` reads at
+      "origin":  i * step
+      "centres": (i + 0.5) * step - 0.5
+      "corners": i * (old - 1) / (new - 1)
+    "nearest" rounds that down for "origin", and half up for the others. Positions are float32, as in the frameworks.
+    """
+
+    mode: Literal["nearest", "linear", "cubic"]
+    align: Literal["origin", "centres", "corners"]
+    size: Shape
+    steps: tuple[float, ...] = ()
+
+    def infer(self, x: TensorType) -> TensorType:
+        if self.mode != "nearest":
+            check_float(x)
+        if len(self.size) != x.rank - 2 or any(is_negative(dim - 1) for dim in (*self.size, *x.shape[1:-1])):
+            raise ShapeError(f"cannot resize an image of {list(x.shape[1:-1])} to {list(self.size)}")
+        return x.with_shape((x.shape[0], *self.size, x.shape[-1]))
+
+    def taps(self, axis: int, old: int) -> tuple[np.ndarray, np.ndarray]:
+        """For each output along a spatial axis, the inputs that it mixes and their weights: two [new, taps] arrays."""
+        new: Any = self.size[axis]
+        half, outputs = np.float32(0.5), np.arange(new, dtype=np.float32)
+        if self.align == "corners":
+            places = outputs * (np.float32(old - 1) / np.float32(new - 1) if new > 1 else np.float32(0))
+        else:
+            step = np.float32(self.steps[axis] if self.steps and self.steps[axis] else old / new)
+            places = outputs * step if self.align == "origin" else (outputs + half) * step - half
+        if self.mode == "nearest":
+            nearest = np.floor(places if self.align == "origin" else places + half).astype(np.int64)
+            return nearest.clip(0, old - 1)[:, None], np.ones((new, 1), np.float32)
+        offsets = np.arange(2) if self.mode == "linear" else np.arange(-1, 3)
+        indices = np.floor(places).astype(np.int64)[:, None] + offsets
+        d = np.abs(indices - places[:, None])
+        near, far = ((_CUBIC + 2) * d - (_CUBIC + 3)) * d * d + 1, (((d - 5) * d + 8) * d - 4) * _CUBIC
+        weights = 1 - d if self.mode == "linear" else np.where(d <= 1, near, far)
+        return indices.clip(0, old - 1), weights
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        for axis in range(1, x.ndim - 1):
+            indices, weights = self.taps(axis - 1, x.shape[axis])
+            if self.mode == "nearest":
+                x = x.take(indices[:, 0], axis)
+            else:
+                weights = weights.reshape(weights.shape + (1,) * (x.ndim - 1 - axis))
+                x = (widened(x).take(indices, axis) * weights).sum(axis + 1)
+        return x
+
+    def flops(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
+        return (
+            outputs[0].size
+            * {"nearest": 0, "linear": 2 * 2 ** len(self.size), "cubic": 2 * 4 ** len(self.size)}[self.mode]
+        )

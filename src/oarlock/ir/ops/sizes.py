@@ -1,0 +1,59 @@
+"""Ops on the border between symbolic sizes and tensors."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from oarlock.errors import ShapeError
+from oarlock.ir.dims import Dim, Shape, Symbol, is_negative
+from oarlock.ir.op import Op
+from oarlock.ir.types import INT64, TensorType
+
+
+@dataclass(frozen=True)
+class SizeTensor(Op):
+    """A small integer tensor whose elements are sizes."""
+
+    elements: Shape
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    def infer(self) -> TensorType:
+        return TensorType(self.dtype, self.shape)
+
+    def reference(self) -> np.ndarray:
+        return np.array(self.elements, INT64).reshape(self.shape)
+
+
+@dataclass(frozen=True)
+class ReadSizes(Op):
+    """Gives each element of an integer tensor to a symbol, so that later ops can use it as a size."""
+
+    symbols: tuple[Symbol, ...]
+
+    @property
+    def defines(self) -> tuple[Symbol, ...]:
+        return self.symbols
+
+    def infer(self, x: TensorType) -> tuple[()]:
+        return ()
+
+    def reference(self, x: np.ndarray) -> None:
+        """The runtime reads the operand itself."""
+
+
+@dataclass(frozen=True)
+class Iota(Op):
+    """0, 1, ..., length - 1, as int64."""
+
+    length: Dim
+
+    def infer(self) -> TensorType:
+        if is_negative(self.length):
+            raise ShapeError(f"cannot count up to {self.length}")
+        return TensorType(INT64, (self.length,))
+
+    def reference(self) -> np.ndarray:
+        return np.arange(self.length)  # type: ignore[arg-type]

@@ -1,0 +1,88 @@
+"""The types of values. Dtype and rank are always known; sizes may be symbolic."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from oarlock.errors import ShapeError
+from oarlock.ir.dims import Dim, Shape, broadcast_dims, differ, product
+
+BOOL, INT32, INT64 = np.dtype(np.bool_), np.dtype(np.int32), np.dtype(np.int64)
+FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
+
+VARIES = -1  # In a `ListType`, a size that need not be the same for every element.
+
+
+@dataclass(frozen=True, slots=True)
+class TensorType:
+    dtype: np.dtype
+    shape: Shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Dim:
+        return product(self.shape)
+
+    def with_shape(self, shape: Iterable[Dim]) -> TensorType:
+        return TensorType(self.dtype, tuple(shape))
+
+    def with_dim(self, axis: int, dim: Dim) -> TensorType:
+        return TensorType(self.dtype, (*self.shape[:axis], dim, *self.shape[axis + 1 :]))
+
+    def with_dtype(self, dtype: np.dtype) -> TensorType:
+        return TensorType(dtype, self.shape)
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+
+@dataclass(frozen=True, slots=True)
+class ListType(TensorType):
+    """A list of tensors, held at run time as a tuple of arrays. Dtype and shape describe the elements."""
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    first = shapes[0]
+    if all(shape == first or not shape for shape in shapes):
+        return first
+    rank = max(map(len, shapes))
+    try:
+        return tuple(map(broadcast_dims, zip(*((1,) * (rank - len(shape)) + shape for shape in shapes))))
+    except ShapeError:
+        raise ShapeError(f"shapes {' and '.join(str(list(shape)) for shape in shapes)} do not broadcast") from None
+
+
+def shapes_differ(a: Shape, b: Shape) -> bool:
+    """Whether two shapes are known to be different."""
+    return len(a) != len(b) or any(map(differ, a, b))
+
+
+def check_axis(axis: int, x: TensorType) -> None:
+    if not 0 <= axis < x.rank:
+        raise ShapeError(f"axis {axis} is out of range for {x}")
+
+
+def check_same_dtype(*types: TensorType) -> None:
+    if any(other.dtype != types[0].dtype for other in types):
+        raise ShapeError(f"operands must have one dtype, but are {', '.join(map(str, types))}")
+
+
+def check_float(x: TensorType) -> None:
+    if x.dtype.kind != "f":
+        raise ShapeError(f"expected floating-point values, but got {x}")
+
+
+def check_indices(x: TensorType) -> None:
+    if x.dtype not in (INT32, INT64):
+        raise ShapeError(f"indices must be int32 or int64, but are {x}")
+
+
+def widened(x: np.ndarray) -> np.ndarray:
+    """Half precision is only a way to store numbers: sums are taken in float32."""
+    return x.astype(FLOAT32) if x.dtype == FLOAT16 else x
