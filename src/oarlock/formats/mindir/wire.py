@@ -1,0 +1,89 @@
+"""Parses a file without its large tensors, which stay on disk: the parser would hold each of them twice."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from oarlock.errors import FormatError
+from oarlock.formats.files import Blob, read_bytes
+from oarlock.formats.mindir.schema import CUT_LENGTH, CUT_OFFSET, PATHS_TO_TENSORS, RAW_DATA, SCHEMA
+
+_LARGE = 16384  # Bytes. A shorter field goes to the parser unopened.
+_DEEPEST = 32  # Messages within messages.
+_MOST_FIELDS = 2**22  # Outside the fields that go unopened: about one for each node.
+_VARINT, _DELIMITED = 0, 2
+_FIXED_WIDTHS = {1: 8, 5: 4}
+
+
+def parse_outline(blob: Blob, message: str) -> Any:
+    """The whole file as a `message`, in which each large `raw_data` has become a `cut_offset` and a `cut_length`."""
+    return SCHEMA.parse(message, _Cutter(blob).outline(message, 0, blob.size, 0), blob.label)
+
+
+def _varint(number: int) -> bytes:
+    groups = [number >> shift & 0x7F for shift in range(0, number.bit_length() or 1, 7)]
+    return bytes([*(group | 0x80 for group in groups[:-1]), groups[-1]])
+
+
+def _field(number: int, wire_type: int, head: int) -> bytes:
+    return _varint(number << 3 | wire_type) + _varint(head)
+
+
+class _Cutter:
+    def __init__(self, blob: Blob) -> None:
+        self._blob = blob
+        self._window, self._window_start = b"", 0
+        self._fields = 0
+
+    def outline(self, message: str, start: int, end: int, depth: int) -> bytes:
+        if depth > _DEEPEST:
+            raise self._damaged("its records nest too deeply")
+        parts: list[bytes] = []
+        copied = at = start
+        while at < end:
+            opening = at
+            number, contents, at = self._next_field(at, end)
+            if at - contents < _LARGE:
+                continue
+            if message == "Tensor" and number == RAW_DATA:
+                stand_in = _field(CUT_OFFSET, _VARINT, contents) + _field(CUT_LENGTH, _VARINT, at - contents)
+            elif inner := PATHS_TO_TENSORS[message].get(number):
+                outline = self.outline(inner, contents, at, depth + 1)
+                stand_in = _field(number, _DELIMITED, len(outline)) + outline
+            else:
+                continue
+            parts += read_bytes(self._blob, copied, opening - copied), stand_in
+            copied = at
+        return b"".join([*parts, read_bytes(self._blob, copied, end - copied)])
+
+    def _next_field(self, at: int, end: int) -> tuple[int, int, int]:
+        """The number of the field that opens at `at`, and where its contents start and end."""
+        self._fields += 1
+        if self._fields > _MOST_FIELDS:
+            raise self._damaged(f"it has more than {_MOST_FIELDS} records")
+        tag, at = self._read_varint(at)
+        number, wire_type = tag >> 3, tag & 7
+        if wire_type == _DELIMITED:
+            length, at = self._read_varint(at)
+        elif wire_type == _VARINT and number:
+            length = self._read_varint(at)[1] - at
+        elif wire_type in _FIXED_WIDTHS:
+            length = _FIXED_WIDTHS[wire_type]
+        else:
+            raise self._damaged(f"no record can start with what lies before byte {at}")
+        if at + length > end:
+            raise self._damaged(f"a record runs to byte {at + length}, but must end by byte {end}")
+        return number, at, at + length
+
+    def _read_varint(self, at: int) -> tuple[int, int]:
+        if at + 10 > self._window_start + len(self._window):
+            self._window_start, self._window = at, read_bytes(self._blob, at, min(_LARGE, self._blob.size - at))
+        number, first = 0, at - self._window_start
+        for n, byte in enumerate(self._window[first : first + 10]):
+            number |= (byte & 0x7F) << 7 * n
+            if byte < 0x80:
+                return number, at + n + 1
+        raise self._damaged(f"the number at byte {at} has no end")
+
+    def _damaged(self, reason: str) -> FormatError:
+        return FormatError(f"{self._blob.label} is damaged or truncated: {reason}")
