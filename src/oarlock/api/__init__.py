@@ -1,1 +1,1 @@
-
+"""The public classes and functions. `oarlock` exports them."""

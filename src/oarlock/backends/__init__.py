@@ -1,1 +1,1 @@
-
+"""Devices: each turns stretches of a graph into its own kernels."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeVar
@@ -66,8 +67,8 @@ class Value:
         assert self.constant is not None
         return self.constant.read()
 
-    def produced_by(self, kind: type[AnOp]) -> AnOp | None:
-        op = self.node and self.node.op
+    def produced_by(self, kind: builtins.type[AnOp]) -> AnOp | None:
+        op = self.node.op if self.node else None
         return op if isinstance(op, kind) else None
 
     @property

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -59,6 +60,10 @@ class Op:
                 for result, type_ in zip([results] if len(types) == 1 else results or (), types, strict=True)
             ]
 
+    @cached_property
+    def is_symbolic(self) -> bool:
+        return bool(self.expressions())
+
     def expressions(self) -> list[Expr]:
         """The symbolic sizes that the attributes use."""
         found: list[Expr] = []
@@ -71,6 +76,7 @@ class Op:
         if self.defines:
             sizes = Sizes({**sizes, **{symbol: symbol for symbol in self.defines}})
         concrete = object.__new__(type(self))
-        for name, item in vars(self).items():
+        for name in self.__dataclass_fields__:
+            item = getattr(self, name)
             vars(concrete)[name] = item.with_sizes(sizes) if isinstance(item, Op) else sizes.substitute(item)
         return concrete

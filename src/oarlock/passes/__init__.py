@@ -1,1 +1,1 @@
-
+"""Rewrites of the IR that keep its meaning. Each device chooses the ones that suit its kernels."""

@@ -1,0 +1,82 @@
+"""Executors: running any program, over and over, against a scope."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from oarlock.api.program import Program
+from oarlock.api.scope import Scope
+from oarlock.errors import InputError
+from oarlock.importers.source import RANDOM_STATE
+from oarlock.runtime.cost import Cost
+from oarlock.runtime.devices import open_devices
+from oarlock.runtime.session import Session
+from oarlock.runtime.variables import Variables, frozen
+
+
+class Executor:
+    """Runs `startup` once, now, and `main` on each call to `run`. Persistable variables live in `scope`.
+
+    `seed` restarts the scope's random generator. Without one, a scope that has none yet is seeded by the system.
+    """
+
+    def __init__(
+        self,
+        main: Program,
+        startup: Program | None = None,
+        scope: Scope | None = None,
+        device: str | Sequence[str] = "cpu",
+        precision: str = "fp32",
+        threads: int | None = None,
+        seed: int | None = None,
+    ) -> None:
+        if not isinstance(main, Program) or not isinstance(startup, Program | None):
+            raise InputError("an Executor takes programs from oarlock.load_program, not paths")
+        if not isinstance(scope, Scope | None):
+            raise InputError(f"scope must be an oarlock.Scope, not {type(scope).__name__}")
+        if not isinstance(seed, int | np.integer | None):
+            raise InputError(f"seed must be a whole number or None, not {seed!r}")
+        self._scope = Scope() if scope is None else scope
+        devices, variables = open_devices(device, precision, threads), self._scope._variables
+        trial = Variables()  # The scope changes only once the startup program has run through.
+        trial.own = variables.visible()
+        if seed is not None or RANDOM_STATE not in trial.own:
+            trial.own[RANDOM_STATE] = frozen(_random_state(seed))
+        if startup is not None:
+            Session(startup._source, trial, devices).run({}, ())
+        variables.update(trial.own)
+        self._session = Session(main._source, variables, devices)
+
+    @property
+    def scope(self) -> Scope:
+        return self._scope
+
+    def run(self, feed: Mapping[str, Any] | None = None, fetch: str | Sequence[str] | None = None) -> list[np.ndarray]:
+        """One step. Gives the variables named in `fetch`, which are the caller's to keep."""
+        return self._session.run(_checked_feed(feed), _checked_fetch(fetch))
+
+    def dry_run(self, feed: Mapping[str, Any] | None = None, fetch: str | Sequence[str] | None = None) -> Cost:
+        """Measures a step, and changes no variable. Without `fetch`, it computes the program's own outputs."""
+        return self._session.dry_run(_checked_feed(feed), None if fetch is None else _checked_fetch(fetch))
+
+
+def _random_state(seed: int | None) -> np.ndarray:
+    bits = int.from_bytes(os.urandom(8)) if seed is None else int(seed)
+    return np.array([bits % 2**64, 0], np.uint64).view(np.int64)
+
+
+def _checked_feed(feed: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    if not isinstance(feed, Mapping | None):
+        raise InputError(f"feed must map names to arrays, but is a {type(feed).__name__}")
+    return feed or {}
+
+
+def _checked_fetch(fetch: str | Sequence[str] | None) -> tuple[str, ...]:
+    names = () if fetch is None else (fetch,) if isinstance(fetch, str) else fetch
+    if not isinstance(names, Sequence) or not all(isinstance(name, str) for name in names):
+        raise InputError(f"fetch must be a list of names, not {fetch!r}")
+    return tuple(names)

@@ -1,0 +1,73 @@
+"""What the runtime asks of a device, at each of its three rates of work."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from oarlock.errors import InputError, OarlockError, ShapeError
+from oarlock.ir.dims import Sizes
+from oarlock.ir.graph import Graph, Node
+from oarlock.ir.op import Op
+from oarlock.ir.types import TensorType
+
+
+@dataclass(frozen=True, slots=True)
+class Instance:
+    """A node with real sizes."""
+
+    node: Node
+    op: Op
+    inputs: Sequence[TensorType]
+    outputs: Sequence[TensorType]
+
+
+Report = Callable[[Instance, str, float], None]  # Takes what ran, its kernels' names and its seconds.
+
+
+def instantiate(node: Node, inputs: Sequence[TensorType], sizes: Sizes) -> Instance:
+    """Runs the type rule on real sizes. Kernels rely on this check for their memory safety."""
+    op = node.op.with_sizes(sizes) if node.op.is_symbolic else node.op
+    try:
+        return Instance(node, op, inputs, op.result_types(inputs))
+    except ShapeError as error:
+        raise blamed(node, InputError(f"{error}; the inputs' sizes do not suit this program")) from None
+
+
+def blamed(node: Node, error: OarlockError) -> OarlockError:
+    return type(error)(f"{node}: {error}")
+
+
+class Binding(ABC):
+    """A segment made ready for one set of shapes."""
+
+    held_bytes: int  # Weights and working memory.
+
+    @abstractmethod
+    def run(self, inputs: Sequence[np.ndarray], report: Report | None = None) -> list[np.ndarray]:
+        """The segment's results, each in memory of its own. With `report`, each node is timed."""
+
+
+class Segment(ABC):
+    """A stretch of nodes that runs on one device without coming back to Python."""
+
+    @abstractmethod
+    def bind(self, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> Binding:
+        """`instances` are the segment's nodes, in order, and `inputs` the types of its parameters."""
+
+
+class Device(ABC):
+    name: str
+
+    @abstractmethod
+    def prepare(self, graph: Graph) -> Graph:
+        """The graph rewritten to suit this device's kernels."""
+
+    @abstractmethod
+    def has_kernel(self, node: Node) -> bool: ...
+
+    @abstractmethod
+    def segment(self, graph: Graph) -> Segment: ...

@@ -1,0 +1,79 @@
+"""Chains of element-wise ops that run as one loop, alone or as the last step of the op that feeds them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from oarlock.ir.dims import Dim
+from oarlock.ir.op import Op
+from oarlock.ir.ops.elementwise import Pointwise
+from oarlock.ir.types import TensorType, broadcast_shapes
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Number:
+    """A constant that is part of a chain's code, not one of its operands."""
+
+    value: float
+    dtype: np.dtype
+
+
+@dataclass(frozen=True)
+class Chain(Op):
+    """Steps in order. An argument numbers an operand or, after those, an earlier step. The last step is the result."""
+
+    steps: tuple[tuple[Pointwise, tuple[int | Number, ...]], ...]
+    dtype: np.dtype
+
+    @property
+    def name(self) -> str:
+        return "+".join(op.name for op, _ in self.steps)
+
+    def walk(self, operands: Sequence[Item], number: Callable[[Number], Item], step: Callable[..., Item]) -> Item:
+        """The result, from `step(op, *arguments)` for each step."""
+        values = list(operands)
+        for op, arguments in self.steps:
+            values.append(step(op, *(number(n) if isinstance(n, Number) else values[n] for n in arguments)))
+        return values[-1]
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return TensorType(self.dtype, broadcast_shapes(*[operand.shape for operand in operands]))
+
+    def reference(self, *operands: np.ndarray) -> np.ndarray:
+        def step(op: Pointwise, *arrays: np.ndarray) -> np.ndarray:
+            return op.evaluate(arrays, op.result_types([TensorType(x.dtype, x.shape) for x in arrays]))[0]
+
+        return self.walk(operands, lambda number: np.array(number.value, number.dtype), step)
+
+    def flops(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
+        return len(self.steps) * outputs[0].size
+
+
+@dataclass(frozen=True)
+class Fused(Op):
+    """`epilogue(core(*operands[:arity]), *operands[arity:])`"""
+
+    core: Op
+    arity: int
+    epilogue: Chain
+
+    @property
+    def name(self) -> str:
+        return f"{self.core.name}+{self.epilogue.name}"
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return self.epilogue.infer(self.core.infer(*operands[: self.arity]), *operands[self.arity :])
+
+    def reference(self, *operands: np.ndarray) -> np.ndarray:
+        own = operands[: self.arity]
+        (y,) = self.core.evaluate(own, self.core.result_types([TensorType(x.dtype, x.shape) for x in own]))
+        return self.epilogue.reference(y, *operands[self.arity :])
+
+    def flops(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
+        return self.core.flops(inputs[: self.arity], outputs) + self.epilogue.flops(inputs, outputs)

@@ -1,0 +1,121 @@
+"""Sinks transposes toward the results, where they meet their inverses and vanish.
+
+Importers wrap each image op in a pair of transposes. After this pass a whole network is channels-last, and only
+its edges reorder data.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from oarlock.ir.dims import Shape, product
+from oarlock.ir.graph import Value
+from oarlock.ir.ops.elementwise import Pointwise
+from oarlock.ir.ops.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose
+from oarlock.ir.ops.reduction import ArgReduce, Normalize, Reduce, Softmax
+from oarlock.passes.rewriter import Rewriter, rewrite
+
+Item = TypeVar("Item")
+Perm = tuple[int, ...]
+
+
+def _inverse(perm: Perm) -> Perm:
+    return tuple(sorted(range(len(perm)), key=perm.__getitem__))
+
+
+def _undone(items: Sequence[Item], perm: Perm) -> tuple[Item, ...]:
+    """Per-axis attributes, in the order that the axes had before the transpose."""
+    return tuple(items[axis] for axis in _inverse(perm))
+
+
+def keeps_order(shape: Shape, perm: Perm) -> bool:
+    """Whether a transpose moves only axes of size 1."""
+    moved = [axis for axis in perm if shape[axis] != 1]
+    return moved == sorted(moved)
+
+
+def _common_perm(operands: Sequence[Value]) -> Perm | None:
+    """A transpose that can be taken off all of `operands` without more data being moved than before."""
+    perms = [(x, op.perm) for x in operands if (op := x.produced_by(Transpose))]
+    if not perms:
+        return None
+    _, perm = min(perms, key=lambda pair: pair[0].shape.count(1))
+    inverse, matched = _inverse(perm), {x for x, other in perms if other == perm}
+    costly = [x for x in operands if x.rank and not (x in matched or x.is_constant or keeps_order(x.shape, inverse))]
+    is_image = len(perm) >= 4 and perm == (0, len(perm) - 1, *range(1, len(perm) - 1))
+    return perm if not costly or (is_image and len(costly) <= len(matched)) else None
+
+
+@rewrite(Transpose)
+def merge_transposes(g: Rewriter, op: Transpose, x: Value) -> Value | None:
+    inner = x.produced_by(Transpose)
+    return g.transpose(x.operands[0], [inner.perm[axis] for axis in op.perm]) if inner else None
+
+
+@rewrite(Pointwise, Concat)
+def sink_through_operands(g: Rewriter, op: Pointwise | Concat, *operands: Value) -> Value | None:
+    """f(transpose(a), transpose(b))  ->  transpose(f(a, b))"""
+    if (perm := _common_perm(operands)) is None:
+        return None
+    op = Concat(perm[op.axis]) if isinstance(op, Concat) else op
+    return g.transpose(g.apply(op, *(g.transpose(x, _inverse(perm)) if x.rank else x for x in operands)), perm)
+
+
+@rewrite(Slice, Pad, Broadcast, Reduce, ArgReduce, Softmax, Normalize)
+def sink_through_axes(g: Rewriter, op: Any, x: Value, *others: Value) -> Value | None:
+    """f(transpose(x))  ->  transpose(f(x)), with f's axes renamed."""
+    if (inner := x.produced_by(Transpose)) is None:
+        return None
+    perm = inner.perm
+    if isinstance(op, Slice):
+        op = Slice(_undone(op.starts, perm), _undone(op.sizes, perm), _undone(op.steps, perm))
+    elif isinstance(op, Pad):
+        op = replace(op, pads=_undone(op.pads, perm))
+    elif isinstance(op, Broadcast):
+        op = Broadcast(_undone(op.shape, perm))
+    elif isinstance(op, Reduce | Normalize):
+        if isinstance(op, Normalize) and op.axes == (x.rank - 1,) != (perm[-1],):
+            return None  # Rows are the fast case, and what follows a layer norm wants them.
+        op = replace(op, axes=tuple(sorted(perm[axis] for axis in op.axes)))
+    elif op.axis == x.rank - 1 != perm[-1]:
+        return None
+    else:
+        op = replace(op, axis=perm[op.axis])
+    return g.transpose(g.apply(op, x.operands[0], *others), perm)
+
+
+def _axis_groups(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]] | None:
+    """A reshape as runs of old axes that become runs of new ones. Axes of size 1 are left out."""
+    olds, news = ([axis for axis, dim in enumerate(shape) if dim != 1] for shape in (old, new))
+    groups = []
+    while olds and news:
+        for taken, made in ((a, b) for a in range(1, len(olds) + 1) for b in range(1, len(news) + 1)):
+            if product(old[axis] for axis in olds[:taken]) == product(new[axis] for axis in news[:made]):
+                groups.append((olds[:taken], news[:made]))
+                olds, news = olds[taken:], news[made:]
+                break
+        else:
+            return None
+    return None if olds or news else groups
+
+
+@rewrite(Reshape)
+def sink_through_reshape(g: Rewriter, op: Reshape, x: Value) -> Value | None:
+    """reshape(transpose(x))  ->  transpose(reshape(x)), if each run of axes that it regroups is a run in x too."""
+    inner = x.produced_by(Transpose)
+    groups = _axis_groups(x.shape, op.shape) if inner else None
+    if inner is None or groups is None:
+        return None
+    stored = [axis for axis in _inverse(inner.perm) if x.shape[axis] != 1]
+    if any(stored[stored.index(olds[0]) :][: len(olds)] != olds for olds, _ in groups):
+        return None
+    order = [axis for _, news in sorted(groups, key=lambda group: stored.index(group[0][0])) for axis in news]
+    for axis in (axis for axis, dim in enumerate(op.shape) if dim == 1):  # Each goes beside its neighbour.
+        at = 0 if axis == 0 else min(order.index(axis - 1) + 1, len(order) - 1) if len(order) > 1 else 1
+        order.insert(at, axis)
+    return g.transpose(g.reshape(x.operands[0], [op.shape[axis] for axis in order]), _inverse(tuple(order)))
+
+
+RULES = [merge_transposes, sink_through_operands, sink_through_axes, sink_through_reshape]

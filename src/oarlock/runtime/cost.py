@@ -1,0 +1,73 @@
+"""What a run costs, op by op."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from oarlock.backends.device import Instance
+
+
+@dataclass(frozen=True)
+class OpCost:
+    """One instruction of a plan. In a loop, the figures are sums over its `calls`."""
+
+    name: str
+    device: str
+    seconds: float
+    flops: int
+    bytes: int  # Of its operands and results.
+    calls: int
+    kernel: str
+    shapes: str
+    sources: tuple[str, ...]  # The file's ops that it does the work of.
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    peak_bytes: int
+    ops: tuple[OpCost, ...]
+
+
+class Meter:
+    """Collects the costs of one run."""
+
+    def __init__(self) -> None:
+        self.ops: dict[Hashable, OpCost] = {}
+        self._held: dict[Hashable, int] = {}
+        self._most_live = 0
+
+    @property
+    def peak_bytes(self) -> int:
+        return sum(self._held.values()) + self._most_live
+
+    def hold(self, holder: Hashable, size: int) -> None:
+        self._held[holder] = max(size, self._held.get(holder, 0))
+
+    def see_live(self, values: Iterable[Any]) -> None:
+        arrays = (array for value in values for array in (value if isinstance(value, tuple) else [value]))
+        self._most_live = max(self._most_live, sum(array.nbytes for array in arrays if isinstance(array, np.ndarray)))
+
+    def record(self, device: str, instance: Instance, kernel: str, seconds: float) -> None:
+        shapes: list[Any] = [(type_.shape, type_.dtype) for type_ in (*instance.inputs, *instance.outputs)]
+        size = sum(abs(math.prod(shape)) * dtype.itemsize for shape, dtype in shapes)
+        flops: Any = instance.op.flops(instance.inputs, instance.outputs)
+        old = self.ops.get(instance.node) or OpCost(
+            name=instance.op.name,
+            device=device,
+            seconds=0.0,
+            flops=0,
+            bytes=0,
+            calls=0,
+            kernel=kernel,
+            shapes=" -> ".join(", ".join(map(str, side)) for side in (instance.inputs, instance.outputs)),
+            sources=tuple(map(str, instance.node.origins)),
+        )
+        self.ops[instance.node] = replace(
+            old, seconds=old.seconds + seconds, flops=old.flops + flops, bytes=old.bytes + size, calls=old.calls + 1
+        )

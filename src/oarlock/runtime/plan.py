@@ -1,0 +1,117 @@
+"""A program lowered, rewritten and scheduled for one set of feeds and fetches."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from oarlock.backends.device import Device
+from oarlock.errors import FormatError, InputError, ShapeError, UnsupportedError
+from oarlock.importers.source import Source
+from oarlock.ir.builder import GraphBuilder
+from oarlock.ir.constants import Held, Stored
+from oarlock.ir.dims import Symbol
+from oarlock.ir.graph import Value
+from oarlock.ir.types import ListType, TensorType
+from oarlock.passes.prune import prune
+from oarlock.runtime.cost import Meter
+from oarlock.runtime.feeds import conform
+from oarlock.runtime.schedule import Schedule
+from oarlock.runtime.steps import Run
+from oarlock.runtime.variables import Variables, frozen
+
+FeedShapes = Mapping[str, tuple[int | None, ...]]  # None is a size that the plan leaves free.
+
+
+class Plan:
+    """Variables that stay as they are become constants of the plan. Those in `changing` are read on every run."""
+
+    def __init__(
+        self,
+        source: Source,
+        feeds: FeedShapes,
+        fetch: Sequence[str] | None,
+        variables: Variables,
+        changing: Collection[str],
+        devices: Sequence[Device],
+    ) -> None:
+        self._source, self._feeds, self._variables, self._changing = source, feeds, variables, changing
+        self._folded: dict[str, Stored] = {}
+        self._state: dict[str, tuple[int, ...]] = {}
+        self._read: dict[str, Value] = {}
+        self._builder = GraphBuilder()
+        try:
+            lowered = source.lower(self._builder, self._value_of, fetch)
+        except ShapeError as error:
+            free = any(source.variables[name].shape != shape for name, shape in feeds.items())
+            raise (InputError if free else FormatError)(f"{source.label}: {error}") from None
+        except UnsupportedError as error:
+            raise UnsupportedError(f"{source.label}: {error}") from None
+
+        written = {name: value for name, value in lowered.written.items() if value is not self._read.get(name)}
+        graph = prune(self._builder.finish([*lowered.fetched, *written.values()]))
+        if any(isinstance(value.type, ListType) for value in graph.results):
+            raise UnsupportedError(f"{source.label}: a tensor array cannot be fetched; stack it in the model")
+        self._written = list(written)
+        self._parameters = [(value.name, value.type) for value in graph.parameters]
+        self._symbols = {dim for value in graph.parameters for dim in value.shape if isinstance(dim, Symbol)}
+        self.fetched_types = [value.type for value in lowered.fetched]
+        self.graph = devices[0].prepare(graph) if devices else graph
+        self._schedule = Schedule(self.graph, devices)
+        results = self.graph.results
+        self._unshared = [x in self._schedule.unshared and x not in results[:n] for n, x in enumerate(results)]
+        del self._builder, self._read
+
+    def outdated_by(self) -> list[str]:
+        """The variables that are no longer what this plan was made for."""
+        find = self._variables.find
+        replaced = [name for name, entry in self._folded.items() if find(name) is not entry]
+        return replaced + [name for name, shape in self._state.items() if getattr(find(name), "shape", 0) != shape]
+
+    def run(self, feed: Mapping[str, np.ndarray], meter: Meter | None = None) -> tuple[list[Any], dict[str, Stored]]:
+        """The fetched arrays, and the variables' new contents. It changes nothing itself."""
+        arguments = [feed[name] if name in feed else self._array_of(name) for name, _ in self._parameters]
+        run = Run(meter)
+        run.learn(self._symbols, (type_ for _, type_ in self._parameters), arguments)
+        results = self._schedule(run, arguments)
+        results = [x if unshared else np.array(x, order="C") for x, unshared in zip(results, self._unshared)]
+        count = len(self.fetched_types)
+        return results[:count], dict(zip(self._written, map(frozen, results[count:])))
+
+    def _value_of(self, name: str) -> Value:
+        declared = self._source.variables.get(name)
+        name = declared.name if declared else name
+        if name not in self._read:
+            self._read[name] = self._fed(name) if name in self._feeds else self._from_scope(name)
+        return self._read[name]
+
+    def _fed(self, name: str) -> Value:
+        shape = tuple(Symbol(of_input=True) if size is None else size for size in self._feeds[name])
+        return self._builder.parameter(TensorType(self._source.variables[name].dtype, shape), name)
+
+    def _from_scope(self, name: str) -> Value:
+        entry = self._entry_of(name)
+        if name in self._changing:
+            self._state[name] = entry.shape
+            array = self._array_of(name)
+            return self._builder.parameter(TensorType(array.dtype, array.shape), name)
+        self._folded[name] = entry
+        is_from_file = entry is self._source.weights.get(name)  # Checked when the file was opened.
+        return self._builder.stored(entry if is_from_file else Held(self._array_of(name)), name)
+
+    def _entry_of(self, name: str) -> Stored:
+        if entry := self._variables.find(name):
+            return entry
+        if any(declared.name == name for declared in self._source.inputs):
+            raise InputError(f"input {name!r} was not fed")
+        raise InputError(f"variable {name!r} is not initialised: feed it, set it in the scope or run a startup program")
+
+    def _array_of(self, name: str) -> np.ndarray:
+        entry = self._entry_of(name)
+        if name in self._changing and not isinstance(entry, Held):  # Read the file once, not on every run.
+            entry = frozen(entry.read())
+            self._variables.update({name: entry})
+        declared = self._source.variables.get(name)
+        return conform(entry.read(), declared, "variable") if declared else entry.read()

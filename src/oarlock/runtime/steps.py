@@ -1,0 +1,155 @@
+"""The steps that a plan takes in Python: native segments, reference ops and control flow."""
+
+from __future__ import annotations
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from oarlock.backends.device import Binding, Device, Instance, blamed, instantiate
+from oarlock.errors import InputError, OarlockError, ShapeError
+from oarlock.ir.dims import Sizes, Symbol
+from oarlock.ir.graph import Graph, Node, Value
+from oarlock.ir.ops.control import Control, While
+from oarlock.ir.ops.sizes import ReadSizes
+from oarlock.ir.types import ListType, TensorType, shapes_differ
+from oarlock.runtime.cost import Meter
+from oarlock.runtime.recent import Recent
+
+REFERENCE = "reference"
+_BINDINGS = 48  # Kept for each segment. They share one arena, so each holds only argument blocks.
+
+
+class Run:
+    """What one run has learnt of the symbolic sizes."""
+
+    def __init__(self, meter: Meter | None = None) -> None:
+        self.meter = meter
+        self.sizes = Sizes()
+        self._symbols: dict[Any, int] = {}
+
+    def define(self, values: Iterable[tuple[Any, int]]) -> None:
+        self._symbols.update(values)
+        self.sizes = Sizes(self._symbols)  # Forgets what was worked out from a loop's last turn.
+
+    def learn(self, symbols: Collection[Symbol], types: Iterable[TensorType], arrays: Iterable[Any]) -> None:
+        """Takes the values of `symbols` from the shapes of arrays whose types hold them."""
+        if symbols:
+            shaped = ((type_.shape, array.shape) for type_, array in zip(types, arrays) if type(array) is not tuple)
+            self.define((dim, size) for dims, sizes in shaped for dim, size in zip(dims, sizes) if dim in symbols)
+
+
+class Step(ABC):
+    inputs: Sequence[Value]
+    outputs: Sequence[Value]
+
+    @abstractmethod
+    def __call__(self, run: Run, arrays: list[Any]) -> Sequence[Any]: ...
+
+
+Region = Callable[[Run, Sequence[Any]], list[Any]]
+
+
+class SegmentStep(Step):
+    """Nodes that a device runs in one call, bound once for each set of shapes."""
+
+    def __init__(self, device: Device, graph: Graph) -> None:
+        self.inputs, self.outputs = graph.parameters, graph.results
+        self._device, self._graph, self._segment = device.name, graph, device.segment(graph)
+        self._expressions = list(dict.fromkeys(expr for node in graph.nodes for expr in node.op.expressions()))
+        self._fixed = {node: _as_planned(node) for node in graph.nodes if not node.expressions()}
+        self._bindings: Recent[Binding] = Recent(_BINDINGS)
+
+    def __call__(self, run: Run, arrays: list[Any]) -> Sequence[Any]:
+        key = (*[array.shape for array in arrays], *[run.sizes[expr] for expr in self._expressions])
+        binding = self._bindings.get(key) or self._bindings.put(key, self._bind(run.sizes, arrays))
+        if run.meter is None:
+            return binding.run(arrays)
+        run.meter.hold(self, binding.held_bytes)
+        return binding.run(arrays, partial(run.meter.record, self._device))
+
+    def _bind(self, sizes: Sizes, arrays: list[np.ndarray]) -> Binding:
+        given = [TensorType(value.dtype, array.shape) for value, array in zip(self.inputs, arrays)]
+        types = dict(zip(self.inputs, given))
+        instances = []
+        for node in self._graph.nodes:
+            inputs = [types.get(value, value.type) for value in node.inputs]
+            instance = self._fixed.get(node)
+            if instance is None or instance.inputs != inputs:
+                instance = instantiate(node, inputs, sizes)
+                types.update(zip(node.outputs, instance.outputs))
+            instances.append(instance)
+        return self._segment.bind(instances, given)
+
+
+def _as_planned(node: Node) -> Instance:
+    return Instance(node, node.op, [value.type for value in node.inputs], [value.type for value in node.outputs])
+
+
+class NodeStep(Step):
+    def __init__(self, node: Node) -> None:
+        self.node, self.inputs, self.outputs = node, node.inputs, node.outputs
+        self._types = [value.type for value in node.outputs]
+        self._defines = frozenset(node.op.defines)
+
+
+class ReferenceStep(NodeStep):
+    """One op, by its NumPy meaning."""
+
+    def __call__(self, run: Run, arrays: list[Any]) -> Sequence[Any]:
+        start = time.perf_counter()
+        instance = instantiate(self.node, _types_of(self.inputs, arrays), run.sizes)
+        try:
+            results = instance.op.evaluate(arrays, instance.outputs)
+            types = _types_of(self.outputs, results)
+            if any(shapes_differ(got.shape, wanted.shape) for got, wanted in zip(types, instance.outputs)):
+                raise ShapeError(f"its kernel gave {list(map(str, types))}, which its type rule does not allow")
+        except OarlockError as error:
+            raise blamed(self.node, error) from None
+        run.learn(self._defines, self._types, results)
+        if run.meter:
+            ran = Instance(self.node, instance.op, instance.inputs, types)
+            run.meter.record(REFERENCE, ran, "numpy", time.perf_counter() - start)
+        return results
+
+
+def _types_of(values: Sequence[Value], arrays: Sequence[Any]) -> list[TensorType]:
+    return [
+        value.type if isinstance(value.type, ListType) else TensorType(value.dtype, array.shape)
+        for value, array in zip(values, arrays)
+    ]
+
+
+class ReadSizesStep(NodeStep):
+    def __call__(self, run: Run, arrays: list[Any]) -> Sequence[Any]:
+        assert isinstance(self.node.op, ReadSizes)
+        run.define(zip(self.node.op.symbols, map(int, np.nan_to_num(arrays[0]).flat)))
+        return ()
+
+
+class ControlStep(NodeStep):
+    def __init__(self, node: Node, schedule: Callable[[Graph], Region]) -> None:
+        super().__init__(node)
+        assert isinstance(node.op, Control)
+        self._regions = [schedule(region) for region in node.op.regions]
+
+    def __call__(self, run: Run, arrays: list[Any]) -> Sequence[Any]:
+        condition, *operands = arrays
+        if isinstance(self.node.op, While):
+            state, fixed = operands[: len(self._types)], operands[len(self._types) :]
+            while self._holds(condition):
+                run.learn(self._defines, self._types, state)
+                condition, *state = self._regions[0](run, state + fixed)
+        else:
+            state = self._regions[not self._holds(condition)](run, operands)
+        run.learn(self._defines, self._types, state)
+        return state
+
+    def _holds(self, condition: np.ndarray) -> bool:
+        if condition.size != 1:
+            raise blamed(self.node, InputError(f"a condition must be one bool, but has the shape {condition.shape}"))
+        return bool(condition.item())

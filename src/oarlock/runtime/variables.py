@@ -1,0 +1,41 @@
+"""Where persistable variables live between runs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from oarlock.ir.constants import Held, Stored
+
+
+class Variables:
+    """Names and their contents, with a parent to fall back on.
+
+    Contents never change: a writer puts new ones in their place. So an entry's identity is its version, readers
+    need no copy, and a run that fails has changed nothing.
+    """
+
+    def __init__(self, parent: Variables | None = None) -> None:
+        self.parent = parent
+        self.own: dict[str, Stored] = {}
+
+    def find(self, name: str) -> Stored | None:
+        return self.own.get(name) or (self.parent.find(name) if self.parent else None)
+
+    def visible(self) -> dict[str, Stored]:
+        return (self.parent.visible() if self.parent else {}) | self.own
+
+    def update(self, entries: Mapping[str, Stored]) -> None:
+        """Replaces each variable where it lives, or makes it here."""
+        for name, entry in entries.items():
+            home = self
+            while name not in home.own and home.parent and home.parent.find(name):
+                home = home.parent
+            home.own[name] = entry
+
+
+def frozen(array: np.ndarray) -> Held:
+    """An entry for an array that nothing else refers to."""
+    array.flags.writeable = False
+    return Held(array)
