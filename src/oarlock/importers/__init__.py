@@ -1,1 +1,5 @@
-"""Importers end every quirk of a format: a file's ops go in, and IR ops come out."""
+"""Importers turn a model file into the IR, and end every quirk of its format."""
+
+from oarlock.importers.opening import open_source
+
+__all__ = ["open_source"]

@@ -1,0 +1,1 @@
+"""Readers for PaddlePaddle's files: ProgramDesc, PIR JSON and parameters."""

@@ -1,0 +1,122 @@
+"""From what the user names to a `Source`: finds the files, and tells the format from their content."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+from typing import TypeAlias
+
+from oarlock.errors import FormatError, InputError
+from oarlock.formats.files import Blob, FileBlob, MemoryBlob, read_bytes
+from oarlock.formats.foreign import HEAD, looks_like_parameters, refuse_foreign
+from oarlock.importers.source import Source
+
+Location: TypeAlias = "str | os.PathLike[str] | bytes"
+
+_SUFFIXES = (".json", ".pdmodel", ".mindir")  # In order of preference, where one model is saved in two formats.
+_BARE_NAMES = ("__model__", "model")
+_LARGEST_PROGRAM = 2**31  # Bytes. Protobuf's own limit.
+
+_JSON = re.compile(rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff\x00)?[\s\x00]*\{[\s\x00]*[\"}]")
+_PROGRAM_DESC = re.compile(rb"\x0a[\x80-\xff]{0,4}[\x00-\x7f]\x08\x00\x10")  # Block 0, then its parent's number.
+
+
+def open_source(model: Location, params: Location | None = None, *, with_weights: bool = True) -> Source:
+    """`model` is a file, its bytes, a folder that holds one model, or Paddle's prefix without a suffix.
+
+    `params` is Paddle's parameter file, its bytes, or a folder with a file for each variable. By default it is looked
+    for beside the model. Without `with_weights` nothing is looked for, and persistables must come from the scope.
+    """
+    blob = _in_memory(model, "the model") or FileBlob(_find_model(_path(model)))
+    head = _head(blob)
+    if _PROGRAM_DESC.match(head) or _JSON.match(head):
+        from oarlock.importers.paddle import open_paddle
+
+        if blob.size >= _LARGEST_PROGRAM:
+            raise FormatError(f"{blob.label} is too large for a Paddle program, at {blob.size} bytes")
+        source = open_paddle(read_bytes(blob, 0, blob.size), blob.label, is_json=not _PROGRAM_DESC.match(head))
+        if params is not None:
+            source.attach(_open_parameters(params))
+        elif with_weights and source.stored:
+            source.attach(_open_parameters(_find_parameters(blob, min(source.stored))))
+        return source
+    refuse_foreign(head, blob.label)
+    if looks_like_parameters(head):
+        raise FormatError(f"{blob.label} holds Paddle weights but no program; give the .pdmodel or .json beside it")
+
+    from oarlock.formats.mindir import looks_like_mindir
+
+    if not looks_like_mindir(head):
+        raise FormatError(f"{blob.label} is not a Paddle (.pdmodel, .json, __model__) or MindSpore (.mindir) model")
+    if params is not None:
+        raise InputError(f"{blob.label} is a MindIR model, which names its own weights; leave `params` out")
+
+    from oarlock.importers.mindir import open_mindir
+
+    return open_mindir(blob)
+
+
+def _in_memory(location: object, what: str) -> Blob | None:
+    is_bytes = isinstance(location, bytes | bytearray | memoryview)
+    return MemoryBlob(bytes(location), f"{what} given as bytes") if is_bytes else None  # type: ignore[call-overload]
+
+
+def _path(location: object) -> Path:
+    if not isinstance(location, str | os.PathLike):
+        raise InputError(f"expected a path or bytes, but got {type(location).__name__}")
+    return Path(os.fsdecode(location))
+
+
+def _head(blob: Blob) -> bytes:
+    return read_bytes(blob, 0, min(blob.size, HEAD))
+
+
+def _files_in(folder: Path) -> list[Path]:
+    try:
+        return sorted(path for path in folder.iterdir() if os.path.isfile(path) and not path.name.startswith("._"))
+    except (OSError, ValueError):
+        return []
+
+
+def _is_model(path: Path) -> bool:
+    if path.suffix.lower() == ".json":  # Folders hold other JSON too, such as a configuration.
+        blob = FileBlob(path)
+        return b"base_code" in read_bytes(blob, 0, min(blob.size, _LARGEST_PROGRAM))
+    return path.suffix.lower() in _SUFFIXES or path.name.lower() in _BARE_NAMES
+
+
+def _find_model(path: Path) -> Path:
+    if os.path.exists(path) and not os.path.isdir(path):
+        return path
+    found = [file for file in _files_in(path) if _is_model(file)]
+    found = found or [file for file in _files_in(path.parent) if file.stem == path.name and _is_model(file)]
+    if not found:
+        problem = "holds no .pdmodel, .json, .mindir or __model__ file" if os.path.isdir(path) else "does not exist"
+        raise FormatError(f"{path} {problem}")
+    if len({(file.stem, file.suffix.lower() == ".mindir") for file in found}) > 1:
+        raise FormatError(f"{path} holds several models; name one of {', '.join(file.name for file in found)}")
+    return min(found, key=lambda file: (*_SUFFIXES, "").index(file.suffix.lower()))
+
+
+def _find_parameters(model: Blob, a_variable: str) -> Path:
+    if model.path is None:
+        raise FormatError(f"{model.label} needs weights; give them as `params`")
+    folder = model.path.parent
+    files = {file.name.lower(): file for file in _files_in(folder)}
+    for name in (f"{model.path.name}.pdiparams", f"{model.path.stem}.pdiparams", "__params__", "params"):
+        if os.path.isfile(folder / name) or name.lower() in files:
+            return folder / name if os.path.isfile(folder / name) else files[name.lower()]
+    if os.path.lexists(folder / a_variable) or not model.path.suffix:
+        return folder
+    raise FormatError(f"{model.label} needs weights, but {model.path.stem}.pdiparams is not beside it")
+
+
+def _open_parameters(params: Location) -> Blob | Path:
+    blob = _in_memory(params, "the parameter file")
+    if blob is None and os.path.isdir(_path(params)):
+        return _path(params)
+    blob = blob or FileBlob(_path(params))
+    if blob.size:
+        refuse_foreign(_head(blob), blob.label)
+    return blob

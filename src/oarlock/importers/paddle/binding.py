@@ -1,0 +1,136 @@
+"""Matches each op to its rule, once, and works out which variables it reads and writes."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+from oarlock.formats.paddle.program import OMITTED, Block, Format, Operation, Slots
+from oarlock.importers.paddle import registry
+from oarlock.importers.paddle.registry import Signature
+from oarlock.importers.source import RANDOM_STATE
+from oarlock.ir.graph import Origin
+
+# Notes for other tools, and choices of device, library or algorithm.
+_HARMLESS = frozenset({
+    "struct_name", "stop_gradient", "persistable", "trainable", "name", "place", "place_type", "force_cpu", "is_test",
+    "use_cudnn", "use_mkldnn", "use_onednn", "mkldnn_data_type", "onednn_data_type", "use_quantizer", "use_addto",
+    "workspace_size_MB", "exhaustive_search", "force_fp32_output", "x_data_format", "y_data_format", "is_inplace",
+    "Scale_in", "Scale_in_eltwise", "Scale_out", "Scale_weights", "Scale_x", "Scale_y", "inplace", "origin_id",
+    "fuse_alpha", "fuse_beta", "fuse_brelu_threshold", "out_threshold", "skip_quant", "op_dist_attr", "chunk_id",
+    "op_role", "op_namescope", "op_callstack", "sym_shape_str", "ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE",
+    "@ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@", "@ENABLE_CACHE_RUNTIME_CONTEXT@",
+})  # fmt: skip
+_FUSION = ("fuse_", "fused_")  # Set by Paddle's own optimiser, and harmless while off.
+
+_PACKED = "it works on packed sequences (LoD); export the model with Paddle 2 or later, on padded batches"
+_REFUSED = (
+    (
+        r"sequence_.*|lod_(?!array_length).*|.*_lod_tensor|(dynamic_)?(gru|lstmp?)|crf_decoding|linear_chain_crf",
+        _PACKED,
+    ),
+    (r"im2sequence|beam_search.*|ctc_align", _PACKED),
+    (r".*quantize.*", "quantised models are not supported; export the float model"),
+    (r"fft_.*|stft", "Fourier transforms are not supported"),
+)
+
+
+@dataclass(slots=True)
+class Step:
+    """An op, ready to be lowered."""
+
+    origin: Origin
+    signature: Signature | None
+    problem: str = ""  # Why it cannot be lowered, if there is more to say than that it has no rule.
+    inputs: Slots = field(default_factory=dict)  # By the rule's parameter.
+    attributes: dict[str, Any] = field(default_factory=dict)  # Likewise.
+    results: list[tuple[str, ...]] = field(default_factory=list)  # In the rule's order.
+    shape_note: tuple[str, str] | None = None  # Its `XShape`, and its `X`.
+    bodies: tuple[Body, ...] = ()
+    reads: tuple[str, ...] = ()
+    writes: tuple[str, ...] = ()
+
+
+@dataclass(slots=True)
+class Body:
+    block: Block
+    steps: list[Step]
+    reads: tuple[str, ...]  # Outer variables only.
+    writes: tuple[str, ...]
+
+
+def bind(block: Block, format_: Format) -> Body:
+    steps = [_step(op, format_) for op in block.operations]
+    reads = dict.fromkeys([*(name for step in steps for name in step.reads), *block.results])
+    writes = dict.fromkeys(name for step in steps for name in step.writes)
+    return Body(block, steps, *(tuple(name for name in used if name not in block.locals) for used in (reads, writes)))
+
+
+def _step(op: Operation, format_: Format) -> Step:
+    written = [name for names in op.outputs.values() for name in names if name]
+    origin = Origin(op.type, f"{op.where}, which writes {written[0]!r}" if written else op.where)
+    step = Step(origin, registry.find(format_, op.type), bodies=tuple(bind(block, format_) for block in op.blocks))
+    draws = False
+    if signature := step.signature:
+        inert = signature.inert is not None and signature.inert(op.attributes)
+        draws = signature.draws and not inert
+        _bind_parameters(step, signature, op, format_)
+        _bind_results(step, signature, op, format_, inert)
+    else:
+        step.problem = next((reason for pattern, reason in _REFUSED if re.fullmatch(pattern, op.type)), "")
+        step.inputs, step.results = op.inputs, [tuple(written)]
+    reads = [name for names in step.inputs.values() for name in names]
+    writes = [name for names in step.results for name in names]
+    for body in step.bodies:
+        reads += body.reads
+        writes += body.writes
+    if draws:
+        writes.append(RANDOM_STATE)
+    if step.shape_note:
+        writes.append(step.shape_note[0])
+    step.reads, step.writes = (tuple(filter(None, dict.fromkeys(names))) for names in (reads, writes))
+    return step
+
+
+def _bind_parameters(step: Step, signature: Signature, op: Operation, format_: Format) -> None:
+    if format_ == "PIR":
+        names = dict(enumerate(signature.operands))
+        slots = {names.get(int(slot), f"number {slot}"): variables for slot, variables in op.inputs.items()}
+    else:
+        slots = {slot if slot in signature.known else _snake_case(slot): names for slot, names in op.inputs.items()}
+        slots = {slot: names for slot, names in slots.items() if names != (OMITTED,)}
+    for parameter in signature.parameters:
+        for source in parameter.sources:
+            if source in slots:
+                step.inputs[parameter.name] = slots[source]
+                break
+            if source in op.attributes:
+                step.attributes[parameter.name] = op.attributes[source]
+                break
+    unknown = [f"the input {slot!r}" for slot in slots if slot not in signature.known]
+    unknown += [
+        f"the attribute {name}={op.attributes[name]!r:.60}"
+        for name in sorted(op.attributes.keys() - signature.known - _HARMLESS)
+        if op.attributes[name] or not name.startswith(_FUSION)
+    ]
+    if unknown:
+        step.problem = f"it has {' and '.join(unknown)}"
+
+
+def _bind_results(step: Step, signature: Signature, op: Operation, format_: Format, inert: bool) -> None:
+    if format_ == "PIR":
+        step.results = list(op.outputs.values())
+    else:
+        step.results = [op.outputs.get(slot, ()) for slot in signature.results]
+        if "XShape" in op.outputs and "X" in op.inputs and "XShape" not in signature.results:
+            step.shape_note = op.outputs["XShape"][0], op.inputs["X"][0]
+    if inert:  # Its first result may well overwrite its first operand, as any op's may.
+        operands = set(op.inputs.values())
+        step.results[1:] = [() if names in operands else names for names in step.results[1:]]
+
+
+@lru_cache(maxsize=1024)
+def _snake_case(slot: str) -> str:
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|@", "_", slot).lower()

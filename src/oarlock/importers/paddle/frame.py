@@ -1,0 +1,159 @@
+"""Runs a block's steps on IR values in place of arrays, which builds its graph."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from oarlock.errors import FormatError, ShapeError, UnsupportedError
+from oarlock.formats.paddle.program import Program, Variable
+from oarlock.importers.paddle.arguments import from_attribute, from_tensors
+from oarlock.importers.paddle.binding import Body, Step
+from oarlock.importers.paddle.registry import REQUIRED, Parameter
+from oarlock.importers.source import RANDOM_STATE, importing
+from oarlock.ir.builder import GraphBuilder
+from oarlock.ir.graph import Value
+
+_UNDECLARED = Variable("other")
+_FIRST_WITH_SCALARS = (2, 5)
+
+# What a rule meets when attributes contradict each other, such as a list that is too short or a stride of 0.
+_CONTRADICTIONS = (ArithmeticError, LookupError, ValueError, TypeError, MemoryError)
+
+
+@dataclass
+class Frame:
+    """The variables' values at one point of a program. None is a variable that is not set, or an empty array."""
+
+    program: Program
+    initial: Callable[[str], Value | None]
+    values: ChainMap[str, Value | None]
+
+    def __getitem__(self, name: str) -> Value | None:
+        try:
+            return self.values[name]
+        except KeyError:
+            return self.initial(name)
+
+    def variable(self, name: str) -> Variable:
+        return self.program.variables.get(name, _UNDECLARED)
+
+    def update(self, names: Iterable[str], values: Iterable[Value | None]) -> None:
+        self.values.update(zip(names, values, strict=True))
+
+    def enter(self, g: GraphBuilder, body: Body, names: Sequence[str] = (), values: Sequence[Any] = ()) -> Frame:
+        """The variables after `body`, which starts with `names` set to `values`. This frame stays as it is."""
+        inner = Frame(self.program, self.initial, self.values.new_child(dict(zip(names, values, strict=True))))
+        inner.run(g, body.steps)
+        return inner
+
+    def run(self, g: GraphBuilder, steps: Iterable[Step]) -> None:
+        for step in steps:
+            with importing(g, step.origin):
+                try:
+                    self._run(g, step)
+                except _CONTRADICTIONS as error:
+                    problem = f"{step.origin} has attributes or operands that do not fit together ({error})"
+                    raise FormatError(f"{self.program.label}: {problem}") from error
+
+    def _run(self, g: GraphBuilder, step: Step) -> None:
+        if step.signature is None or step.problem:
+            raise UnsupportedError(step.problem or "oarlock cannot run this operator")
+        arguments = {parameter.name: self._argument(g, step, parameter) for parameter in step.signature.parameters}
+        if step.shape_note:
+            self.values[step.shape_note[0]] = self[step.shape_note[1]]
+        results = step.signature.rule(g, **arguments)
+        for names, result in zip(step.results, results if isinstance(results, tuple) else (results,)):
+            values = result if isinstance(result, list) else [result]
+            if any(names) and result is not None and len(names) != len(values):
+                raise ShapeError(f"it makes {len(values)} tensors, but the file expects {len(names)}")
+            for name, value in zip(names, values):
+                if name and (value is not None or self.variable(name).kind == "array"):
+                    self.values[name] = value and self._as_declared(g, name, value)
+
+    def _as_declared(self, g: GraphBuilder, name: str, value: Value) -> Value:
+        if not value.rank and self.program.version < _FIRST_WITH_SCALARS and len(self.variable(name).shape or ()) == 1:
+            value = g.reshape(value, [1])
+        if value.node and not value.name:
+            value.name = name
+        return value
+
+    def _argument(self, g: GraphBuilder, step: Step, parameter: Parameter) -> Any:
+        name, annotation = parameter.name, parameter.annotation
+        if annotation == "Context":
+            return Context(self, step)
+        if annotation == "RandomState":
+            return RandomState(self)
+        try:
+            argument = None
+            if name in step.inputs:
+                may_be_unset = annotation == "list[Value | None]"
+                tensors = [self._operand(variable, may_be_unset) for variable in step.inputs[name]]
+                argument = from_tensors(g, annotation, tensors)
+            elif name in step.attributes:
+                assert step.signature
+                argument = from_attribute(step.signature.rule, annotation, step.attributes[name])
+            return _default(parameter) if argument is None else argument
+        except (ShapeError, UnsupportedError) as error:
+            raise type(error)(f"{name}: {error}") from None
+
+    def _operand(self, name: str, may_be_unset: bool) -> Value | None:
+        value = self[name] if name else None
+        if value is None and not may_be_unset and self.variable(name).kind != "array":
+            raise UnsupportedError(f"{name!r} has no value here")
+        return value
+
+
+def _default(parameter: Parameter) -> Any:
+    if parameter.default is not REQUIRED:
+        return parameter.default
+    if parameter.annotation.endswith("| None"):
+        return None
+    if parameter.annotation.startswith("list[Value"):
+        return []
+    raise ShapeError("it is missing or empty")
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a rule may ask about its op, beyond operands and attributes. Results are numbered in the rule's order."""
+
+    frame: Frame
+    step: Step
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        """Of the Paddle that wrote the file, to compare with such as `(2, 5)`."""
+        return self.frame.program.version
+
+    def wants(self, result: int) -> bool:
+        return any(self._names(result))
+
+    def count(self, result: int = 0) -> int:
+        """How many tensors the file expects in a list result."""
+        return len(self._names(result))
+
+    def declared(self, result: int = 0) -> Variable:
+        """What the file says of a result. Its dtype and rank are usually true, and its sizes are hints."""
+        return self.frame.variable(next(iter(self._names(result)), ""))
+
+    def _names(self, result: int) -> tuple[str, ...]:
+        return self.step.results[result] if result < len(self.step.results) else ()
+
+
+@dataclass(frozen=True)
+class RandomState:
+    """The scope's int64 [seed, counter]. A rule that draws reads `value`, and advances it."""
+
+    frame: Frame
+
+    @property
+    def value(self) -> Value:
+        state = self.frame[RANDOM_STATE]
+        assert state
+        return state
+
+    def advance_to(self, state: Value) -> None:
+        self.frame.values[RANDOM_STATE] = state

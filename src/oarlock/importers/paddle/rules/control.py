@@ -1,0 +1,127 @@
+"""Copies, branches, loops and tensor arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from oarlock.errors import ShapeError
+from oarlock.importers.paddle.binding import Body
+from oarlock.importers.paddle.frame import Context
+from oarlock.importers.paddle.registry import legacy, paddle_op, pir
+from oarlock.ir import flow
+from oarlock.ir.builder import GraphBuilder
+from oarlock.ir.graph import Value
+from oarlock.ir.ops.control import Check
+from oarlock.ir.types import BOOL
+
+
+@paddle_op("assign share_data")
+@paddle_op("memcpy memcpy_d2h memcpy_h2d", "_=dst_place_type")
+@pir("assign_out_", "x output _=output -> output")
+def assign(g: GraphBuilder, x: Value | None) -> Value | None:
+    return x
+
+
+@legacy("print", "x=In _=first_n|message|summarize|print_phase|is_forward _=print_tensor_name|print_tensor_type")
+def print_(g: GraphBuilder, x: Value) -> Value:
+    return x
+
+
+@legacy("assert", "condition=Cond _=Data|summarize ->")
+@pir("assert", "condition _ _=summarize")
+def assert_(g: GraphBuilder, condition: Value) -> None:
+    g.emit(Check("an assertion in the model does not hold for this input"), [g.cast(condition, BOOL)])
+
+
+@legacy("conditional_block conditional_block_infer", "condition=Cond _=Input|skip_eager_deletion_vars ->")
+def conditional_block(g: GraphBuilder, op: Context, condition: Value, *, is_scalar_condition: bool = False) -> None:
+    (body,) = op.step.bodies
+    if not is_scalar_condition:  # Runs unless the tensor is empty.
+        condition = g.elementwise("gt", g.size_tensor(condition.size), 0)
+    _branch(g, op, condition, body, None)
+
+
+@pir("if")
+def if_(g: GraphBuilder, op: Context, condition: Value) -> list[Value | None]:
+    then, otherwise = op.step.bodies
+    return _branch(g, op, condition, then, otherwise)
+
+
+def _branch(g: GraphBuilder, op: Context, condition: Value, then: Body, otherwise: Body | None) -> list[Value | None]:
+    """Gives the bodies' results, and sets the outer variables that they write."""
+    names = list(dict.fromkeys(then.writes + (otherwise.writes if otherwise else ())))
+
+    def side(body: Body | None) -> flow.Branch:
+        def build(region: GraphBuilder) -> flow.Values:
+            after = op.frame.enter(region, body) if body else op.frame
+            return [after[name] for name in (*names, *(body.block.results if body else ()))]
+
+        return build
+
+    results = flow.branch(g, condition, side(then), side(otherwise))
+    op.frame.update(names, results[: len(names)])
+    return results[len(names) :]
+
+
+@legacy("select_input")
+def select_input(g: GraphBuilder, x: list[Value | None], mask: Value) -> Value | None:
+    first, *rest = x
+    if not rest:
+        return first
+    is_first = g.elementwise("eq", mask, 0)
+    return flow.branch(g, is_first, lambda _: [first], lambda inner: [select_input(inner, rest, inner.sub(mask, 1))])[0]
+
+
+@legacy("while", "condition=Condition _=X|skip_eager_deletion_vars ->")
+def legacy_while(g: GraphBuilder, op: Context, condition: Value) -> None:
+    _loop(g, op, condition, [], op.step.inputs["condition"])
+
+
+@pir("while")
+def while_(g: GraphBuilder, op: Context, condition: Value, state: list[Value | None]) -> list[Value | None]:
+    return _loop(g, op, condition, state, op.step.bodies[0].block.results)
+
+
+def _loop(
+    g: GraphBuilder, op: Context, condition: Value, arguments: flow.Values, yielded: Sequence[str]
+) -> list[Value | None]:
+    """`yielded` names the next condition and arguments. The outer variables that the body writes are state too."""
+    (body,) = op.step.bodies
+
+    def turn(region: GraphBuilder, state: flow.Values) -> tuple[Value, flow.Values]:
+        after = op.frame.enter(region, body, (*body.block.arguments, *body.writes), state)
+        again, *state = (after[name] for name in (*yielded, *body.writes))
+        if again is None:
+            raise ShapeError("the loop's body sets no condition")
+        return again, state
+
+    results = flow.loop(g, condition, [*arguments, *(op.frame[name] for name in body.writes)], turn)
+    op.frame.update(body.writes, results[len(arguments) :])
+    return results[: len(arguments)]
+
+
+@pir("create_array", "_=dtype")
+def create_array(g: GraphBuilder) -> None:
+    return None
+
+
+@legacy("write_to_array")
+@pir("array_write_")
+def array_write(g: GraphBuilder, array: Value | None, x: Value, i: Value) -> Value:
+    return flow.list_write(g, array, i, x)
+
+
+@legacy("read_from_array", "array=X _=X_W")
+@pir("array_read")
+def array_read(g: GraphBuilder, array: Value, i: Value) -> Value:
+    return flow.list_read(g, array, i)
+
+
+@paddle_op("lod_array_length / array_length")
+def array_length(g: GraphBuilder, x: Value | None) -> Value:
+    return g.reshape(flow.list_length(g, x), [1])
+
+
+@paddle_op("tensor_array_to_tensor / array_to_tensor")
+def array_to_tensor(g: GraphBuilder, x: Value, *, axis: int = 0, use_stack: bool = False) -> Value:
+    return flow.list_join(g, x, axis, use_stack)

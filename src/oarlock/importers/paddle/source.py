@@ -1,0 +1,105 @@
+"""A Paddle program of either format, as the runtime sees it."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+from oarlock.errors import FormatError, InputError
+from oarlock.formats.files import Blob
+from oarlock.formats.paddle.parameters import read_combined, read_separate
+from oarlock.formats.paddle.program import numpy_dtype
+from oarlock.importers.paddle.binding import Body, Step, bind
+from oarlock.importers.paddle.frame import Frame
+from oarlock.importers.paddle.wiring import Wired
+from oarlock.importers.source import RANDOM_STATE, Declared, Lowered, Source
+from oarlock.ir.builder import GraphBuilder
+from oarlock.ir.graph import Value
+from oarlock.ir.types import FLOAT32, INT64, ListType
+
+
+class PaddleSource(Source):
+    def __init__(self, wired: Wired) -> None:
+        program = self._program = wired.program
+        self._aliases, self._output_variables = wired.aliases, [variable for _, variable in wired.outputs]
+        self._body = bind(program.block, program.format)
+        self.label, self.format, self.producer = program.label, program.format, program.producer
+        self.op_counts = wired.op_counts
+        self.stored = {name: variable for name, variable in program.variables.items() if variable.persistable}
+        self.weights = {}
+        state = {*self.stored, RANDOM_STATE}
+        self.written = frozenset(name for step in self._body.steps for name in step.writes if name in state)
+        unset = self._read_before_written() if program.format == "ProgramDesc" else []
+        self.inputs = [self._declared(name) for name in wired.inputs or unset]
+        self.outputs = [self._declared(variable, name) for name, variable in wired.outputs]
+        self.variables = {name: self._declared(name) for name in (*self.stored, *unset, *wired.inputs)}
+        self.variables[RANDOM_STATE] = Declared(RANDOM_STATE, INT64, (2,))
+
+    def attach(self, parameters: Blob | Path) -> None:
+        """Takes the weights from a combined file, or from a folder with a file for each."""
+        if isinstance(parameters, Path):
+            self.weights = read_separate(parameters, self.stored)
+        else:
+            self.weights = read_combined(parameters, self.stored)
+
+    def unsupported(self) -> Mapping[str, str]:
+        found: dict[str, str] = {}
+        for step in _walk(self._body):
+            if step.signature is None or step.problem:
+                where = f"first at {step.origin.where}"
+                found.setdefault(step.origin.type, f"{where}: {step.problem}" if step.problem else where)
+        return found
+
+    def lower(self, g: GraphBuilder, read: Callable[[str], Value], fetch: Sequence[str] | None) -> Lowered:
+        names = self._output_variables if fetch is None else [self._fetchable(name) for name in fetch]
+        frame = Frame(self._program, cache(lambda name: read(name) if name in self.variables else None), ChainMap())
+        frame.run(g, self._needed_for(names))
+        fetched = []
+        for name in names:
+            value = frame[name]
+            if value is None or isinstance(value.type, ListType):
+                raise InputError(f"cannot fetch {name!r}: {self.label} leaves no tensor in it")
+            fetched.append(value)
+        return Lowered(fetched, {name: x for name, x in frame.values.items() if x and name in self.written})
+
+    def _fetchable(self, name: str) -> str:
+        variable = self._aliases.get(name, name)
+        if variable not in self._program.variables:
+            raise InputError(f"cannot fetch {name!r}: {self.label} has no variable of that name")
+        return variable
+
+    def _needed_for(self, names: Iterable[str]) -> list[Step]:
+        """The steps that lead to `names` or have effects, so that an input that only others read need not be fed."""
+        needed, steps = {*names, *self.written}, []
+        for step in reversed(self._body.steps):
+            if step.bodies or not step.writes or not needed.isdisjoint(step.writes):
+                needed.update(step.reads)
+                steps.append(step)
+        return steps[::-1]
+
+    def _read_before_written(self) -> list[str]:
+        """The inputs of a program that has no feed ops."""
+        variables, written = self._program.variables, set[str]()
+        found: set[str] = set()
+        for step in self._body.steps:
+            found.update(
+                name for name in step.reads if name not in written and not (step.bodies and name in step.writes)
+            )
+            written.update(step.writes)
+        temporaries = {name: v for name, v in variables.items() if v.kind == "tensor" and not v.persistable}
+        return [name for name, v in temporaries.items() if name in found or (v.is_input and name not in written)]
+
+    def _declared(self, name: str, shown: str = "") -> Declared:
+        if (variable := self._program.variables.get(name)) is None:
+            raise FormatError(f"{self.label} is damaged: it uses {name!r}, which it does not declare")
+        dtype = numpy_dtype(variable.dtype, f"{name!r} in {self.label}") if variable.kind == "tensor" else FLOAT32
+        return Declared(shown or name, dtype, variable.shape)
+
+
+def _walk(body: Body) -> Iterator[Step]:
+    for step in body.steps:
+        yield step
+        for inner in step.bodies:
+            yield from _walk(inner)

@@ -1,0 +1,171 @@
+"""Takes the ops that only name and group values out of a program, and leaves both formats in one form.
+
+In that form ops read and overwrite named variables, and a slot holds a list of them. ProgramDesc is nearly there.
+In PIR, a parameter's value becomes the variable of its name, a list becomes its elements, and the result of an
+in-place op becomes the variable that it overwrites.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from oarlock.errors import FormatError
+from oarlock.formats.paddle.program import OMITTED, Block, Operation, Program, Slots, Variable
+from oarlock.importers.paddle import registry
+
+WIRING_OPS = {
+    "ProgramDesc": ("feed", "fetch"),
+    "PIR": (
+        "builtin.combine", "builtin.parameter", "builtin.set_parameter", "builtin.shadow_output", "builtin.slice",
+        "builtin.split", "cf.yield", "data", "feed", "fetch",
+    ),
+}  # fmt: skip
+
+
+@dataclass
+class Wired:
+    program: Program
+    op_counts: Counter[str]  # As in the file.
+    inputs: list[str] = field(default_factory=list)  # Empty if the file does not list them.
+    outputs: list[tuple[str, str]] = field(default_factory=list)  # Each one's name, and its variable.
+    aliases: dict[str, str] = field(default_factory=dict)  # Other names under which variables can be fetched.
+
+
+def wire_program_desc(program: Program) -> Wired:
+    wired = Wired(program, Counter(op.type for op in program.block.walk()))
+    operations = program.block.operations
+
+    def by_column(type_: str) -> list[Operation]:
+        return sorted((op for op in operations if op.type == type_), key=lambda op: _attribute(program, op, "col", int))
+
+    wired.inputs = [_only(program, op, op.outputs, "Out") for op in by_column("feed")]
+    wired.outputs = [(_only(program, op, op.inputs, "X"),) * 2 for op in by_column("fetch")]
+    program.block.operations = [op for op in operations if op.type not in WIRING_OPS["ProgramDesc"]]
+    for op in program.block.walk():
+        if op.type == "write_to_array":  # It reads the array too, but does not say so.
+            op.inputs["Array"] = op.outputs.get("Out", ())
+    return wired
+
+
+def wire_pir(program: Program) -> Wired:
+    return _PirWiring(program).wired
+
+
+class _PirWiring:
+    def __init__(self, program: Program) -> None:
+        self._program, self._variables = program, program.variables
+        self._meaning: dict[str, tuple[str, ...]] = {}  # The variables that a value stands for, if not itself.
+        self._fetches: list[tuple[int, str, str]] = []
+        self.wired = wired = Wired(program, Counter(op.type for op in program.block.walk()))
+        self._is_startup = not any(wired.op_counts[type_] for type_ in ("data", "feed", "fetch"))
+        program.block = self._block(program.block)
+        wired.outputs = [fetch[1:] for fetch in sorted(self._fetches, key=lambda fetch: fetch[0])]
+        wired.aliases |= {value: names[0] for value, names in self._meaning.items() if len(names) == 1}
+        wired.aliases |= reversed(wired.outputs)
+
+    def _block(self, block: Block) -> Block:
+        operations: list[Operation] = []
+        results: tuple[str, ...] = ()
+        for op in block.operations:
+            op.inputs = {slot: self._resolved(values) for slot, values in op.inputs.items()}
+            if op.type == "cf.yield":
+                results = _flat(op.inputs.values())
+            elif op.type in WIRING_OPS["PIR"]:
+                operations += self._wire(op)
+            else:
+                operations.append(self._name_slots(op))
+        elements = {name for name in self._resolved(block.locals) if name.partition("[")[0] in block.locals}
+        return Block(operations, block.locals | elements, block.arguments, results)
+
+    def _resolved(self, values: Iterable[str]) -> tuple[str, ...]:
+        return _flat(self._meaning.get(value, (value,)) for value in values)
+
+    def _wire(self, op: Operation) -> list[Operation]:
+        """Notes what a wiring op means, and gives the copy that it makes, if any."""
+        operands, results = _flat(op.inputs.values()), _flat(op.outputs.values())
+        match op.type, operands, results:
+            case "builtin.combine", _, [result]:
+                self._meaning[result] = operands
+            case "builtin.split", _, _ if len(operands) == len(results):
+                self._meaning |= {result: (operand,) for operand, result in zip(operands, results) if result}
+            case "builtin.slice", _, [result] if 0 <= self._attribute(op, "index", int) < len(operands):
+                self._meaning[result] = (operands[op.attributes["index"]],)
+            case "builtin.parameter" | "data" | "feed", [], [result] if result:
+                name, variable = self._attribute(op, "name", str), self._variables.pop(result)
+                self._meaning[result], self._variables[name] = (name,), variable
+                if op.type != "builtin.parameter" and not variable.persistable and name not in self.wired.inputs:
+                    self.wired.inputs.append(name)
+            case "fetch", [_], [result] if result:
+                self._fetches.append((self._attribute(op, "col", int), self._attribute(op, "name", str), result))
+                return [_copy(op, operands[0], result)]
+            case "builtin.set_parameter", [operand], []:
+                return self._store(op, operand, self._attribute(op, "parameter_name", str))
+            case "builtin.shadow_output", [operand], []:
+                name = self._attribute(op, "output_name", str)
+                if self._is_startup or self._variables.get(name, Variable("other")).persistable:
+                    return self._store(op, operand, name)
+                self.wired.aliases[name] = operand
+            case _:
+                raise _damaged(self._program, op, "has the wrong operands or results")
+        return []
+
+    def _store(self, op: Operation, value: str, name: str) -> list[Operation]:
+        self._variables[name] = replace(self._variables.get(value, Variable("other")), persistable=True)
+        return [] if value == name else [_copy(op, value, name)]
+
+    def _name_slots(self, op: Operation) -> Operation:
+        op.blocks = tuple(map(self._block, op.blocks))
+        if op.type in ("if", "while"):  # Any number of operands and results, which make one list each.
+            state = _flat(names for slot, names in op.inputs.items() if slot != "0")
+            op.inputs = {"0": op.inputs.get("0", ()), **({"1": state} if state else {})}
+            op.outputs = {"0": _flat(self._result(value) for (value,) in op.outputs.values())}
+            return op
+        signature = registry.find("PIR", op.type)
+        overwritten: dict[str, tuple[str, ...]] = {}
+        if signature and op.type.endswith("_"):
+            operands = {name: op.inputs.get(str(n), ()) for n, name in enumerate(signature.operands) if name != "_"}
+            targets = signature.results or signature.operands[:1]
+            overwritten = {str(n): operands.get(target, ()) for n, target in enumerate(targets)}
+        for slot, (value,) in op.outputs.items():
+            if value and overwritten.get(slot):
+                self._meaning[value] = overwritten[slot]
+            op.outputs[slot] = overwritten.get(slot) or self._result(value)
+        return op
+
+    def _result(self, value: str) -> tuple[str, ...]:
+        if not value or self._variables[value].kind != "list":
+            return (value,)
+        elements = {f"{value}[{n}]": element for n, element in enumerate(self._variables[value].elements)}
+        self._variables |= elements
+        self._meaning[value] = tuple(elements)
+        return tuple(name if element.kind != "other" else OMITTED for name, element in elements.items())
+
+    def _attribute(self, op: Operation, name: str, kind: type) -> Any:
+        return _attribute(self._program, op, name, kind)
+
+
+def _flat(groups: Iterable[tuple[str, ...]]) -> tuple[str, ...]:
+    return tuple([name for group in groups for name in group])
+
+
+def _copy(op: Operation, source: str, target: str) -> Operation:
+    return Operation("assign", {"0": (source,)}, {"0": (target,)}, {}, op.where)
+
+
+def _damaged(program: Program, op: Operation, problem: str) -> FormatError:
+    return FormatError(f"{program.label} is damaged: {op.type} ({op.where}) {problem}")
+
+
+def _attribute(program: Program, op: Operation, name: str, kind: type) -> Any:
+    if not isinstance(op.attributes.get(name), kind):
+        raise _damaged(program, op, f"has no {name!r}")
+    return op.attributes[name]
+
+
+def _only(program: Program, op: Operation, slots: Slots, slot: str) -> str:
+    if len(slots.get(slot, ())) != 1:
+        raise _damaged(program, op, f"does not have one {slot!r}")
+    return slots[slot][0]
