@@ -25,7 +25,13 @@ def branch(g: GraphBuilder, condition: Value, then: Branch, otherwise: Branch) -
     if condition.is_constant and condition.size == 1:
         return list((then if condition.array.item() else otherwise)(g))
     regions = g.region(), g.region()
-    pairs = list(zip(then(regions[0]), otherwise(regions[1]), strict=True))
+    return join(g, condition, regions, list(zip(then(regions[0]), otherwise(regions[1]), strict=True)))
+
+
+def join(
+    g: GraphBuilder, condition: Value, regions: Sequence[GraphBuilder], pairs: Sequence[Values]
+) -> list[Value | None]:
+    """`branch`, for two regions that are built already. Each pair is one result, as the two of them give it."""
     inner = _defined_in(regions[0].graph) | _defined_in(regions[1].graph)
     symbols: list[Symbol] = []
     types = {n: _joined(a, b, inner, symbols) for n, (a, b) in enumerate(pairs) if (a or b) and a is not b}
