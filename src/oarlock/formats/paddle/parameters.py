@@ -18,7 +18,8 @@ _WORTH_A_DESCRIPTOR = 2**16  # Bytes. A model may have more small files than a p
 
 def read_combined(blob: Blob, variables: Mapping[str, Variable]) -> dict[str, FileTensor]:
     """The records of one file, which have no names but are in the order of them."""
-    tensors, offset = {}, 0
+    tensors: dict[str, FileTensor] = {}
+    offset = 0
     for name in sorted(variables):
         if offset == blob.size:
             raise _mismatch(blob, f"it ends after {len(tensors)} of {len(variables)} tensors, before {name!r}")
@@ -31,7 +32,7 @@ def read_combined(blob: Blob, variables: Mapping[str, Variable]) -> dict[str, Fi
 
 def read_separate(folder: Path, variables: Mapping[str, Variable]) -> dict[str, FileTensor]:
     """Each variable from the file of its name."""
-    tensors = {}
+    tensors: dict[str, FileTensor] = {}
     for name, variable in variables.items():
         strictest = PureWindowsPath(name)  # Knows both separators, and drives.
         if strictest.anchor or ".." in strictest.parts:

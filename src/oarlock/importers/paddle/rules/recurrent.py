@@ -1,0 +1,85 @@
+"""Recurrent layers, which are time-major."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from oarlock.errors import ShapeError, UnsupportedError
+from oarlock.importers.paddle.registry import legacy, pir
+from oarlock.ir.builder import GraphBuilder
+from oarlock.ir.graph import Value
+from oarlock.ir.ops.recurrent import Cell, Recurrent
+from oarlock.ir.types import INT64
+
+Mode = Literal["LSTM", "GRU", "RNN_TANH", "RNN_RELU"]
+
+_CELLS: dict[Mode, Cell] = {"LSTM": "lstm", "GRU": "gru", "RNN_TANH": "tanh", "RNN_RELU": "relu"}
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """One direction of one layer, as built."""
+
+    op: Recurrent
+    x: Value  # The layer's input.
+    input_weights: Value  # As in the file, [gates * hidden, inputs].
+    operands: tuple[Value, ...]
+    results: tuple[Value, ...]
+
+
+def layer(
+    g: GraphBuilder,
+    x: Value,
+    number: int,
+    pre_state: Sequence[Value],
+    weight_list: Sequence[Value],
+    sequence_length: Value | None,
+    mode: Mode,
+    is_bidirec: bool,
+) -> list[Sweep]:
+    """Builds each direction of one layer. The list has every sweep's two weights, and then every sweep's two biases."""
+    lengths = sequence_length or g.full([x.shape[1]], x.shape[0], INT64)
+    sweeps = []
+    for backward in range(1 + is_bidirec):
+        n = number * (1 + is_bidirec) + backward
+        w_input, w_state = weight_list[2 * n : 2 * n + 2]
+        b_input, b_state = weight_list[len(weight_list) // 2 :][2 * n : 2 * n + 2]
+        projected = g.add(g.matmul(x, w_input, transpose_b=True), b_input)
+        first = (g.squeeze(g.narrow(state, 0, n, 1), [0]) for state in pre_state)
+        op = Recurrent(_CELLS[mode], reverse=bool(backward))
+        operands = projected, g.transpose(w_state, [1, 0]), b_state, lengths, *first
+        sweeps.append(Sweep(op, x, w_input, operands, g.apply_all(op, *operands)))
+    return sweeps
+
+
+def layer_output(g: GraphBuilder, sweeps: Sequence[Sweep]) -> Value:
+    return g.concat([sweep.results[0] for sweep in sweeps], -1)
+
+
+@legacy("rnn", "x=Input _=input_size|hidden_size|seed -> Out _ State")
+@pir("rnn", "x pre_state weight_list sequence_length _ _=input_size|hidden_size|seed -> _")
+def rnn(
+    g: GraphBuilder,
+    x: Value,
+    pre_state: list[Value],
+    weight_list: list[Value],
+    sequence_length: Value | None,
+    *,
+    mode: Mode = "RNN_TANH",
+    num_layers: int = 1,
+    is_bidirec: bool = False,
+    dropout_prob: float = 0.0,
+    is_test: bool = False,
+) -> tuple[Value, None, list[Value]]:
+    if x.rank != 3 or len(weight_list) != 4 * num_layers * (1 + is_bidirec):
+        raise ShapeError(f"{num_layers} layers cannot take {x.type} with {len(weight_list)} weights")
+    if dropout_prob and num_layers > 1 and not is_test:
+        raise UnsupportedError("it has dropout between its layers")
+    sweeps: list[Sweep] = []
+    for number in range(num_layers):
+        directions = layer(g, x, number, pre_state, weight_list, sequence_length, mode, is_bidirec)
+        x = layer_output(g, directions)
+        sweeps += directions
+    return x, None, [g.stack(parts, 0) for parts in zip(*(sweep.results[1:] for sweep in sweeps))]

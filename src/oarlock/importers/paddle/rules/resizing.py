@@ -1,0 +1,70 @@
+"""Resizing of images, in one to three dimensions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from oarlock.errors import ShapeError
+from oarlock.importers.paddle.registry import legacy, pir
+from oarlock.importers.paddle.rules.common import Layout, from_channels_last, to_channels_last
+from oarlock.ir import dims
+from oarlock.ir.builder import GraphBuilder
+from oarlock.ir.dims import Dim
+from oarlock.ir.graph import Value
+from oarlock.ir.ops.resize import Resize
+
+Method = Literal["nearest", "linear", "bilinear", "trilinear", "bicubic"]
+
+_NAMES = "nearest_interp linear_interp bilinear_interp trilinear_interp bicubic_interp"
+_LEGACY = "scale=Scale data_format=data_layout"
+
+
+def resize_op(
+    method: Method, align_corners: bool, align_mode: int, size: Sequence[Dim], factors: Sequence[float] = ()
+) -> Resize:
+    """With `factors`, samples are 1 / factor apart, though the size was rounded down."""
+    steps = tuple(float(np.float32(1 / float(np.float32(factor)))) for factor in factors)
+    if method == "nearest":
+        return Resize("nearest", "corners" if align_corners else "origin", tuple(size), steps)
+    if method == "bicubic":
+        return Resize("cubic", "corners" if align_corners else "centres", tuple(size), steps)
+    return Resize("linear", "corners" if align_corners else "origin" if align_mode else "centres", tuple(size), steps)
+
+
+@legacy(_NAMES, _LEGACY, steps_by_factor=False)
+@legacy(_NAMES.replace("interp", "interp_v2"), _LEGACY)
+@pir(_NAMES, "x out_size size_tensor scale")
+def resize(
+    g: GraphBuilder,
+    x: Value,
+    *,
+    interp_method: Method = "bilinear",
+    size_tensor: Sequence[Dim] = (),
+    out_size: Sequence[Dim] = (),
+    scale: Sequence[float] = (),
+    out_d: int = 0,
+    out_h: int = 0,
+    out_w: int = 0,
+    align_corners: bool = True,
+    align_mode: int = 1,
+    data_format: Layout = "NCHW",
+    steps_by_factor: bool = True,
+) -> Value:
+    if not 3 <= x.rank <= 5:
+        raise ShapeError(f"cannot resize {x.type}")
+    image = to_channels_last(g, x, data_format)
+    old = image.shape[1:-1]
+    factors = list(scale) * (len(old) if len(scale) == 1 else 1)
+    if size_tensor or min(factors, default=0) <= 0:
+        factors = []
+    scaled = [dims.scale_dim(length, factor) for length, factor in zip(old, factors)]
+    size = tuple(size_tensor or out_size or scaled or (out_d, out_h, out_w)[-len(old) :])
+    if size == old:
+        return x
+    if not steps_by_factor or (not out_size and all(factor.is_integer() for factor in factors)):
+        factors = []
+    op = resize_op(interp_method, align_corners, align_mode, size, factors)
+    return from_channels_last(g, g.apply(op, image), data_format)
