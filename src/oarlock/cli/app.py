@@ -1,0 +1,43 @@
+"""The table of commands, and the exit statuses: 0 done, 1 an `OarlockError`, 2 wrong usage, 130 interrupted."""
+
+import io
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+import oarlock
+from oarlock.cli.commands.bench import bench
+from oarlock.cli.commands.demo import demo
+from oarlock.cli.commands.profile import profile
+from oarlock.cli.commands.run import run
+from oarlock.cli.commands.train import train
+from oarlock.cli.terminal import warn
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (demo, run, bench, profile, train):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"oarlock {oarlock.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _overview(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Runs saved PaddlePaddle and MindSpore programs, with neither framework installed."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A tensor's name may not fit the terminal's encoding.
+    try:
+        app(arguments, prog_name="oarlock")
+    except oarlock.OarlockError as error:
+        warn(f"error: {error}")
+        sys.exit(1)

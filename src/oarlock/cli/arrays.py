@@ -1,0 +1,88 @@
+"""Where a command's inputs come from: NumPy files, or dummies made to the model's own specs."""
+
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from tokenize import TokenError
+
+import numpy as np
+
+from oarlock import FormatError, InputError, TensorSpec
+from oarlock.cli.options import Shapes
+from oarlock.runtime.feeds import shown, unknown_name
+
+Feed = dict[str, np.ndarray]
+
+# NumPy has no error of its own for a damaged file.
+_DAMAGE = (ValueError, EOFError, TypeError, SyntaxError, TokenError, RuntimeError, zipfile.BadZipFile, zlib.error)
+
+
+def read_arrays(path: Path) -> np.ndarray | Feed:
+    """The array in a .npy file, or those in a .npz file by name. Nothing is unpickled."""
+    try:
+        with path.open("rb") as file:
+            contents = np.load(file, allow_pickle=False)
+            return contents if isinstance(contents, np.ndarray) else {k: np.asarray(v) for k, v in contents.items()}
+    except OSError as error:
+        raise FormatError(f"cannot read {path}: {error.strerror or error}") from None
+    except (MemoryError, OverflowError):
+        raise FormatError(f"{path} holds an array that does not fit in memory") from None
+    except _DAMAGE:
+        raise FormatError(f"{path} is damaged, or is not a .npy or .npz file of numbers") from None
+
+
+def read_feed(specs: Sequence[TensorSpec], arguments: Sequence[str]) -> Feed:
+    """Each argument is X.npy, NAME=X.npy or ALL.npz. Arrays without names fill the remaining inputs in order."""
+    named: Feed = {}
+    unnamed: list[np.ndarray] = []
+    for argument in arguments:
+        name, _, path = (
+            argument.partition("=") if "=" in argument and not os.path.exists(argument) else ("", "", argument)
+        )
+        contents = read_arrays(Path(path))
+        if isinstance(contents, np.ndarray):
+            contents = {name or "arr_0": contents}
+        elif name:
+            raise InputError(f"{path} names its own arrays; leave out '{name}='")
+        if list(contents) == [f"arr_{n}" for n in range(len(contents))]:  # What np.savez calls those without names.
+            unnamed += contents.values()
+        elif twice := named.keys() & contents.keys():
+            raise InputError(f"input {min(twice)!r} is given twice")
+        else:
+            named |= contents
+    remaining = [spec.name for spec in specs if spec.name not in named]
+    if len(unnamed) > len(remaining):
+        names = [spec.name for spec in specs]
+        raise InputError(f"the model takes {len(names)} inputs {names}, but got {len(named) + len(unnamed)}")
+    return named | dict(zip(remaining, unnamed))
+
+
+def with_dummies(specs: Sequence[TensorSpec], given: Mapping[str, np.ndarray], shapes: Shapes) -> Feed:
+    """`given`, and a dummy for each input that it lacks."""
+    names = [spec.name for spec in specs]
+    if "" in shapes and len(names) != 1:
+        raise InputError(f"--shape needs the name of one of the inputs {names}, as in --shape NAME=1,3,48,320")
+    shapes = {name or names[0]: shape for name, shape in shapes.items()}
+    for name in shapes:
+        if name not in names:
+            raise unknown_name(name, "input", names, names)
+        if name in given:
+            raise InputError(f"input {name!r} has both a file and a --shape")
+    rng = np.random.default_rng(0)
+    return {**given, **{s.name: _dummy(rng, s, shapes.get(s.name)) for s in specs if s.name not in given}}
+
+
+def _dummy(rng: np.random.Generator, spec: TensorSpec, shape: tuple[int, ...] | None) -> np.ndarray:
+    if shape is None:
+        if spec.shape is None or None in spec.shape[1:]:
+            declared = "any shape" if spec.shape is None else f"the shape {shown(spec.shape)}"
+            raise InputError(f"input {spec.name!r} has {declared}; choose its sizes with --shape {spec.name}=N,N,...")
+        shape = tuple(1 if size is None else size for size in spec.shape)
+    try:
+        if spec.dtype.kind == "f":
+            return rng.random(shape, np.float32).astype(spec.dtype, copy=False)
+        return np.ones(shape, spec.dtype)  # Valid as an index, a label, a length and a mask alike.
+    except (MemoryError, ValueError):
+        raise InputError(f"an input {spec.name!r} of the shape {list(shape)} does not fit in memory") from None

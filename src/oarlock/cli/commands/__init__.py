@@ -1,0 +1,1 @@
+"""A module for each command. Its function's docstring and annotations are its help."""

@@ -1,0 +1,41 @@
+"""`oarlock profile`: where a model's time goes."""
+
+from json import dumps
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import oarlock
+from oarlock.cli import options
+from oarlock.cli.arrays import read_feed, with_dummies
+from oarlock.cli.costs import Profile
+from oarlock.cli.terminal import say_json
+from oarlock.formats.atomic import replacing
+
+
+def profile(
+    path: options.ModelPath,
+    repeats: Annotated[int, typer.Option(min=1, help="Runs to take the median of.")] = 5,
+    top: Annotated[int | None, typer.Option(min=1, help="List only this many, slowest first.")] = None,
+    trace: Annotated[Path | None, typer.Option(help="Write a trace here, for ui.perfetto.dev.")] = None,
+    shape: options.Shape = None,
+    inputs: options.Inputs = None,
+    params: options.Params = None,
+    device: options.Device = "cpu",
+    precision: options.Precision = options.Precisions.fp32,
+    threads: options.Threads = None,
+    json: options.Json = False,
+) -> None:
+    """Show each instruction's time, GFLOP/s and GB/s."""
+    shapes = options.parse_shapes(shape)
+    model = oarlock.load(path, params, **options.placement(device, precision, threads))
+    feed = with_dummies(model.inputs, read_feed(model.inputs, inputs or ()), shapes)
+    measured = Profile.measure(lambda: model.dry_run(feed), repeats, threads)
+    if trace:
+        with replacing(trace) as file:
+            file.write(dumps(measured.as_trace()).encode())
+    if json:
+        say_json(measured.as_json())
+    else:
+        measured.show(top)

@@ -1,0 +1,46 @@
+"""The arguments and options that commands share."""
+
+import re
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+Shapes = dict[str, tuple[int, ...]]  # By input. The name "" stands for a model's only input.
+
+
+class Precisions(StrEnum):
+    fp32 = "fp32"
+    fp16 = "fp16"
+
+
+ModelPath = Annotated[
+    Path,
+    typer.Argument(metavar="MODEL", help="A .pdmodel, .json, .mindir or __model__ file, its folder or its prefix."),
+]
+Params = Annotated[Path | None, typer.Option(help="Paddle's weights, if they are not beside the model.")]
+Device = Annotated[str, typer.Option(help="cpu, cuda, cuda:N or reference, or several with commas, best first.")]
+Precision = Annotated[Precisions, typer.Option(help="How a device that has the choice stores numbers.")]
+Threads = Annotated[int | None, typer.Option(min=1, help="By default, one for each available core.")]
+Shape = Annotated[list[str] | None, typer.Option(metavar="NAME=1,3,48,320", help="The shape of a dummy input.")]
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option("--input", metavar="FILE", help="Real inputs, in place of dummies: X.npy, NAME=X.npy or ALL.npz."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+
+
+def placement(device: str, precision: Precisions, threads: int | None) -> dict[str, Any]:
+    """Keyword arguments for `oarlock.load` and `oarlock.Executor`."""
+    return {"device": device.split(",") if "," in device else device, "precision": precision.value, "threads": threads}
+
+
+def parse_shapes(texts: list[str] | None) -> Shapes:
+    shapes = {}
+    for text in texts or ():
+        name, _, sizes = text.rpartition("=")
+        if not re.fullmatch(r"([0-9]{1,18}([,x][0-9]{1,18})*)?", sizes):
+            raise typer.BadParameter(f"{text!r} is not of the form NAME=1,3,48,320", param_hint="--shape")
+        shapes[name] = tuple(map(int, re.findall("[0-9]+", sizes)))
+    return shapes
