@@ -1,0 +1,55 @@
+"""Triangles and diagonals of matrices."""
+
+from __future__ import annotations
+
+from oarlock.importers.paddle.registry import legacy, paddle_op, pir
+from oarlock.importers.paddle.rules.creation import diagonals
+from oarlock.ir import dims
+from oarlock.ir.builder import GraphBuilder, normal_axis
+from oarlock.ir.graph import Value
+
+
+@legacy("tril_triu")
+@pir("tril", lower=True)
+@pir("triu")
+def triangle(g: GraphBuilder, x: Value, *, diagonal: int = 0, lower: bool = False) -> Value:
+    return g.where(g.elementwise("le" if lower else "ge", diagonals(g, *x.shape[-2:]), diagonal), x, 0)
+
+
+@paddle_op("diagonal")
+def diagonal(g: GraphBuilder, input: Value, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
+    pair = [normal_axis(axis, input.rank) for axis in (axis1, axis2)]
+    x = g.transpose(input, [*(axis for axis in range(input.rank) if axis not in pair), *pair])
+    *batch, rows, columns = x.shape
+    row, column = max(-offset, 0), max(offset, 0)
+    length = dims.maximum(dims.minimum(rows - row, columns - column), 0)
+    return g.slice(g.reshape(x, (*batch, rows * columns)), {-1: (row * columns + column, length, columns + 1)})
+
+
+@paddle_op("trace")
+def trace(g: GraphBuilder, input: Value, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
+    return g.reduce("sum", diagonal(g, input, offset=offset, axis1=axis1, axis2=axis2), [-1])
+
+
+def _on_diagonal(g: GraphBuilder, x: Value, offset: int, elsewhere: float) -> Value:
+    """Square matrices, each with a vector of `x` on one diagonal."""
+    by_column = g.pad(x, [*[(0, 0)] * (x.rank - 1), (max(offset, 0), max(-offset, 0))])
+    side = by_column.shape[-1]
+    return g.where(g.elementwise("eq", diagonals(g, side, side), offset), g.unsqueeze(by_column, -2), elsewhere)
+
+
+@paddle_op("diag_v2 / diag")
+@legacy("diag", "x=Diagonal")
+def diag(g: GraphBuilder, x: Value, *, offset: int = 0, padding_value: float = 0) -> Value:
+    if x.rank > 1:
+        return diagonal(g, x, offset=offset)
+    return _on_diagonal(g, g.with_rank(x, 1), offset, padding_value)
+
+
+@paddle_op("diag_embed")
+def diag_embed(g: GraphBuilder, input: Value, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Value:
+    rank = input.rank + 1
+    sources = {normal_axis(dim1, rank): rank - 2, normal_axis(dim2, rank): rank - 1}
+    batch = iter(range(rank))
+    order = [sources[axis] if axis in sources else next(batch) for axis in range(rank)]
+    return g.transpose(_on_diagonal(g, input, offset, 0), order)
