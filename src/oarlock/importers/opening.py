@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from pathlib import Path
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from oarlock.errors import FormatError, InputError
 from oarlock.formats.files import Blob, FileBlob, MemoryBlob, read_bytes
@@ -22,11 +22,14 @@ _JSON = re.compile(rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff\x00)?[\s\x00]*\{[\s\x00]*[
 _PROGRAM_DESC = re.compile(rb"\x0a[\x80-\xff]{0,4}[\x00-\x7f]\x08\x00\x10")  # Block 0, then its parent's number.
 
 
-def open_source(model: Location, params: Location | None = None, *, with_weights: bool = True) -> Source:
+def open_source(
+    model: Location, params: Location | None = None, *, with_weights: bool | Literal["if found"] = True
+) -> Source:
     """`model` is a file, its bytes, a folder that holds one model, or Paddle's prefix without a suffix.
 
     `params` is Paddle's parameter file, its bytes, or a folder with a file for each variable. By default it is looked
     for beside the model. Without `with_weights` nothing is looked for, and persistables must come from the scope.
+    With "if found", only a program that has outputs is given weights: others may share a folder with its export.
     """
     blob = _in_memory(model, "the model") or FileBlob(_find_model(_path(model)))
     head = _head(blob)
@@ -38,8 +41,11 @@ def open_source(model: Location, params: Location | None = None, *, with_weights
         source = open_paddle(read_bytes(blob, 0, blob.size), blob.label, is_json=not _PROGRAM_DESC.match(head))
         if params is not None:
             source.attach(_open_parameters(params))
-        elif with_weights and source.stored:
-            source.attach(_open_parameters(_find_parameters(blob, min(source.stored))))
+        elif source.stored and (with_weights is True or (with_weights and source.outputs)):
+            if found := _find_parameters(blob, min(source.stored)):
+                source.attach(_open_parameters(found))
+            elif with_weights is True:
+                raise _no_weights(blob, min(source.stored))
         return source
     refuse_foreign(head, blob.label)
     if looks_like_parameters(head):
@@ -82,7 +88,8 @@ def _files_in(folder: Path) -> list[Path]:
 def _is_model(path: Path) -> bool:
     if path.suffix.lower() == ".json":  # Folders hold other JSON too, such as a configuration.
         blob = FileBlob(path)
-        return b"base_code" in read_bytes(blob, 0, min(blob.size, _LARGEST_PROGRAM))
+        ends = _head(blob) + read_bytes(blob, max(blob.size - HEAD, 0), min(blob.size, HEAD))
+        return b"base_code" in ends.replace(b"\0", b"")
     return path.suffix.lower() in _SUFFIXES or path.name.lower() in _BARE_NAMES
 
 
@@ -99,17 +106,22 @@ def _find_model(path: Path) -> Path:
     return min(found, key=lambda file: (*_SUFFIXES, "").index(file.suffix.lower()))
 
 
-def _find_parameters(model: Blob, a_variable: str) -> Path:
+def _find_parameters(model: Blob, a_variable: str) -> Path | None:
     if model.path is None:
-        raise FormatError(f"{model.label} needs weights; give them as `params`")
+        return None
     folder = model.path.parent
     files = {file.name.lower(): file for file in _files_in(folder)}
     for name in (f"{model.path.name}.pdiparams", f"{model.path.stem}.pdiparams", "__params__", "params"):
         if os.path.isfile(folder / name) or name.lower() in files:
             return folder / name if os.path.isfile(folder / name) else files[name.lower()]
-    if os.path.lexists(folder / a_variable) or not model.path.suffix:
-        return folder
-    raise FormatError(f"{model.label} needs weights, but {model.path.stem}.pdiparams is not beside it")
+    return folder if os.path.lexists(folder / a_variable) else None
+
+
+def _no_weights(model: Blob, a_variable: str) -> FormatError:
+    if model.path is None:
+        return FormatError(f"{model.label} needs weights; give them as `params`")
+    wanted = f"{model.path.stem}.pdiparams" if model.path.suffix else f"__params__, or a file such as {a_variable!r},"
+    return FormatError(f"{model.label} needs weights, but {wanted} is not beside it")
 
 
 def _open_parameters(params: Location) -> Blob | Path:

@@ -32,11 +32,12 @@ def join(
     g: GraphBuilder, condition: Value, regions: Sequence[GraphBuilder], pairs: Sequence[Values]
 ) -> list[Value | None]:
     """`branch`, for two regions that are built already. Each pair is one result, as the two of them give it."""
+    pairs = [_settled(a, b, regions) for a, b in pairs]
     inner = _defined_in(regions[0].graph) | _defined_in(regions[1].graph)
     symbols: list[Symbol] = []
     types = {n: _joined(a, b, inner, symbols) for n, (a, b) in enumerate(pairs) if (a or b) and a is not b}
     for side, region in enumerate(regions):
-        region.finish([_conformed(region, pairs[n][side], type_) for n, type_ in types.items()])
+        region.finish([_conformed(region, pairs[n][side], type_, symbols) for n, type_ in types.items()])
     captured = list({**regions[0].captures, **regions[1].captures})
     for region in regions:
         region.graph.parameters = [region.local(value) for value in captured]
@@ -51,6 +52,8 @@ def loop(g: GraphBuilder, condition: Value, state: Values, body: Body) -> list[V
     The body is built again until the state's types settle, so it must have no other effect. A size that it changes
     becomes a symbol. A first value of another rank or dtype than the body leaves is a placeholder, and becomes zeros.
     """
+    if condition.is_constant and condition.size == 1 and not condition.array.item():
+        return list(state)
     types = [value.type if value else None for value in state]
     carried = [False] * len(state)  # State that the body leaves alone stays what it is, constant or not.
     symbols: list[Symbol] = []
@@ -68,8 +71,10 @@ def loop(g: GraphBuilder, condition: Value, state: Values, body: Body) -> list[V
     else:
         raise UnsupportedError("the loop's state has a different rank or dtype after each turn")
     kept = {n: type_ for n, type_ in enumerate(types) if type_ and carried[n]}
-    graph = region.finish([region.cast(again, BOOL), *(_conformed(region, after[n], t) for n, t in kept.items())])
-    first = [_conformed(g, state[n], type_) for n, type_ in kept.items()]
+    graph = region.finish(
+        [region.cast(again, BOOL), *(_conformed(region, after[n], t, symbols) for n, t in kept.items())]
+    )
+    first = [_conformed(g, state[n], type_, symbols) for n, type_ in kept.items()]
     op = While((graph,), tuple(kept.values()), tuple(symbols))
     results = dict(zip(kept, g.emit(op, [g.cast(condition, BOOL), *first, *region.captures])))
     return [results.get(n, value) for n, value in enumerate(state)]
@@ -98,6 +103,14 @@ def _element_shape(items: Value) -> list[Dim]:
     if not isinstance(items.type, ListType):
         raise ShapeError(f"expected a tensor array, but got {items.type}")
     return [Symbol() if dim == VARIES else dim for dim in items.shape]
+
+
+def _settled(a: Value | None, b: Value | None, regions: Sequence[GraphBuilder]) -> tuple[Value | None, Value | None]:
+    """A variable that one branch leaves unset may as well hold what the other gives it, if that is known outside."""
+    only = a or b
+    if only and not (a and b) and only.owner not in regions and not isinstance(only.type, ListType):
+        return only, only
+    return a, b
 
 
 def _defined_in(graph: Graph) -> set[Symbol]:
@@ -141,7 +154,7 @@ def _widened(old: TensorType | None, new: TensorType, symbols: list[Symbol]) -> 
     return old.with_shape(a if a == b or a in symbols else _new_symbol(symbols) for a, b in zip(old.shape, new.shape))
 
 
-def _conformed(g: GraphBuilder, x: Value | None, type_: TensorType) -> Value:
+def _conformed(g: GraphBuilder, x: Value | None, type_: TensorType, symbols: list[Symbol]) -> Value:
     """`x` if it can have `type_`, and otherwise a stand-in that has."""
     if x is not None and _same_kind(x.type, type_):
         return x
@@ -149,4 +162,4 @@ def _conformed(g: GraphBuilder, x: Value | None, type_: TensorType) -> Value:
         return g.apply(EmptyList(type_))
     if x is not None and x.size == type_.size == 1:
         return g.reshape(g.cast(x, type_.dtype), type_.shape)
-    return g.full((dim if isinstance(dim, int) else 0 for dim in type_.shape), 0, type_.dtype)
+    return g.full((0 if dim in symbols else dim for dim in type_.shape), 0, type_.dtype)

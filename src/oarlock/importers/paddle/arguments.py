@@ -9,18 +9,23 @@ from typing import Any
 
 from oarlock.errors import ShapeError, UnsupportedError
 from oarlock.formats.paddle.program import dtype_name, numpy_dtype
+from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder, Operand
 from oarlock.ir.dims import Dim
 from oarlock.ir.graph import Value
 
+_MOST_NUMBERS = 2**16
+_TENSORS = ("Value", "Contents", "Any")
 _PLAIN: dict[str, type] = {"int": int, "Dim": int, "float": float, "bool": bool, "str": str}
 
 
 def from_tensors(g: GraphBuilder, annotation: str, tensors: Sequence[Any]) -> Any:
     is_list, element = _parsed(annotation)
     items: Sequence[Any]
+    if element not in _TENSORS and any(dims.is_negative(_MOST_NUMBERS - x.size) for x in tensors):
+        raise ShapeError(f"it must be a few numbers, but is {', '.join(str(x.type) for x in tensors)}")
     match element:
-        case "Value" | "Any":
+        case _ if element in _TENSORS:
             items = tensors
         case "Dim":
             items = _sizes(g, tensors)
@@ -80,7 +85,7 @@ def _element(rule: Callable[..., Any], element: str, item: Any) -> Any:
         return item
     if element in _PLAIN and isinstance(item, str if element == "str" else int | float):
         return _PLAIN[element](item)
-    if element in _PLAIN or element in ("Operand", "Value"):
+    if element in _PLAIN or element in ("Operand", "Value", "Contents"):
         raise ShapeError(f"it cannot be {item!r:.60}")
     if item not in (choices := _choices(rule, element)):
         raise UnsupportedError(f"it is {item!r:.60}, and oarlock knows only {', '.join(map(repr, choices))}")

@@ -19,8 +19,8 @@ _HARMLESS = frozenset({
     "use_cudnn", "use_mkldnn", "use_onednn", "mkldnn_data_type", "onednn_data_type", "use_quantizer", "use_addto",
     "workspace_size_MB", "exhaustive_search", "force_fp32_output", "x_data_format", "y_data_format", "is_inplace",
     "Scale_in", "Scale_in_eltwise", "Scale_out", "Scale_weights", "Scale_x", "Scale_y", "inplace", "origin_id",
-    "fuse_alpha", "fuse_beta", "fuse_brelu_threshold", "out_threshold", "skip_quant", "op_dist_attr", "chunk_id",
-    "op_role", "op_namescope", "op_callstack", "sym_shape_str", "ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE",
+    "fuse_alpha", "fuse_beta", "fuse_brelu_threshold", "fuse_activation_scale", "out_threshold", "skip_quant",
+    "op_role", "op_namescope", "op_callstack", "op_dist_attr", "chunk_id", "sym_shape_str",
     "@ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@", "@ENABLE_CACHE_RUNTIME_CONTEXT@",
 })  # fmt: skip
 _FUSION = ("fuse_", "fused_")  # Set by Paddle's own optimiser, and harmless while off.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from oarlock.errors import FormatError, ShapeError, UnsupportedError
 from oarlock.formats.paddle.program import Program, Variable
@@ -15,6 +15,9 @@ from oarlock.importers.paddle.registry import REQUIRED, Parameter
 from oarlock.importers.source import RANDOM_STATE, importing
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Value
+from oarlock.ir.types import ListType
+
+Contents: TypeAlias = Value | None  # A tensor or a tensor array. None is an unset variable, or an empty array.
 
 _UNDECLARED = Variable("other")
 _FIRST_WITH_SCALARS = (2, 5)
@@ -25,13 +28,13 @@ _CONTRADICTIONS = (ArithmeticError, LookupError, ValueError, TypeError, MemoryEr
 
 @dataclass
 class Frame:
-    """The variables' values at one point of a program. None is a variable that is not set, or an empty array."""
+    """The variables' values at one point of a program."""
 
     program: Program
-    initial: Callable[[str], Value | None]
-    values: ChainMap[str, Value | None]
+    initial: Callable[[str], Contents]
+    values: ChainMap[str, Contents]
 
-    def __getitem__(self, name: str) -> Value | None:
+    def __getitem__(self, name: str) -> Contents:
         try:
             return self.values[name]
         except KeyError:
@@ -40,10 +43,10 @@ class Frame:
     def variable(self, name: str) -> Variable:
         return self.program.variables.get(name, _UNDECLARED)
 
-    def update(self, names: Iterable[str], values: Iterable[Value | None]) -> None:
+    def update(self, names: Iterable[str], values: Iterable[Contents]) -> None:
         self.values.update(zip(names, values, strict=True))
 
-    def enter(self, g: GraphBuilder, body: Body, names: Sequence[str] = (), values: Sequence[Any] = ()) -> Frame:
+    def enter(self, g: GraphBuilder, body: Body, names: Sequence[str] = (), values: Sequence[Contents] = ()) -> Frame:
         """The variables after `body`, which starts with `names` set to `values`. This frame stays as it is."""
         inner = Frame(self.program, self.initial, self.values.new_child(dict(zip(names, values, strict=True))))
         inner.run(g, body.steps)
@@ -89,8 +92,7 @@ class Frame:
         try:
             argument = None
             if name in step.inputs:
-                may_be_unset = annotation == "list[Value | None]"
-                tensors = [self._operand(variable, may_be_unset) for variable in step.inputs[name]]
+                tensors = [self._operand(variable, annotation) for variable in step.inputs[name]]
                 argument = from_tensors(g, annotation, tensors)
             elif name in step.attributes:
                 assert step.signature
@@ -99,9 +101,13 @@ class Frame:
         except (ShapeError, UnsupportedError) as error:
             raise type(error)(f"{name}: {error}") from None
 
-    def _operand(self, name: str, may_be_unset: bool) -> Value | None:
+    def _operand(self, name: str, annotation: str) -> Contents:
         value = self[name] if name else None
-        if value is None and not may_be_unset and self.variable(name).kind != "array":
+        if "Contents" in annotation:
+            return value
+        if self.variable(name).kind == "array" or (value and isinstance(value.type, ListType)):
+            raise UnsupportedError(f"{name!r} is a tensor array, which this operator cannot take")
+        if value is None and annotation != "list[Value | None]":
             raise UnsupportedError(f"{name!r} has no value here")
         return value
 
@@ -109,9 +115,9 @@ class Frame:
 def _default(parameter: Parameter) -> Any:
     if parameter.default is not REQUIRED:
         return parameter.default
-    if parameter.annotation.endswith("| None"):
+    if parameter.annotation.endswith(("| None", "Contents")):
         return None
-    if parameter.annotation.startswith("list[Value"):
+    if parameter.annotation.startswith(("list[Value", "list[Contents")):
         return []
     raise ShapeError("it is missing or empty")
 

@@ -23,6 +23,7 @@ Any other slot or attribute makes the op unsupported, unless `binding` knows it 
 **Annotations** say what a parameter arrives as, whether the file has an attribute, a tensor or a list of scalars:
 
     Value, list[Value]      tensors. An absent list is empty; `list[Value | None]` admits gaps (`@EMPTY@`).
+    Contents                whatever a variable holds: a tensor, a tensor array, or None if it is unset or empty.
     Dim, list[Dim]          sizes, symbolic if need be.
     int, list[int]          numbers on which the graph's form depends, such as axes.
     Operand                 a number, or if it depends on data a 0-D tensor, of any dtype: see `common.scalar`.

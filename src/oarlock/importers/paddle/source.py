@@ -88,6 +88,8 @@ class PaddleSource(Source):
                 name for name in step.reads if name not in written and not (step.bodies and name in step.writes)
             )
             written.update(step.writes)
+        made = {name for op in self._program.block.walk() for names in op.outputs.values() for name in names}
+        found -= made - written  # Results that their ops' rules do not give.
         temporaries = {name: v for name, v in variables.items() if v.kind == "tensor" and not v.persistable}
         return [name for name, v in temporaries.items() if name in found or (v.is_input and name not in written)]
 

@@ -47,7 +47,16 @@ def wire_program_desc(program: Program) -> Wired:
     for op in program.block.walk():
         if op.type == "write_to_array":  # It reads the array too, but does not say so.
             op.inputs["Array"] = op.outputs.get("Out", ())
+        elif op.type == "slice" and _kinds(program, op.inputs.get("Input"), op.outputs.get("Out")) == [
+            "array",
+            "tensor",
+        ]:
+            op.type = "slice_array_dense"  # As PIR calls it.
     return wired
+
+
+def _kinds(program: Program, *slots: tuple[str, ...] | None) -> list[str]:
+    return [program.variables[name].kind for names in slots for name in names or () if name in program.variables]
 
 
 def wire_pir(program: Program) -> Wired:
@@ -125,7 +134,7 @@ class _PirWiring:
             return op
         signature = registry.find("PIR", op.type)
         overwritten: dict[str, tuple[str, ...]] = {}
-        if signature and op.type.endswith("_"):
+        if signature and (op.type.endswith("_") or op.type == "array_pop"):
             operands = {name: op.inputs.get(str(n), ()) for n, name in enumerate(signature.operands) if name != "_"}
             targets = signature.results or signature.operands[:1]
             overwritten = {str(n): operands.get(target, ()) for n, target in enumerate(targets)}

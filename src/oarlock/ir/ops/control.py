@@ -122,6 +122,21 @@ class ListWrite(Op):
 
 
 @dataclass(frozen=True)
+class ListRemove(Op):
+    """The list without one element."""
+
+    index: int
+
+    def infer(self, items: ListType) -> ListType:
+        return items
+
+    def reference(self, items: Items) -> Items:
+        _element(items, self.index)
+        at = self.index % len(items)
+        return items[:at] + items[at + 1 :]
+
+
+@dataclass(frozen=True)
 class ListLength(Op):
     def infer(self, items: ListType) -> TensorType:
         return TensorType(INT64, ())

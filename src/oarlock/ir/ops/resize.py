@@ -31,6 +31,7 @@ class Resize(Op):
     align: Literal["origin", "centres", "corners"]
     size: Shape
     steps: tuple[float, ...] = ()
+    lone_step_is_zero: bool = False  # Along an axis of new size 1, as in Paddle.
 
     def infer(self, x: TensorType) -> TensorType:
         if self.mode != "nearest":
@@ -47,6 +48,7 @@ class Resize(Op):
             places = outputs * (np.float32(old - 1) / np.float32(new - 1) if new > 1 else np.float32(0))
         else:
             step = np.float32(self.steps[axis] if self.steps and self.steps[axis] else old / new)
+            step = np.float32(0) if self.lone_step_is_zero and new == 1 else step
             places = outputs * step if self.align == "origin" else (outputs + half) * step - half
         if self.mode == "nearest":
             nearest = np.floor(places if self.align == "origin" else places + half).astype(np.int64)

@@ -4,26 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from oarlock.errors import ShapeError
-from oarlock.importers.paddle.binding import Body
-from oarlock.importers.paddle.frame import Context
+from oarlock.errors import ShapeError, UnsupportedError
+from oarlock.importers.paddle.binding import Body, Step
+from oarlock.importers.paddle.frame import Contents, Context
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
 from oarlock.ir import flow
 from oarlock.ir.builder import GraphBuilder
+from oarlock.ir.dims import Dim
 from oarlock.ir.graph import Value
-from oarlock.ir.ops.control import Check
+from oarlock.ir.ops.control import Check, ListRemove
 from oarlock.ir.types import BOOL
+
+_DEEPEST_LOOPS = 8  # A body is built a few times over, so the work grows as a power of the depth.
+_PRINTED = "|".join(f"print_tensor_{detail}" for detail in ("name", "type", "shape", "layout", "lod"))
 
 
 @paddle_op("assign share_data")
 @paddle_op("memcpy memcpy_d2h memcpy_h2d", "_=dst_place_type")
 @pir("assign_out_", "x output _=output -> output")
-def assign(g: GraphBuilder, x: Value | None) -> Value | None:
+@pir("assign_array memcpy_d2h_multi_io", "_=dst_place_type")
+def assign(g: GraphBuilder, x: Contents) -> Contents:
     return x
 
 
-@legacy("print", "x=In _=first_n|message|summarize|print_phase|is_forward _=print_tensor_name|print_tensor_type")
-def print_(g: GraphBuilder, x: Value) -> Value:
+@paddle_op("print", f"x=In _=first_n|message|summarize|print_phase|is_forward|{_PRINTED}")
+def print_(g: GraphBuilder, x: Contents) -> Contents:
+    """A library does not print."""
     return x
 
 
@@ -42,12 +48,12 @@ def conditional_block(g: GraphBuilder, op: Context, condition: Value, *, is_scal
 
 
 @pir("if")
-def if_(g: GraphBuilder, op: Context, condition: Value) -> list[Value | None]:
+def if_(g: GraphBuilder, op: Context, condition: Value) -> list[Contents]:
     then, otherwise = op.step.bodies
     return _branch(g, op, condition, then, otherwise)
 
 
-def _branch(g: GraphBuilder, op: Context, condition: Value, then: Body, otherwise: Body | None) -> list[Value | None]:
+def _branch(g: GraphBuilder, op: Context, condition: Value, then: Body, otherwise: Body | None) -> list[Contents]:
     """Gives the bodies' results, and sets the outer variables that they write."""
     names = list(dict.fromkeys(then.writes + (otherwise.writes if otherwise else ())))
 
@@ -64,7 +70,7 @@ def _branch(g: GraphBuilder, op: Context, condition: Value, then: Body, otherwis
 
 
 @legacy("select_input")
-def select_input(g: GraphBuilder, x: list[Value | None], mask: Value) -> Value | None:
+def select_input(g: GraphBuilder, x: list[Contents], mask: Value) -> Contents:
     first, *rest = x
     if not rest:
         return first
@@ -78,15 +84,17 @@ def legacy_while(g: GraphBuilder, op: Context, condition: Value) -> None:
 
 
 @pir("while")
-def while_(g: GraphBuilder, op: Context, condition: Value, state: list[Value | None]) -> list[Value | None]:
+def while_(g: GraphBuilder, op: Context, condition: Value, state: list[Contents]) -> list[Contents]:
     return _loop(g, op, condition, state, op.step.bodies[0].block.results)
 
 
 def _loop(
     g: GraphBuilder, op: Context, condition: Value, arguments: flow.Values, yielded: Sequence[str]
-) -> list[Value | None]:
+) -> list[Contents]:
     """`yielded` names the next condition and arguments. The outer variables that the body writes are state too."""
     (body,) = op.step.bodies
+    if _loop_depth(op.step) > _DEEPEST_LOOPS:
+        raise UnsupportedError(f"it nests loops more than {_DEEPEST_LOOPS} deep")
 
     def turn(region: GraphBuilder, state: flow.Values) -> tuple[Value, flow.Values]:
         after = op.frame.enter(region, body, (*body.block.arguments, *body.writes), state)
@@ -100,6 +108,11 @@ def _loop(
     return results[: len(arguments)]
 
 
+def _loop_depth(step: Step) -> int:
+    inner = (_loop_depth(inner) for body in step.bodies for inner in body.steps if inner.bodies)
+    return (step.origin.type == "while") + max(inner, default=0)
+
+
 @pir("create_array", "_=dtype")
 def create_array(g: GraphBuilder) -> None:
     return None
@@ -107,21 +120,41 @@ def create_array(g: GraphBuilder) -> None:
 
 @legacy("write_to_array")
 @pir("array_write_")
-def array_write(g: GraphBuilder, array: Value | None, x: Value, i: Value) -> Value:
+def array_write(g: GraphBuilder, array: Contents, x: Value, i: Value) -> Value:
     return flow.list_write(g, array, i, x)
 
 
 @legacy("read_from_array", "array=X _=X_W")
 @pir("array_read")
-def array_read(g: GraphBuilder, array: Value, i: Value) -> Value:
-    return flow.list_read(g, array, i)
+def array_read(g: GraphBuilder, array: Contents, i: Value) -> Value:
+    return flow.list_read(g, _filled(array), i)
+
+
+@paddle_op(
+    "slice_array_dense",
+    "starts=StartsTensor|StartsTensorList _=ends|EndsTensor|EndsTensorList|axes _=decrease_axis|infer_flags",
+)
+def array_element(g: GraphBuilder, input: Contents, starts: Dim) -> Value:
+    return array_read(g, input, g.size_tensor(starts))
+
+
+@pir("array_pop", "-> array")
+def array_pop(g: GraphBuilder, array: Contents, *, index: int = -1) -> tuple[Value, Value]:
+    items = _filled(array)
+    return g.apply(ListRemove(index), items), flow.list_read(g, items, g.constant(index))
 
 
 @paddle_op("lod_array_length / array_length")
-def array_length(g: GraphBuilder, x: Value | None) -> Value:
+def array_length(g: GraphBuilder, x: Contents) -> Value:
     return g.reshape(flow.list_length(g, x), [1])
 
 
 @paddle_op("tensor_array_to_tensor / array_to_tensor")
-def array_to_tensor(g: GraphBuilder, x: Value, *, axis: int = 0, use_stack: bool = False) -> Value:
-    return flow.list_join(g, x, axis, use_stack)
+def array_to_tensor(g: GraphBuilder, x: Contents, *, axis: int = 0, use_stack: bool = False) -> Value:
+    return flow.list_join(g, _filled(x), axis, use_stack)
+
+
+def _filled(array: Contents) -> Value:
+    if array is None:
+        raise ShapeError("nothing has been written to its tensor array")
+    return array

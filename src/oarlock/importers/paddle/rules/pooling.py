@@ -102,7 +102,7 @@ def max_pool_with_index(
 ) -> tuple[Value, Value]:
     image = g.move_axis(x, 1, -1)
     modes = {"global_pooling": global_pooling, "adaptive": adaptive, "ceil_mode": ceil_mode}
-    op = pooling_op(image, "max", kernel_size, strides, paddings, **modes)
+    op = pooling_op(image, "max", kernel_size, strides, paddings, "EXPLICIT", **modes)
     return g.move_axis(pooled(g, op, image), -1, 1), g.move_axis(g.cast(largest_pixels(g, op, image), INT32), -1, 1)
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
-from oarlock.errors import ShapeError, UnsupportedError
+from oarlock.errors import ShapeError
+from oarlock.importers.paddle.frame import RandomState
 from oarlock.importers.paddle.registry import legacy, pir
+from oarlock.importers.paddle.rules.random import Draws, dropped
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.recurrent import Cell, Recurrent
@@ -58,10 +60,15 @@ def layer_output(g: GraphBuilder, sweeps: Sequence[Sweep]) -> Value:
     return g.concat([sweep.results[0] for sweep in sweeps], -1)
 
 
-@legacy("rnn", "x=Input _=input_size|hidden_size|seed -> Out _ State")
-@pir("rnn", "x pre_state weight_list sequence_length _ _=input_size|hidden_size|seed -> _")
+def _drops_nothing(attributes: Mapping[str, Any]) -> bool:
+    return bool(attributes.get("is_test")) or not attributes.get("dropout_prob") or attributes.get("num_layers") == 1
+
+
+@legacy("rnn", "x=Input _=input_size|hidden_size|seed -> Out _ State Reserve", inert=_drops_nothing)
+@pir("rnn", "x pre_state weight_list sequence_length _ _=input_size|hidden_size|seed -> _", inert=_drops_nothing)
 def rnn(
     g: GraphBuilder,
+    random: RandomState,
     x: Value,
     pre_state: list[Value],
     weight_list: list[Value],
@@ -72,14 +79,18 @@ def rnn(
     is_bidirec: bool = False,
     dropout_prob: float = 0.0,
     is_test: bool = False,
-) -> tuple[Value, None, list[Value]]:
+) -> tuple[Value, None, list[Value], Value]:
+    """The last result is for the gradient: the masks of the dropout between layers, stacked, or a 0-D true."""
     if x.rank != 3 or len(weight_list) != 4 * num_layers * (1 + is_bidirec):
         raise ShapeError(f"{num_layers} layers cannot take {x.type} with {len(weight_list)} weights")
-    if dropout_prob and num_layers > 1 and not is_test:
-        raise UnsupportedError("it has dropout between its layers")
     sweeps: list[Sweep] = []
+    masks: list[Value] = []
     for number in range(num_layers):
+        if number and dropout_prob and not is_test:
+            masks.append(Draws(g, random).kept(x.shape, dropout_prob))
+            x = dropped(g, x, masks[-1], dropout_prob, "upscale_in_train")
         directions = layer(g, x, number, pre_state, weight_list, sequence_length, mode, is_bidirec)
         x = layer_output(g, directions)
         sweeps += directions
-    return x, None, [g.stack(parts, 0) for parts in zip(*(sweep.results[1:] for sweep in sweeps))]
+    state = [g.stack(parts, 0) for parts in zip(*(sweep.results[1:] for sweep in sweeps))]
+    return x, None, state, g.stack(masks, 0) if masks else g.constant(True)

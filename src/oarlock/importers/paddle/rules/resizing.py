@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal
+from dataclasses import replace
+from typing import Any, Literal
 
 import numpy as np
 
@@ -27,11 +28,13 @@ def resize_op(
 ) -> Resize:
     """With `factors`, samples are 1 / factor apart, though the size was rounded down."""
     steps = tuple(float(np.float32(1 / float(np.float32(factor)))) for factor in factors)
-    if method == "nearest":
-        return Resize("nearest", "corners" if align_corners else "origin", tuple(size), steps)
-    if method == "bicubic":
-        return Resize("cubic", "corners" if align_corners else "centres", tuple(size), steps)
-    return Resize("linear", "corners" if align_corners else "origin" if align_mode else "centres", tuple(size), steps)
+    mode: Literal["nearest", "linear", "cubic"]
+    mode = "nearest" if method == "nearest" else "cubic" if method == "bicubic" else "linear"
+    if align_corners:
+        return Resize(mode, "corners", tuple(size))
+    if mode == "nearest" or (mode == "linear" and align_mode):
+        return Resize(mode, "origin", tuple(size), steps)
+    return Resize(mode, "centres", tuple(size), steps, lone_step_is_zero=True)
 
 
 @legacy(_NAMES, _LEGACY, steps_by_factor=False)
@@ -67,4 +70,7 @@ def resize(
     if not steps_by_factor or (not out_size and all(factor.is_integer() for factor in factors)):
         factors = []
     op = resize_op(interp_method, align_corners, align_mode, size, factors)
+    if op.steps and min(factors) >= 1:  # If no size grows after all, Paddle copies, whatever the factors.
+        choose: Any = dims.if_negative
+        op = replace(op, steps=tuple(choose(sum(old) - sum(size), step, 0) for step in op.steps))
     return from_channels_last(g, g.apply(op, image), data_format)

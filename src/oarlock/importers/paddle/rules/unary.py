@@ -75,7 +75,7 @@ def rsqrt(g: GraphBuilder, x: Value) -> Value:
 @paddle_op("pow", "y=FactorTensor|factor")
 def power(g: GraphBuilder, x: Value, *, y: Operand = 1.0) -> Value:
     if y in (1, 2, 3):
-        return x if y == 1 else g.mul(power(g, x, y=y - 1), x)  # type: ignore[operator]
+        return x if y == 1 else g.mul(power(g, x, y=y - 1), x)
     return g.elementwise("pow", x, scalar(g, y, x.dtype))
 
 
