@@ -1,0 +1,262 @@
+"""Runs a model's functions on symbolic tensors. Tuples, Python values and calls vanish, and IR is what is left."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence, Set
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from oarlock.errors import InputError, ShapeError, UnsupportedError
+from oarlock.formats.files import FileTensor
+from oarlock.formats.mindir.records import Function, Model, Node, Token
+from oarlock.importers.mindir import outcomes
+from oarlock.importers.mindir.arguments import as_tensor
+from oarlock.importers.mindir.calls import CallGraph
+from oarlock.importers.mindir.memory import Cell, Memory, in_cells
+from oarlock.importers.mindir.operators import apply_operator
+from oarlock.importers.mindir.outcomes import RETURN, Jump, Outcome
+from oarlock.importers.mindir.registry import RULES
+from oarlock.importers.source import importing
+from oarlock.ir.builder import GraphBuilder
+from oarlock.ir.graph import Origin, Value
+from oarlock.ir.ops.control import Check
+from oarlock.ir.types import BOOL
+
+STRUCTURAL = frozenset(
+    ["MakeTuple", "make_tuple", "MakeList", "make_list", "RealMakeTuple", "Depend", "UpdateState", "Partial", "Switch",
+     "switch_layer", "SwitchLayer", "JoinedStr", "raise"]
+)  # fmt: skip
+
+_DEEPEST = 100  # Calls, branches and loops within one another.
+_VISITS_PER_NODE = 200  # Each level of loops builds its body a few times.
+
+
+def supported_ops() -> list[str]:
+    return sorted(STRUCTURAL | RULES.keys(), key=str.lower)
+
+
+def origin_of(node: Node) -> Origin:
+    return Origin(node.operator or "call", f"{node.output!r} in {node.scope}" if node.scope else repr(node.output))
+
+
+@dataclass(frozen=True, eq=False)
+class _Closure:
+    function: Function
+    arguments: tuple[Any, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class _Choice:
+    """One of two function values, by a condition that only a run can tell."""
+
+    condition: Value
+    then: Any
+    otherwise: Any
+
+
+class _Raised(Exception):
+    """The model raises an exception, so nothing after this point runs."""
+
+
+class Evaluator:
+    def __init__(self, model: Model, calls: CallGraph, root: GraphBuilder, weights: dict[str, Cell]) -> None:
+        self._calls, self._root = calls, root
+        self._globals: dict[str, Any] = {name: _Closure(function) for name, function in model.functions.items()}
+        self._globals.update({name: in_cells(_loaded(root, item)) for name, item in model.constants.items()}, **weights)
+        self._running: set[Function] = set()
+        self._depth = 0
+        self._visits_left = _VISITS_PER_NODE * (500 + sum(len(block.nodes) for block in calls.blocks.values()))
+        self.seen: dict[str, Callable[[], Any]] = {}  # The result of each node that every run reaches.
+
+    def call(self, g: GraphBuilder, callee: Any, arguments: tuple[Any, ...], memory: Memory) -> Any:
+        """The result of a function value. What it writes goes into `memory`."""
+        outcome = self._run(g, self._jump(g, callee, arguments, memory), self._calls.blocks.keys())
+        if RETURN not in outcome.jumps:
+            raise _Raised
+        memory.update(outcome.memory)
+        return outcome.jumps[RETURN].arguments[0]
+
+    def evaluate(self, main: Function, inputs: Sequence[Cell], memory: Memory) -> Any:
+        try:
+            return self.call(self._root, _Closure(main), tuple(inputs), memory)
+        except _Raised:
+            raise UnsupportedError("every path through it raises an exception") from None
+
+    # Jumps, into branches and loops
+
+    def _run(self, g: GraphBuilder, outcome: Outcome, within: Set[Function]) -> Outcome:
+        """Follows jumps until none leads to a function `within`. Where paths meet again, the rest is built once."""
+        with self._nested():
+            while pending := [target for target in outcome.jumps if target and target in within]:
+                ahead = {function: self._calls.reachable(function, within) | {function} for function in pending}
+                first = max(pending, key=lambda function: len(ahead[function]))  # So no other comes before it.
+                if cycle := self._calls.cycle(first, within):
+                    outcome = self._loop(g, outcome, self._calls.head(first, cycle), cycle)
+                elif len(outcome.jumps) == 1:
+                    outcome = self._step(g, first, outcome)
+                else:
+                    own = ahead.pop(first)
+                    rivals = set().union(*ahead.values())
+                    outcome = self._branch(g, outcome, first, own - rivals, rivals - own)
+            return outcome
+
+    def _branch(
+        self, g: GraphBuilder, outcome: Outcome, first: Function, own: Set[Function], rivals: Set[Function]
+    ) -> Outcome:
+        """Takes the jump to `first`, if it is the one, and otherwise the rest, each as far as its own functions go."""
+        return outcomes.branch(
+            g,
+            outcome.guard(g, first),
+            lambda region: self._run(region, self._step(region, first, outcome), own),
+            lambda region: self._run(region, outcome.keeping(lambda target: target is not first), rivals),
+        )
+
+    def _loop(self, g: GraphBuilder, outcome: Outcome, head: Function, cycle: Set[Function]) -> Outcome:
+        """The head goes before the loop and again at the end of its body, so that a plain `while` holds no branch."""
+
+        def test(region: GraphBuilder, before: Outcome) -> Outcome:
+            return self._branch(region, before, head, set(), set())
+
+        def turn(region: GraphBuilder, before: Outcome) -> Outcome:
+            return test(region, self._run(region, before, cycle - {head}))
+
+        outcome = test(g, outcome)
+        if cycle.isdisjoint(outcome.jumps):
+            return outcome
+        with importing(g, Origin("while", repr(head.name))):
+            outcome = outcomes.loop(g, outcome, cycle, turn)
+            if not outcome.jumps:
+                raise UnsupportedError("the loop never ends")
+        return outcome
+
+    def _jump(self, g: GraphBuilder, callee: Any, arguments: tuple[Any, ...], memory: Memory) -> Outcome:
+        if isinstance(callee, _Closure):
+            return Outcome({callee.function: Jump(callee.arguments + arguments)}, memory)
+        if not isinstance(callee, _Choice):
+            raise ShapeError("it calls something that is not a function")
+        with self._nested():
+            sides = [self._jump(g, side, arguments, memory) for side in (callee.then, callee.otherwise)]
+        guards = callee.condition, g.elementwise("not", callee.condition)
+        targets = [target for side in sides for target in side.jumps]
+        if len(set(targets)) != 2 or len(targets) != 2:
+            return outcomes.branch(g, guards[0], lambda _: sides[0], lambda _: sides[1])
+        for n, target in enumerate(targets):
+            if target and self._calls.blocks[target].raises:  # An argument check, which needs no branch.
+                g.emit(Check(self._complaint(g.region(), target, sides[n])), [guards[1 - n]])
+                return sides[1 - n]
+        jumps = {
+            target: replace(side.jumps[target], guard=guard) for target, side, guard in zip(targets, sides, guards)
+        }
+        return Outcome(jumps, memory)
+
+    def _complaint(self, scratch: GraphBuilder, function: Function, outcome: Outcome) -> str:
+        self._step(scratch, function, outcome)
+        checks = [node.op for node in scratch.graph.nodes if isinstance(node.op, Check)]
+        return checks[-1].message if checks else "the model raises an exception"
+
+    @contextmanager
+    def _nested(self) -> Iterator[None]:
+        if self._depth == _DEEPEST:
+            raise UnsupportedError(f"its calls, branches and loops nest more than {_DEEPEST} deep")
+        self._depth += 1
+        try:
+            yield
+        finally:
+            self._depth -= 1
+
+    # One function
+
+    def _step(self, g: GraphBuilder, function: Function, outcome: Outcome) -> Outcome:
+        """Evaluates one function, up to its result or its tail call."""
+        block, arguments = self._calls.blocks[function], outcome.jumps[function].arguments
+        if function in self._running:
+            raise UnsupportedError(f"{function.name!r} calls itself and then goes on; write the recursion as a loop")
+        if len(arguments) != len(function.inputs):
+            raise ShapeError(f"{function.name!r} takes {len(function.inputs)} arguments, but gets {len(arguments)}")
+        self._visits_left -= 1 + len(block.nodes)
+        if self._visits_left < 0:
+            raise UnsupportedError("its calls and loops unfold without end, or nest too deeply to plan")
+        memory, local = Memory(outcome.memory), dict(zip(function.inputs, arguments))
+
+        def look_up(*names: str) -> tuple[Any, ...]:
+            return tuple([local[name] if name in local else self._globals[name] for name in names])
+
+        self._running.add(function)
+        try:
+            for node in block.nodes:
+                if node.operator:
+                    with importing(g, origin_of(node)):
+                        local[node.output] = self._operator(g, node, look_up(*node.inputs), memory)
+                else:
+                    local[node.output] = self.call(g, *look_up(node.callee), look_up(*node.inputs), memory)
+                if g is self._root:
+                    self.seen[node.output] = _snapshot(g, memory, local[node.output])
+            if block.jump:
+                return self._jump(g, *look_up(block.jump.callee), look_up(*block.jump.inputs), memory)
+            return Outcome({RETURN: Jump(look_up(function.output))}, memory)
+        except _Raised:
+            return Outcome({}, memory)
+        finally:
+            self._running.remove(function)
+
+    def _operator(self, g: GraphBuilder, node: Node, inputs: tuple[Any, ...], memory: Memory) -> Any:
+        match node.operator, inputs:
+            case "MakeTuple" | "make_tuple" | "MakeList" | "make_list" | "RealMakeTuple", _:
+                return inputs
+            case "TupleGetItem", (tuple(items), int(index)) if -len(items) <= index < len(items):
+                return items[index]  # The very cell, not a copy.
+            case "Depend", (item, *_):
+                return item
+            case "UpdateState", _:
+                return Token()
+            case "Partial", (_Closure(function, bound), *more):
+                return _Closure(function, (*bound, *more))
+            case "Switch", (condition, then, otherwise):
+                return _chosen(g, _truth(g, memory.read(g, condition)), then, otherwise, memory)
+            case "SwitchLayer" | "switch_layer", (index, (*others, last)):
+                return _chosen_layer(g, as_tensor(g, memory.read(g, index)), others, last, memory)
+            case "JoinedStr", _:
+                return "".join("?" if isinstance(item, Cell) else str(item) for item in inputs)
+            case "raise", _:
+                words = ": ".join(item for item in inputs[:2] if isinstance(item, str))
+                if g is self._root:
+                    raise InputError(f"the model raises {words}")
+                g.emit(Check(f"the model raises {words}"), [g.constant(False)])
+                raise _Raised
+        if node.operator not in RULES:
+            raise ShapeError("its inputs are not of the kinds that it takes")
+        attributes = {name: _loaded(g, item) for name, item in node.attributes.items()}
+        return apply_operator(g, node, [item for item in inputs if not isinstance(item, Token)], attributes, memory)
+
+
+def _loaded(g: GraphBuilder, item: Any) -> Any:
+    if isinstance(item, tuple):
+        return tuple([_loaded(g, part) for part in item])
+    return g.stored(item) if isinstance(item, FileTensor) else item
+
+
+def _snapshot(g: GraphBuilder, memory: Memory, item: Any) -> Callable[[], Any]:
+    then = Memory(memory)
+    return lambda: then.read(g, item)
+
+
+def _truth(g: GraphBuilder, condition: Any) -> Value:
+    return g.reshape(g.cast(as_tensor(g, condition), BOOL), ())
+
+
+def _chosen(g: GraphBuilder, condition: Value, then: Any, otherwise: Any, memory: Memory) -> Any:
+    if condition.is_constant:
+        return then if condition.array else otherwise
+    if isinstance(then, _Closure | _Choice):
+        return _Choice(condition, then, otherwise)
+    first, second = (Outcome({RETURN: Jump((item,))}, memory) for item in (then, otherwise))
+    return outcomes.branch(g, condition, lambda _: first, lambda _: second).jumps[RETURN].arguments[0]
+
+
+def _chosen_layer(g: GraphBuilder, index: Value, others: Sequence[Any], last: Any, memory: Memory) -> Any:
+    count = len(others) + 1
+    index = g.reshape(g.gather(g.iota(count), index, 0), ())  # Checks the range, and counts from the end.
+    for n, layer in enumerate(others):
+        last = _chosen(g, g.elementwise("eq", index, n), layer, last, memory)
+    return last

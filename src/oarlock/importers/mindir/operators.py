@@ -1,0 +1,56 @@
+"""Applies a node's rule to cells, and holds the result to the type that MindSpore recorded for it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from oarlock.errors import ShapeError, UnsupportedError
+from oarlock.formats.mindir.records import Node, Recorded, RecordedType
+from oarlock.importers.mindir import rules  # noqa: F401  Importing them fills the table.
+from oarlock.importers.mindir.memory import Cell, Memory, View, in_cells
+from oarlock.importers.mindir.registry import RULES
+from oarlock.ir.builder import GraphBuilder
+from oarlock.ir.graph import Value
+
+
+def apply_operator(
+    g: GraphBuilder, node: Node, inputs: Sequence[Any], attributes: Mapping[str, Any], memory: Memory
+) -> Any:
+    rule, values = RULES[node.operator], memory.read(g, tuple(inputs))
+    result = rule.apply(g, values, attributes)
+    if not (rule.writes or rule.is_view):
+        return in_cells(_conformed(g, result, node.type))
+    if not isinstance(target := inputs[0], Cell):
+        raise ShapeError("its first input is not a tensor")
+    if rule.writes:
+        memory.write(g, target, result)
+        return target
+
+    def look(g: GraphBuilder, base: Value) -> Any:
+        return rule.apply(g, [base, *values[1:]], attributes)
+
+    def part(n: int) -> View:
+        return View(target, lambda g, base: look(g, base)[n])
+
+    return tuple(map(part, range(len(result)))) if isinstance(result, tuple) else View(target, look)
+
+
+def _conformed(g: GraphBuilder, result: Any, recorded: RecordedType) -> Any:
+    """Releases differ in dtypes, such as those of indices. A different shape means that the rule misread the node."""
+    if isinstance(result, tuple) and isinstance(recorded, tuple) and len(result) <= len(recorded):
+        return tuple(_conformed(g, item, type_) for item, type_ in zip(result, recorded))
+    if not isinstance(result, Value) or not isinstance(recorded, Recorded):
+        return result
+    if isinstance(recorded.dtype, np.dtype):
+        result = g.cast(result, recorded.dtype)
+    shape = recorded.shape
+    if shape is None or None in shape or not all(isinstance(size, int) for size in result.shape):
+        return result
+    if result.size == 1 and set(shape) <= {1}:
+        return g.reshape(result, (1,) * len(shape))
+    if result.shape != shape:
+        raise UnsupportedError(f"its result would be {result.type}, but MindSpore recorded the shape {list(shape)}")
+    return result

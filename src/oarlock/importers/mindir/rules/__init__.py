@@ -1,0 +1,18 @@
+"""One rule for each of MindSpore's operators, a family to a module. Parameters have MindSpore's attribute names."""
+
+from oarlock.importers.mindir.rules import (  # noqa: F401
+    activations,
+    arithmetic,
+    convolution,
+    creation,
+    indexing,
+    linear,
+    movement,
+    normalization,
+    padding,
+    pooling,
+    python,
+    reductions,
+    resize,
+    slicing,
+)

@@ -1,0 +1,115 @@
+"""Activation functions."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from oarlock.importers.mindir.arguments import Ints, Option, option
+from oarlock.importers.mindir.registry import mindir_op
+from oarlock.importers.mindir.rules.arithmetic import as_float
+from oarlock.importers.mindir.rules.normalization import per_channel
+from oarlock.ir import activations
+from oarlock.ir.builder import GraphBuilder, Operand, normal_axis
+from oarlock.ir.graph import Value
+from oarlock.ir.ops.reduction import Softmax
+
+mindir_op("ReLU ReLUV3", writes="InplaceReLU")(activations.relu)
+mindir_op("HSwish")(activations.hard_swish)
+mindir_op("SiLU", writes="InplaceSiLU")(activations.silu)
+mindir_op("Elu EluExt", writes="InplaceElu")(activations.elu)
+mindir_op("Mish MishExt")(activations.mish)
+mindir_op("Softplus")(activations.softplus)
+mindir_op("LeakyReLUExt")(activations.leaky_relu)
+
+
+@mindir_op("ReLU6")
+def relu6(g: GraphBuilder, x: Value) -> Value:
+    return g.clip(x, 0, 6)
+
+
+@mindir_op("PReLU")
+def prelu(g: GraphBuilder, x: Value, slopes: Value) -> Value:
+    return activations.leaky_relu(g, x, g.reshape(slopes, ()) if slopes.size == 1 else per_channel(g, slopes, x))
+
+
+@mindir_op("Sigmoid", writes="InplaceSigmoid")
+def sigmoid(g: GraphBuilder, x: Value) -> Value:
+    return g.elementwise("sigmoid", as_float(g, x))
+
+
+@mindir_op("Tanh", writes="InplaceTanh")
+def tanh(g: GraphBuilder, x: Value) -> Value:
+    return g.elementwise("tanh", as_float(g, x))
+
+
+@mindir_op("HSigmoid")
+def hard_sigmoid(g: GraphBuilder, x: Value) -> Value:
+    return activations.hard_sigmoid(g, x)
+
+
+@mindir_op("LogSigmoid")
+def log_sigmoid(g: GraphBuilder, x: Value) -> tuple[Value]:
+    return (g.elementwise("neg", activations.softplus(g, g.elementwise("neg", x))),)
+
+
+@mindir_op("GeLU Gelu GeluExt")
+def gelu(g: GraphBuilder, x: Value, approximate: Option = "tanh") -> Value:
+    return activations.gelu(g, x, option(approximate, "none", "tanh") == "tanh")
+
+
+@mindir_op("FastGeLU")
+def fast_gelu(g: GraphBuilder, x: Value) -> Value:
+    return g.mul(x, sigmoid(g, g.mul(x, 1.702)))
+
+
+@mindir_op("SeLU SeLUExt")
+def selu(g: GraphBuilder, x: Value) -> Value:
+    return g.mul(activations.elu(g, x, 1.6732632423543772), 1.0507009873554805)
+
+
+@mindir_op("CeLU", ignores="alpha1 alpha2")
+def celu(g: GraphBuilder, x: Value, alpha: float = 1.0) -> Value:
+    return g.where(g.elementwise("gt", x, 0), x, g.mul(g.elementwise("expm1", g.div(x, alpha)), alpha))
+
+
+@mindir_op("SoftplusExt")
+def scaled_softplus(g: GraphBuilder, x: Value, beta: float = 1.0, threshold: float = 20.0) -> Value:
+    scaled = g.mul(x, beta)
+    return g.where(g.elementwise("gt", scaled, threshold), x, g.div(activations.softplus(g, scaled), beta))
+
+
+@mindir_op("Softsign")
+def softsign(g: GraphBuilder, x: Value) -> Value:
+    return g.div(x, g.add(g.elementwise("abs", x), 1))
+
+
+@mindir_op("HShrink")
+def hard_shrink(g: GraphBuilder, x: Value, lambd: float = 0.5) -> Value:
+    return g.where(g.elementwise("le", g.elementwise("abs", x), lambd), 0, x)
+
+
+@mindir_op("SoftShrink")
+def soft_shrink(g: GraphBuilder, x: Value, lambd: float = 0.5) -> Value:
+    return g.sub(x, g.clip(x, -lambd, lambd))
+
+
+@mindir_op("Threshold", writes="InplaceThreshold")
+def threshold(g: GraphBuilder, x: Value, threshold: Operand, value: Operand) -> Value:
+    return g.where(g.elementwise("le", x, threshold), value, x)
+
+
+@mindir_op("GLU")
+def gated(g: GraphBuilder, x: Value, axis: int = -1) -> Value:
+    value, gate = g.split(x, axis, [x.shape[axis] // 2] * 2)
+    return g.mul(value, sigmoid(g, gate))
+
+
+@mindir_op("Softmax")
+def softmax(g: GraphBuilder, x: Value, axis: Ints = (-1,)) -> Value:
+    (only,) = axis
+    return g.apply(Softmax(normal_axis(only, x.rank)), x)
+
+
+@mindir_op("LogSoftmax LogSoftmaxExt")
+def log_softmax(g: GraphBuilder, x: Value, axis: int = -1, dtype: np.dtype | None = None) -> Value:
+    return g.apply(Softmax(normal_axis(axis, x.rank), log=True), g.cast(x, dtype or x.dtype))

@@ -1,0 +1,160 @@
+"""Gathering and scattering by indices that are tensors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from oarlock.errors import UnsupportedError
+from oarlock.importers.mindir.arguments import Dims, Option, option
+from oarlock.importers.mindir.registry import mindir_op
+from oarlock.ir.builder import GraphBuilder, Operand, normal_axis
+from oarlock.ir.dims import Dim, Symbol, product
+from oarlock.ir.graph import Value
+from oarlock.ir.ops.indexing import Combine, GatherElements, GatherND, NonZero, ScatterElements, ScatterND
+from oarlock.ir.types import BOOL, INT32, INT64, broadcast_shapes
+
+_REDUCTIONS: dict[str, Combine] = {"none": "set", "add": "add", "multiply": "mul", "update": "set"}
+
+
+def _indices(g: GraphBuilder, x: Value) -> Value:
+    return x if x.dtype == INT32 or x.dtype.kind not in "iu" else g.cast(x, INT64)
+
+
+@mindir_op("Gather GatherV2 SparseGatherV2")
+def gather(g: GraphBuilder, x: Value, indices: Value, axis: int = 0, batch_dims: int = 0) -> Value:
+    """The first `batch_dims` axes of `x` and of `indices` go together."""
+    axis, indices = normal_axis(axis, x.rank), _indices(g, indices)
+    shared = batch_dims + indices.rank * (batch_dims < 0)
+    if not shared:
+        return g.gather(x, indices, axis)
+    batch, outer, inner = product(x.shape[:shared]), product(x.shape[shared:axis]), product(x.shape[axis + 1 :])
+    count = product(indices.shape[shared:])
+    places = g.broadcast(g.reshape(indices, (batch, 1, count, 1)), (batch, outer, count, inner))
+    picked = g.apply(GatherElements(2), g.reshape(x, (batch, outer, x.shape[axis], inner)), places)
+    return g.reshape(picked, (*x.shape[:axis], *indices.shape[shared:], *x.shape[axis + 1 :]))
+
+
+@mindir_op("IndexSelect")
+def index_select(g: GraphBuilder, x: Value, dim: int, index: Value) -> Value:
+    return gather(g, x, g.with_rank(index, 1), dim)
+
+
+@mindir_op("Embedding")
+def embedding(
+    g: GraphBuilder,
+    indices: Value,
+    weight: Value,
+    padding_idx: Any = None,
+    max_norm: float | None = None,
+    norm_type: Any = 2,
+    scale_grad_by_freq: Any = False,
+) -> Value:
+    if max_norm is not None:
+        raise UnsupportedError("max_norm rewrites the table as it is read; normalise the table before exporting")
+    return g.gather(weight, _indices(g, indices), 0, wraps=False)
+
+
+@mindir_op("EmbeddingLookup", ignores="bprop_return_sparse")
+def embedding_lookup(g: GraphBuilder, table: Value, indices: Value, offset: Dim = 0) -> Value:
+    """The table holds the rows from `offset` on. Any other row is zeros."""
+    rows = g.sub(_indices(g, indices), offset)
+    nearest = g.clip(rows, 0, table.shape[0] - 1)
+    held = g.reshape(g.elementwise("eq", rows, nearest), (*rows.shape, *[1] * (table.rank - 1)))
+    return g.where(held, g.gather(table, nearest, 0), 0)
+
+
+@mindir_op("GatherD")
+def gather_elements(g: GraphBuilder, x: Value, dim: int, index: Value) -> Value:
+    return g.apply(GatherElements(normal_axis(dim, x.rank)), x, _indices(g, index))
+
+
+@mindir_op("GatherNd GatherNdExt")
+def gather_by_coordinates(g: GraphBuilder, x: Value, indices: Value) -> Value:
+    return g.apply(GatherND(), x, _indices(g, indices))
+
+
+@mindir_op("ReverseSequence")
+def reverse_sequences(g: GraphBuilder, x: Value, lengths: Value, seq_dim: int, batch_dim: int = 0) -> Value:
+    def along(axis: int, vector: Value) -> Value:
+        return g.reshape(vector, (vector.size, *[1] * (x.rank - 1 - normal_axis(axis, x.rank))))
+
+    steps, ends = along(seq_dim, g.iota(x.shape[seq_dim])), along(batch_dim, g.cast(lengths, INT64))
+    places = g.where(g.elementwise("lt", steps, ends), g.sub(g.sub(ends, 1), steps), steps)
+    return gather_elements(g, x, seq_dim, g.broadcast(places, x.shape))
+
+
+@mindir_op("NonZero")
+def nonzero(g: GraphBuilder, x: Value) -> Value:
+    return g.apply(NonZero(Symbol()), x)
+
+
+@mindir_op("NonZeroExt")
+def nonzero_by_axis(g: GraphBuilder, x: Value) -> tuple[Value, ...]:
+    places = nonzero(g, x)
+    return tuple(g.squeeze(g.narrow(places, 1, axis, 1), [1]) for axis in range(x.rank))
+
+
+@mindir_op("MaskedSelect")
+def masked_select(g: GraphBuilder, x: Value, mask: Value) -> Value:
+    shape = broadcast_shapes(x.shape, mask.shape)
+    x, mask = (g.reshape(g.broadcast(operand, shape), [product(shape)]) for operand in (x, g.cast(mask, BOOL)))
+    return g.gather(x, nonzero_by_axis(g, mask)[0], 0)
+
+
+def _scattered(g: GraphBuilder, combine: str, x: Value, coordinates: Value, updates: Value) -> Value:
+    coordinates, updates = _indices(g, coordinates), g.cast(updates, x.dtype)
+    if combine == "sub":
+        combine, updates = "add", g.elementwise("neg", updates)
+    how: Any = combine
+    return g.apply(ScatterND(how), x, coordinates, updates)
+
+
+def _register_scatter(combine: str, suffix: str) -> None:
+    @mindir_op(f"TensorScatter{suffix}", ignores="use_locking", writes=f"ScatterNd{suffix}")
+    def by_coordinates(g: GraphBuilder, x: Value, indices: Value, updates: Value) -> Value:
+        return _scattered(g, combine, x, indices, updates)
+
+    @mindir_op("", ignores="use_locking", writes=f"Scatter{suffix}")
+    def by_rows(g: GraphBuilder, x: Value, indices: Value, updates: Value) -> Value:
+        return _scattered(g, combine, x, g.unsqueeze(indices, -1), updates)
+
+
+_register_scatter("set", "Update")
+for _combine in ("add", "sub", "mul", "max", "min"):
+    _register_scatter(_combine, _combine.title())
+
+
+@mindir_op("ScatterNd")
+def scatter_into_zeros(g: GraphBuilder, indices: Value, updates: Value, shape: Dims) -> Value:
+    return _scattered(g, "add", g.full(shape, 0, updates.dtype), indices, updates)
+
+
+@mindir_op("UnsortedSegmentSum")
+def segment_sum(g: GraphBuilder, x: Value, segment_ids: Value, num_segments: Dim) -> Value:
+    """A negative id drops its part, which here goes to one more segment at the end."""
+    sums = g.full((num_segments + 1, *x.shape[segment_ids.rank :]), 0, x.dtype)
+    return g.narrow(_scattered(g, "add", sums, g.unsqueeze(g.maximum(segment_ids, -1), -1), x), 0, 0, num_segments)
+
+
+@mindir_op("TensorScatterElements")
+def scatter_elements(
+    g: GraphBuilder, x: Value, indices: Value, updates: Operand, axis: int = 0, reduction: Option = "none"
+) -> Value:
+    source = g.cast(g.value(updates, x.dtype), x.dtype)
+    if source.rank:
+        source = g.slice(source, {n: (0, size, 1) for n, size in enumerate(indices.shape)})
+    op = ScatterElements(normal_axis(axis, x.rank), _REDUCTIONS[option(reduction, *_REDUCTIONS)])
+    return g.apply(op, x, _indices(g, indices), g.broadcast(source, indices.shape))
+
+
+@mindir_op(
+    "Scatter ScatterValue",
+    writes="InplaceScatterSrc InplaceScatterValue InplaceScatterSrcReduce InplaceScatterValueReduce",
+)
+def scatter(g: GraphBuilder, x: Value, dim: int, index: Value, src: Operand, reduce: Option = "none") -> Value:
+    return scatter_elements(g, x, index, src, dim, reduce)
+
+
+@mindir_op("ScatterAddExt", writes="InplaceScatterAdd")
+def scatter_add(g: GraphBuilder, x: Value, dim: int, index: Value, src: Value) -> Value:
+    return scatter_elements(g, x, index, src, dim, "add")

@@ -1,0 +1,137 @@
+"""Biases and normalisation, as chains that passes fold and fuse. Statistics for training are left out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from oarlock.errors import UnsupportedError
+from oarlock.importers.mindir.arguments import Dims, Ints, Option, is_channels_last, option
+from oarlock.importers.mindir.registry import mindir_op
+from oarlock.ir.builder import GraphBuilder, normal_axis
+from oarlock.ir.dims import product
+from oarlock.ir.graph import Value
+from oarlock.ir.ops.pooling import Pool
+from oarlock.ir.ops.reduction import Normalize
+
+TRAINING_ADVICE = "the network was exported in training mode; call set_train(False) before exporting it"
+
+
+def per_channel(g: GraphBuilder, vector: Value, x: Value, format: Option = "NCHW") -> Value:
+    """`vector`, in the dtype of `x` and shaped to broadcast along its channels."""
+    trailing = 0 if is_channels_last(format) else x.rank - 2
+    return g.reshape(g.cast(vector, x.dtype), (vector.size, *[1] * trailing))
+
+
+def _affine(g: GraphBuilder, x: Value, gamma: Value | None, beta: Value | None) -> Value:
+    x = x if gamma is None else g.mul(x, g.cast(gamma, x.dtype))
+    return x if beta is None else g.add(x, g.cast(beta, x.dtype))
+
+
+def _normalized(g: GraphBuilder, x: Value, axes: Iterable[int], epsilon: float) -> Value:
+    return g.apply(Normalize(tuple(axes), epsilon), x)
+
+
+@mindir_op("BiasAdd")
+def bias_add(g: GraphBuilder, x: Value, bias: Value | None, format: Option = "NCHW") -> Value:
+    return x if bias is None else g.add(x, per_channel(g, bias, x, format))
+
+
+@mindir_op("BatchNorm")
+def batch_norm(
+    g: GraphBuilder,
+    x: Value,
+    gamma: Value | None,
+    beta: Value | None,
+    mean: Value,
+    variance: Value,
+    is_training: bool = False,
+    epsilon: float = 1e-5,
+    momentum: float = 0.1,
+    format: Option = "NCHW",
+) -> tuple[Value]:
+    if is_training:
+        raise UnsupportedError(TRAINING_ADVICE)
+    scale = _affine(g, g.div(1, g.elementwise("sqrt", g.add(variance, epsilon))), gamma, None)
+    shift = _affine(g, g.elementwise("neg", mean), scale, beta)
+    return (_affine(g, x, per_channel(g, scale, x, format), per_channel(g, shift, x, format)),)
+
+
+@mindir_op("BatchNormExt")
+def batch_norm_ext(
+    g: GraphBuilder,
+    x: Value,
+    gamma: Value | None,
+    beta: Value | None,
+    mean: Value,
+    variance: Value,
+    training: bool,
+    momentum: float,
+    epsilon: float,
+) -> tuple[Value]:
+    return batch_norm(g, x, gamma, beta, mean, variance, training, epsilon)
+
+
+@mindir_op("LayerNorm LayerNormV3")
+def layer_norm(
+    g: GraphBuilder,
+    x: Value,
+    gamma: Value | None,
+    beta: Value | None,
+    begin_norm_axis: int = 1,
+    begin_params_axis: int = 1,
+    epsilon: float = 1e-7,
+) -> tuple[Value]:
+    """The shapes of `gamma` and `beta` already say where the parameters begin."""
+    return (_affine(g, _normalized(g, x, range(normal_axis(begin_norm_axis, x.rank), x.rank), epsilon), gamma, beta),)
+
+
+@mindir_op("LayerNormExt")
+def layer_norm_ext(
+    g: GraphBuilder, x: Value, shape: Dims, gamma: Value | None, beta: Value | None, epsilon: float = 1e-5
+) -> tuple[Value]:
+    return layer_norm(g, x, gamma, beta, -len(shape), epsilon=epsilon)
+
+
+@mindir_op("GroupNorm")
+def group_norm(
+    g: GraphBuilder, x: Value, groups: int, gamma: Value | None, beta: Value | None, epsilon: float = 1e-5
+) -> tuple[Value]:
+    grouped = g.reshape(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
+    y = g.reshape(_normalized(g, grouped, range(2, grouped.rank), epsilon), x.shape)
+    return (_affine(g, y, *(vector and per_channel(g, vector, x) for vector in (gamma, beta))),)
+
+
+@mindir_op("RmsNorm")
+def rms_norm(g: GraphBuilder, x: Value, gamma: Value, epsilon: float = 1e-6) -> tuple[Value]:
+    power = g.reduce("mean", g.mul(x, x), range(-gamma.rank, 0), keep=True)
+    return (_affine(g, g.div(x, g.elementwise("sqrt", g.add(power, epsilon))), gamma, None),)
+
+
+@mindir_op("L2Normalize")
+def l2_normalize(g: GraphBuilder, x: Value, axis: Ints = (0,), epsilon: float = 1e-4) -> Value:
+    return g.div(x, g.elementwise("sqrt", g.maximum(g.reduce("sum", g.mul(x, x), axis, keep=True), epsilon)))
+
+
+@mindir_op("LRN")
+def local_response_norm(
+    g: GraphBuilder,
+    x: Value,
+    depth_radius: int = 5,
+    bias: float = 1.0,
+    alpha: float = 1.0,
+    beta: float = 0.5,
+    norm_region: Option = "ACROSS_CHANNELS",
+) -> Value:
+    option(norm_region, "across_channels")
+    squares = g.reshape(g.mul(x, x), (x.shape[0], x.shape[1], product(x.shape[2:]), 1))
+    window = 2 * depth_radius + 1
+    mean = Pool((1, 1), (1, 1), ((depth_radius,) * 2, (0, 0)), "mean", (window, 1), squares.shape[1:3], True)
+    energy = g.add(g.mul(g.reshape(g.apply(mean, squares), x.shape), alpha * window), bias)
+    return g.mul(x, g.elementwise("pow", energy, -beta))
+
+
+@mindir_op("Dropout Dropout2D Dropout3D", ignores="Seed0 Seed1")
+def dropout(g: GraphBuilder, x: Value, keep_prob: float = 0.5, seed0: int = 0, seed1: int = 0) -> tuple[Value]:
+    if keep_prob != 1:
+        raise UnsupportedError(TRAINING_ADVICE)
+    return (x,)

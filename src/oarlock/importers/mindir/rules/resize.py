@@ -1,0 +1,86 @@
+"""Resizing images, and trading their pixels for channels."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from oarlock.importers.mindir.arguments import Dims, Floats, Option, option
+from oarlock.importers.mindir.registry import mindir_op
+from oarlock.importers.mindir.rules.windows import on_image
+from oarlock.ir.builder import GraphBuilder
+from oarlock.ir.dims import scale_dim
+from oarlock.ir.graph import Value
+from oarlock.ir.ops.resize import Resize
+
+Mode = Literal["nearest", "linear", "cubic"]
+
+
+def _resized(g: GraphBuilder, x: Value, op: Resize, format: Option = "NCHW") -> Value:
+    return on_image(g, x, len(op.size), format, lambda image: g.apply(op, image))
+
+
+def _register_resize(names: str, mode: Mode) -> None:
+    @mindir_op(names)
+    def resize(
+        g: GraphBuilder,
+        x: Value,
+        size: Dims,
+        align_corners: bool = False,
+        half_pixel_centers: bool = False,
+        format: Option = "NCHW",
+    ) -> Value:
+        align: Any = "corners" if align_corners else "centres" if half_pixel_centers else "origin"
+        return _resized(g, x, Resize(mode, align, size), format)
+
+
+def _register_upsample(names: str, mode: Mode) -> None:
+    @mindir_op(names)
+    def upsample(
+        g: GraphBuilder, x: Value, output_size: Dims | None, scales: Floats | None, align_corners: bool = False
+    ) -> Value:
+        align: Any = "origin" if mode == "nearest" else "corners" if align_corners else "centres"
+        if output_size:
+            return _resized(g, x, Resize(mode, align, output_size))
+        size = tuple(map(scale_dim, x.shape[2:], scales or ()))
+        return _resized(g, x, Resize(mode, align, size, tuple(1 / scale for scale in scales or ())))
+
+
+_register_resize("ResizeNearestNeighbor ResizeNearestNeighborV2", "nearest")
+_register_resize("ResizeBilinear ResizeBilinearV2", "linear")
+_register_upsample("UpsampleNearest1D UpsampleNearest2D UpsampleNearest3D", "nearest")
+_register_upsample("UpsampleLinear1D UpsampleBilinear2D UpsampleTrilinear3D", "linear")
+_register_upsample("UpsampleBicubic2D", "cubic")
+
+
+@mindir_op("ResizeLinear1D")
+def resize_line(g: GraphBuilder, x: Value, size: Dims, coordinate_transformation_mode: Option = 1) -> Value:
+    mode = option(coordinate_transformation_mode, "asymmetric", "align_corners", "half_pixel")
+    align: Any = {"asymmetric": "origin", "align_corners": "corners", "half_pixel": "centres"}[mode]
+    return _resized(g, x, Resize("linear", align, size))
+
+
+@mindir_op("DepthToSpace")
+def depth_to_space(g: GraphBuilder, x: Value, block_size: int, format: Option = "NCHW") -> Value:
+    def spread(image: Value) -> Value:
+        n, h, w, c = image.shape
+        blocks = g.reshape(image, (n, h, w, block_size, block_size, c // block_size**2))
+        return g.reshape(g.move_axis(blocks, 3, 2), (n, h * block_size, w * block_size, blocks.shape[-1]))
+
+    return on_image(g, x, 2, format, spread)
+
+
+@mindir_op("SpaceToDepth")
+def space_to_depth(g: GraphBuilder, x: Value, block_size: int, format: Option = "NCHW") -> Value:
+    def collect(image: Value) -> Value:
+        n, h, w, c = image.shape
+        blocks = g.reshape(image, (n, h // block_size, block_size, w // block_size, block_size, c))
+        return g.reshape(g.move_axis(blocks, 2, 3), (n, h // block_size, w // block_size, c * block_size**2))
+
+    return on_image(g, x, 2, format, collect)
+
+
+@mindir_op("PixelShuffle")
+def pixel_shuffle(g: GraphBuilder, x: Value, factor: int) -> Value:
+    *batch, c, h, w = x.shape
+    blocks = g.transpose(g.reshape(x, (-1, factor, factor, h, w)), (0, 3, 1, 4, 2))
+    return g.reshape(blocks, (*batch, c // factor**2, h * factor, w * factor))
