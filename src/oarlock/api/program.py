@@ -41,7 +41,10 @@ class Program:
 
 
 def load_program(path: File) -> Program:
-    """Opens a program of any kind, training included, from a path or from its bytes."""
-    source = importers.open_source(path, with_weights=False)
+    """Opens a program of any kind, training included, from a path or from its bytes.
+
+    A model's weights come along if they are beside it. They fill in the variables that an executor's scope lacks.
+    """
+    source = importers.open_source(path, with_weights="if found")
     source.check_supported()
     return Program(source)
