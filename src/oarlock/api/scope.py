@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, MutableMapping
+import os
+from collections.abc import Iterator, Mapping, MutableMapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from oarlock.api.program import Program
 from oarlock.errors import InputError
 from oarlock.importers.source import RANDOM_STATE
+from oarlock.ir.constants import Stored
+from oarlock.runtime.feeds import conform
 from oarlock.runtime.variables import Variables, frozen
+
+_MISFITS_SHOWN = 5
 
 
 class _UnknownVariable(InputError, KeyError):
@@ -35,6 +42,35 @@ class Scope(MutableMapping[str, np.ndarray]):
         child = Scope()
         child._variables.parent = self._variables
         return child
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a checkpoint of every variable in sight, and the random state. A failure leaves the old file."""
+        from oarlock.formats.checkpoint import write_checkpoint
+
+        write_checkpoint(_path(path), {name: entry.read() for name, entry in self._variables.visible().items()})
+
+    def load(self, path: str | os.PathLike[str]) -> None:
+        """Sets every variable of a checkpoint, or none. It must hold all that the scope has, in the same types."""
+        from oarlock.formats.checkpoint import read_checkpoint
+
+        loaded = {name: frozen(array) for name, array in read_checkpoint(_path(path)).items()}
+        if misfits := list(_misfits(self._variables.visible(), loaded)):
+            more = f"; and {len(misfits) - _MISFITS_SHOWN} more" if misfits[_MISFITS_SHOWN:] else ""
+            raise InputError(
+                f"{os.fsdecode(path)} does not fit this scope: {'; '.join(misfits[:_MISFITS_SHOWN])}{more}"
+            )
+        self._variables.update(loaded)
+
+    def save_pdiparams(self, path: str | os.PathLike[str], program: Program) -> None:
+        """Writes the weights file with which Paddle, or oarlock, loads `program`: its persistable variables."""
+        from oarlock.formats.paddle.writer import write_combined
+        from oarlock.importers.paddle.source import PaddleSource
+
+        if not isinstance(program, Program) or not isinstance(source := program._source, PaddleSource):
+            raise InputError(f"a .pdiparams file is for a Paddle program from oarlock.load_program, not {program!r}")
+        if missing := sorted(name for name in source.stored if name not in self):
+            raise InputError(f"{source.label} needs variables that the scope lacks: {', '.join(map(repr, missing))}")
+        write_combined(_path(path), source.stored, lambda name: conform(self[name], source.variables[name], "variable"))
 
     def __getitem__(self, name: str) -> np.ndarray:
         if (entry := self._variables.find(name)) is None:
@@ -69,3 +105,20 @@ class Scope(MutableMapping[str, np.ndarray]):
 
     def __repr__(self) -> str:
         return f"<oarlock.Scope with {len(self)} variables>"
+
+
+def _path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"expected a path, but got {type(path).__name__}")
+    return Path(os.fsdecode(path))
+
+
+def _misfits(present: Mapping[str, Stored], loaded: Mapping[str, Stored]) -> Iterator[str]:
+    for name, old in present.items():
+        if (new := loaded.get(name)) is None:
+            if name != RANDOM_STATE:
+                yield f"it lacks {name!r}"
+            continue
+        are_scalars = {old.shape, new.shape} <= {(), (1,)}  # Such as a learning rate that was set to a Python float.
+        if (old.dtype, old.shape) != (new.dtype, new.shape) and not are_scalars:
+            yield f"its {name!r} is {new.dtype}{list(new.shape)}, not {old.dtype}{list(old.shape)}"
