@@ -3,6 +3,7 @@
 The names here are the whole public API. Everything in the sub-packages is private.
 """
 
+from oarlock.api.custom import register_op
 from oarlock.api.executor import Executor
 from oarlock.api.model import Model, load
 from oarlock.api.program import Program, TensorSpec, load_program
@@ -27,4 +28,5 @@ __all__ = [
     "UnsupportedError",
     "load",
     "load_program",
+    "register_op",
 ]

@@ -12,7 +12,7 @@ from oarlock.formats.paddle.program import DEEPEST_NESTING, OMITTED, Block, Oper
 T = TypeVar("T")
 
 _PRODUCERS = {1: (3, 0), 2: (3, 1), 3: (3, 2), 4: (3, 3)}  # The first Paddle known to write each version.
-_DIALECTS = {"0": "builtin.", "1": "", "2": "cf.", "pd_op": ""}
+_DIALECTS = {"0": "builtin.", "1": "", "2": "cf.", "3": "custom_op.", "pd_op": ""}
 _ELEMENTS = {
     "0.t_bool": "bool", "0.t_i8": "int8", "0.t_ui8": "uint8", "0.t_i16": "int16", "0.t_i32": "int32",
     "0.t_i64": "int64", "0.t_f16": "float16", "0.t_bf16": "bfloat16", "0.t_f32": "float32", "0.t_f64": "float64",
