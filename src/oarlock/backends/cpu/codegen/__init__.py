@@ -1,0 +1,1 @@
+"""From Python descriptions of loop nests to machine code for this CPU."""

@@ -1,0 +1,57 @@
+"""The `cpu` device: which passes it wants, and which nodes it can run."""
+
+from __future__ import annotations
+
+from oarlock.backends.cpu.codegen.compiler import compiler_for
+from oarlock.backends.cpu.codegen.target import Target, host_target
+from oarlock.backends.cpu.execution.arena import Arena
+from oarlock.backends.cpu.execution.cores import usable_cores
+from oarlock.backends.cpu.execution.pool import pool_for
+from oarlock.backends.cpu.kernels.registry import LOWERINGS
+from oarlock.backends.cpu.segment import CpuSegment
+from oarlock.backends.device import Device, Segment
+from oarlock.ir.graph import Graph, Node
+from oarlock.ir.ops.elementwise import Cast
+from oarlock.ir.ops.fused import Fused
+from oarlock.ir.types import FLOAT16, FLOAT64, ListType
+from oarlock.passes import decompose, layout, simplify, subpixel, weights
+from oarlock.passes.fusion import fuse
+from oarlock.passes.rewriter import run_rules
+
+_PASSES = [
+    [*decompose.HALF_PRECISION, *layout.RULES],
+    [*simplify.RULES, *weights.RULES],
+    [*simplify.RULES, *decompose.RULES, *subpixel.RULES],
+]
+
+
+class CpuDevice(Device):
+    name = "cpu"
+
+    def __init__(self, threads: int | None = None, target: Target | None = None) -> None:
+        self._compiler = compiler_for(target or host_target())
+        self._pool = pool_for(self._compiler, threads or usable_cores())
+        self._arena = Arena()
+
+    def prepare(self, graph: Graph) -> Graph:
+        for rules in _PASSES:
+            graph = run_rules(graph, rules)
+        return fuse(graph, self._can_chain, self._takes_epilogue)
+
+    def has_kernel(self, node: Node) -> bool:
+        if isinstance(node.op, Fused):
+            return True
+        lowering, types = LOWERINGS.get(type(node.op)), [value.type for value in node.inputs]
+        return bool(lowering and not any(isinstance(x, ListType) for x in types) and lowering.accepts(node.op, *types))
+
+    def segment(self, graph: Graph) -> Segment:
+        return CpuSegment(graph, self._compiler, self._arena, self._pool)
+
+    def _can_chain(self, node: Node) -> bool:
+        dtypes = {value.dtype for value in (*node.inputs, *node.outputs)}
+        if FLOAT16 in dtypes:
+            return isinstance(node.op, Cast) and self._compiler.target.converts_halves and FLOAT64 not in dtypes
+        return True
+
+    def _takes_epilogue(self, node: Node) -> bool:
+        return self.has_kernel(node) and LOWERINGS[type(node.op)].takes_epilogue

@@ -1,0 +1,1 @@
+"""Memory, argument blocks and threads: everything round the kernels."""

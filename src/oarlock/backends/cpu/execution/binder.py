@@ -1,0 +1,112 @@
+"""Collects the launches of one segment for one set of shapes. New image sizes come often, so this is a hot path."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from oarlock.backends.cpu.codegen.builder import Routine
+from oarlock.backends.cpu.codegen.compiler import Compiler
+from oarlock.backends.cpu.codegen.kernel import Kernel
+from oarlock.backends.cpu.execution.tensor import Buffer, Ints, Tensor
+from oarlock.backends.cpu.execution.weights import Weights
+from oarlock.backends.device import Instance
+from oarlock.ir.ops.fused import Chain
+from oarlock.ir.types import FLOAT32, INT64
+
+_LEAST_CYCLES = 6000  # A task shorter than this costs more to hand to another core than it saves.
+_TASKS_PER_THREAD = 12
+
+
+@dataclass(slots=True)
+class Launch:
+    kernel: Kernel
+    address: int
+    block: int  # Where its arguments start among the words.
+    tasks: int
+    instance: Instance
+
+
+class Binder:
+    """What a lowering is given. It describes the node that is being lowered, and takes its launches."""
+
+    instance: Instance
+    epilogue: tuple[Chain, Sequence[Tensor]] | None  # The chain that ends the node, and its other operands.
+    destination: Tensor | None  # Where a later node would like the result: a strided part of a concatenation.
+
+    def __init__(self, compiler: Compiler, weights: Weights, threads: int) -> None:
+        self.target, self.weights, self.threads = compiler.target, weights, threads
+        self.shared: dict[Hashable, Any] = {}  # Copies made so far, for any later node that wants the same.
+        self.launches: list[Launch] = []
+        self.words: list[int] = []
+        self.pointers: list[tuple[int, Buffer]] = []  # The words to which a buffer's base is still to be added.
+        self.blocks = Buffer(0)  # The words themselves.
+        self.scratch_bytes = 0
+        self._compiler = compiler
+
+    def empty(self, shape: Ints, dtype: np.dtype = FLOAT32) -> Tensor:
+        """A dense temporary. It lives from the first launch that is given it to the last."""
+        return Tensor.over(Buffer(math.prod(shape) * dtype.itemsize), dtype, shape)
+
+    def result(self, index: int = 0) -> Tensor:
+        """Dense memory for one of the node's results."""
+        type_: Any = self.instance.outputs[index]
+        return self.empty(type_.shape, type_.dtype)
+
+    def address(self, routine: Routine) -> int:
+        return self._compiler[routine].address
+
+    def step(self, items: int, cycles_each: float, multiple: int = 1) -> int:
+        """How many of `items` a task should take. No result may depend on it."""
+        step = max(-(-items // (self.threads * _TASKS_PER_THREAD)), int(_LEAST_CYCLES / (cycles_each + 1)), 1)
+        tasks = -(-items // step)
+        if tasks > 1:
+            step = -(-items // (-(-tasks // self.threads) * self.threads))  # As many tasks for each thread.
+        return -(-step // multiple) * multiple
+
+    def launch_over(self, kernel: Kernel, items: int, cycles_each: float, /, **arguments: Any) -> None:
+        """Launches a kernel whose tasks find their items with `k.share`."""
+        step = self.step(items, cycles_each)
+        self.launch(kernel, -(-items // step), step=step, **arguments)
+
+    def launch(self, kernel: Kernel, tasks: int, /, scratch_bytes: int = 0, **arguments: Any) -> None:
+        """Runs `kernel` once for each task, after all earlier launches have ended.
+
+        An argument is an int, a float, a `Tensor` or a list of ints. Those that the kernel never asks for are ignored.
+        """
+        if tasks > 0:
+            address, block = self._write_block(kernel, arguments)
+            self.launches.append(Launch(kernel, address, block, tasks, self.instance))
+            self.scratch_bytes = max(self.scratch_bytes, scratch_bytes)
+
+    def closure(self, kernel: Kernel, /, **arguments: Any) -> Tensor:
+        """A kernel with its arguments, as an argument that the next launch can call."""
+        return Tensor(self.blocks, INT64, (), (), self._write_block(kernel, arguments)[1])
+
+    def _write_block(self, kernel: Kernel, arguments: dict[str, Any]) -> tuple[int, int]:
+        compiled, words, now = self._compiler[kernel], self.words, len(self.launches)
+        words.append(compiled.address)
+        block, tables = len(words), []
+        for name in compiled.argument_names:
+            argument = arguments[name]
+            kind = type(argument)
+            if kind is Tensor:
+                buffer = argument.buffer
+                buffer.last = now
+                if buffer.first < 0:
+                    buffer.first = now
+                self.pointers.append((len(words), buffer))
+                argument = argument.offset * argument.dtype.itemsize
+            elif kind is list:
+                tables += argument
+                argument = len(compiled.argument_names) + len(tables) - len(argument)
+            elif kind is float:
+                (argument,) = struct.unpack("q", struct.pack("d", argument))
+            words.append(argument)
+        words += tables
+        return compiled.address, block

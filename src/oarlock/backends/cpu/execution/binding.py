@@ -1,0 +1,75 @@
+"""A segment with its argument blocks filled: each run sets a few base addresses and makes one native call."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from oarlock.backends.cpu.codegen.kernel import ARENA, FAULT_ARGUMENTS, FAULT_INDEX, FAULT_SIZE, FIRST_ARRAY
+from oarlock.backends.cpu.execution.arena import Arena, in_lines, lay_out
+from oarlock.backends.cpu.execution.binder import Binder
+from oarlock.backends.cpu.execution.dispatcher import LAUNCH_WORDS
+from oarlock.backends.cpu.execution.pool import Pool
+from oarlock.backends.cpu.execution.tensor import Tensor, aligned_empty
+from oarlock.backends.device import Binding, Report, blamed
+from oarlock.errors import OarlockError
+from oarlock.ir.ops.indexing import index_error
+
+_WORTH_ALIGNING = 1 << 14  # Elements.
+
+
+class CpuBinding(Binding):
+    def __init__(self, b: Binder, input_count: int, outputs: Sequence[Tensor], arena: Arena, pool: Pool) -> None:
+        self._arena, self._pool, self._launches = arena, pool, b.launches
+        self._outputs = [(aligned_empty if x.size >= _WORTH_ALIGNING else np.empty, x.shape, x.dtype) for x in outputs]
+        self._words = np.empty(len(b.words), np.int64)
+        b.blocks.hold(self._words)
+
+        buffers = dict.fromkeys([buffer for _, buffer in b.pointers])
+        for buffer in buffers:
+            if buffer.base is None and buffer.constant:
+                b.weights.load(buffer)
+        self._constants = [buffer.array for buffer in buffers]  # Kept alive: the words point into them.
+        self._scratch_stride = in_lines(b.scratch_bytes)
+        self._scratch_start = lay_out([buffer for buffer in buffers if buffer.base is None])
+        self._arena_bytes = self._scratch_start + self._scratch_stride * pool.threads
+        self.held_bytes = self._arena_bytes + b.weights.nbytes
+
+        for index, buffer in b.pointers:
+            b.words[index] += buffer.base or 0
+        self._words[:] = b.words
+        start = self._words.ctypes.data
+        self._table = np.array([(x.address, start + 8 * x.block, x.tasks) for x in b.launches], np.int64)
+        self._bases = np.zeros(FIRST_ARRAY + input_count + len(outputs), np.int64)
+        self._table_address, self._bases_address = self._table.ctypes.data, self._bases.ctypes.data
+
+    def run(self, inputs: Sequence[np.ndarray], report: Report | None = None) -> list[np.ndarray]:
+        inputs = [np.ascontiguousarray(x) for x in inputs]
+        outputs = [allocate(shape, dtype) for allocate, shape, dtype in self._outputs]
+        arena = self._arena.reserve(self._arena_bytes)
+        self._bases[ARENA:] = [arena, 0, 0, 0, *[x.ctypes.data for x in (*inputs, *outputs)]]
+        if report is None:
+            self._dispatch(0, len(self._launches), arena)
+            return outputs
+        first = 0
+        for _, group in itertools.groupby(self._launches, lambda launch: launch.instance.node):
+            launches, start = list(group), time.perf_counter()
+            self._dispatch(first, len(launches), arena)
+            seconds = time.perf_counter() - start
+            report(launches[0].instance, ", ".join(dict.fromkeys(str(launch.kernel) for launch in launches)), seconds)
+            first += len(launches)
+        return outputs
+
+    def _dispatch(self, first: int, count: int, arena: int) -> None:
+        table = self._table_address + first * LAUNCH_WORDS * 8
+        self._pool.run(table, count, self._bases_address, arena + self._scratch_start, self._scratch_stride)
+        if self._bases[FAULT_ARGUMENTS]:
+            raise self._fault()
+
+    def _fault(self) -> OarlockError:
+        block = (self._bases[FAULT_ARGUMENTS] - self._words.ctypes.data) // 8
+        launch = next(launch for launch in self._launches if launch.block >= block)
+        return blamed(launch.instance.node, index_error(self._bases[FAULT_INDEX], self._bases[FAULT_SIZE]))

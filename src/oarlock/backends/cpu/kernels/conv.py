@@ -1,0 +1,65 @@
+"""`Conv`: choosing among the ways to compute it."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from oarlock.backends.cpu.execution.binder import Binder
+from oarlock.backends.cpu.execution.tensor import Tensor
+from oarlock.backends.cpu.kernels.copy import as_rows, dense, reshape
+from oarlock.backends.cpu.kernels.depthwise import launch_depthwise
+from oarlock.backends.cpu.kernels.gemm import Batch, Produced, launch_gemm
+from oarlock.backends.cpu.kernels.panels import pack, panel_layout, read_constant
+from oarlock.backends.cpu.kernels.patches import is_planar, patches
+from oarlock.backends.cpu.kernels.registry import lowers
+from oarlock.backends.cpu.kernels.sink import Sink, result_sink
+from oarlock.ir.ops.linear import Conv
+
+_MOST_PLANES = 8  # An image with more channels is worth making channels-last first.
+_MOST_DEPTHWISE_TAPS = 32  # They are unrolled.
+
+
+@lowers(Conv, takes_epilogue=True)
+def conv(b: Binder, op: Conv, x: Tensor, w: Tensor) -> Tensor:
+    sink = result_sink(b, x, w)
+    if len(w.shape) == 4 and op.groups == x.shape[-1] == w.shape[-1] > 1 and w.shape[1] <= _MOST_DEPTHWISE_TAPS:
+        launch_depthwise(b, op, x, w, sink)
+    else:
+        _launch_as_product(b, op, x, w, sink)
+    return sink.tensor
+
+
+def _launch_as_product(b: Binder, op: Any, x: Tensor, w: Tensor, sink: Sink) -> None:
+    """Each group is a matrix product: the image's patches by the group's filters."""
+    *window, channels, filters = w.shape
+    shape, per_group, depth = sink.tensor.shape, filters // op.groups, channels * math.prod(window)
+    left: Tensor | Produced
+    if depth == channels and shape[:-1] == x.shape[:-1] and not any(map(any, op.pads)):  # A patch is a pixel.
+        left = as_rows(b, x)
+    else:
+        if x.strides[-1] != 1 and not (is_planar(x) and channels <= _MOST_PLANES):
+            x = dense(b, x)
+        if is_planar(x):
+            w = w.transposed((len(window), *range(len(window)), len(window) + 1))
+        left = patches(b, op, x, tuple(window), shape[1:-1])
+    packed = _packed_filters(b, w, op.groups)
+    groups = Batch(1, op.groups, (0, channels), (0, packed.strides[0]), (0, 0), per_group)
+    launch_gemm(b, left, packed, panel_layout(b.target, per_group), math.prod(shape[:-1]), depth, sink, groups)
+
+
+def _packed_filters(b: Binder, w: Tensor, groups: int) -> Tensor:
+    """[..., filters] as the panels of each group."""
+    shape = math.prod(w.shape[:-1]), groups, w.shape[-1] // groups
+    if (constant := w.buffer.constant) is None:
+        return pack(b, reshape(b, w, shape).transposed((1, 0, 2)))
+    layout = panel_layout(b.target, shape[2])
+
+    def fill(packed: np.ndarray) -> None:
+        layout.fill(packed, read_constant(w).reshape(shape).transpose(1, 0, 2))
+
+    return b.weights.arranged(
+        constant, (groups, w.shape, w.strides, w.offset), (groups, shape[0] * layout.padded), fill
+    )

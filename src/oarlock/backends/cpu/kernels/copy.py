@@ -1,0 +1,102 @@
+"""Copies between strided tensors, and ways to get a tensor in the layout that a kernel needs."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
+from oarlock.backends.cpu.codegen.values import Lanes, Val
+from oarlock.backends.cpu.execution.binder import Binder
+from oarlock.backends.cpu.execution.tensor import Ints, Tensor, merge_axes
+from oarlock.backends.cpu.kernels.map import launch_map, plane_arguments, plane_starts
+from oarlock.ir.types import FLOAT32
+
+_STRIP = 64  # Rows of the result that a transposing copy fills together: whole cache lines of the source.
+
+
+def _block(lanes: int) -> int:
+    return min(lanes, 8)
+
+
+@dataclass(frozen=True)
+class TransposingCopy(Kernel):
+    """out[row, column] = x[column, row] for 4-byte elements, a square block at a time. The last blocks overlap."""
+
+    def __str__(self) -> str:
+        return "transpose"
+
+    def emit(self, k: KernelBuilder) -> None:
+        rows, columns, x_stride, out_stride = k.sizes("rows columns x_stride out_stride")
+        side = _block(k.lanes)
+        with k.loop(*k.share(k.size("items"))) as item:
+            plane, strip = k.unravel(item, [k.size("strips")])
+            x, out = plane_starts(k, plane, [FLOAT32, FLOAT32])
+            with (
+                k.loop(0, columns, side) as j,
+                k.loop(strip * _STRIP, k.minimum(rows, (strip + 1) * _STRIP), side) as i,
+            ):
+                row, column = k.minimum(i, rows - side), k.minimum(j, columns - side)
+                vectors = [x[Lanes((column + n) * x_stride + row, side)] for n in range(side)]
+                for n, vector in enumerate(_transposed(k, vectors)):
+                    out[Lanes((row + n) * out_stride + column, side)] = vector
+
+
+def _transposed(k: KernelBuilder, vectors: list[Val]) -> list[Val]:
+    """Interleaves single lanes, then pairs, within each 128 bits, and last the halves, as the hardware does best."""
+    side = len(vectors)
+    quads = range(0, side, 4)
+
+    def mixed(a: Val, b: Val, picks: tuple[int, ...]) -> Val:
+        return k.shuffle(a, b, [quad + pick % 4 + pick // 4 * side for quad in quads for pick in picks])
+
+    result = []
+    for a, b, c, d in (vectors[quad : quad + 4] for quad in quads):
+        for singles in ((0, 4, 1, 5), (2, 6, 3, 7)):
+            low, high = mixed(a, b, singles), mixed(c, d, singles)
+            result += [mixed(low, high, (0, 1, 4, 5)), mixed(low, high, (2, 3, 6, 7))]
+    if side == 4:
+        return result
+    halves = ([0, 1, 2, 3, 8, 9, 10, 11], [4, 5, 6, 7, 12, 13, 14, 15])
+    return [k.shuffle(result[n], result[n + 4], picks) for picks in halves for n in range(4)]
+
+
+def copy(b: Binder, x: Tensor, out: Tensor) -> None:
+    """out = x, with broadcasting."""
+    x = x.broadcast(out.shape)
+    loops, side = merge_axes(out.shape, [x.strides, out.strides]), _block(b.target.lanes)
+    along_x = next((loop for loop in loops[:-1] if loop[1][0] == 1 and loop[0] >= side), None)
+    if not along_x or x.dtype.itemsize != 4 or loops[-1][0] < side or loops[-1][1][1] != 1 or 0 in out.shape:
+        launch_map(b, None, [x], out)
+        return
+    loops.remove(along_x)
+    (rows, (_, out_stride)), (columns, (x_stride, _)) = along_x, loops.pop()
+    strips = -(-rows // _STRIP)
+    items = strips * math.prod([size for size, _ in loops])
+    sizes = {"rows": rows, "columns": columns, "x_stride": x_stride, "out_stride": out_stride, "strips": strips}
+    cycles = min(rows, _STRIP) * columns / 2
+    b.launch_over(TransposingCopy(), items, cycles, items=items, **sizes, **plane_arguments(loops, [x, out]))
+
+
+def dense(b: Binder, x: Tensor) -> Tensor:
+    """`x` in row-major order with no gaps: itself, or a copy."""
+    if x.is_dense:
+        return x
+    if (made := b.shared.get(x)) is None:
+        made = b.shared[x] = b.empty(x.shape, x.dtype)
+        copy(b, x, made)
+    return made
+
+
+def reshape(b: Binder, x: Tensor, shape: Ints) -> Tensor:
+    """A view of `x`, or of a copy."""
+    view = x.reshaped(shape) or dense(b, x).reshaped(shape)
+    assert view
+    return view
+
+
+def as_rows(b: Binder, x: Tensor) -> Tensor:
+    """`x` as a matrix whose rows are its last axis. Each row is dense, but there may be gaps between rows."""
+    shape = math.prod(x.shape[:-1]), x.shape[-1]
+    view = x.reshaped(shape)
+    return view if view and (view.strides[1] == 1 or shape[1] == 1) else reshape(b, dense(b, x), shape)

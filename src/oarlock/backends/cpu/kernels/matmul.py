@@ -1,0 +1,44 @@
+"""`MatMul`, batched and broadcast, on operands that stay where and how they lie."""
+
+from __future__ import annotations
+
+import math
+
+from oarlock.backends.cpu.execution.binder import Binder
+from oarlock.backends.cpu.execution.tensor import Tensor, merge_axes
+from oarlock.backends.cpu.kernels.copy import dense, reshape
+from oarlock.backends.cpu.kernels.gemm import Batch, launch_gemm
+from oarlock.backends.cpu.kernels.panels import pack, panel_layout
+from oarlock.backends.cpu.kernels.registry import lowers
+from oarlock.backends.cpu.kernels.sink import Sink, result_sink
+from oarlock.ir.ops.linear import MatMul
+
+
+@lowers(MatMul, takes_epilogue=True)
+def matmul(b: Binder, op: MatMul, a: Tensor, w: Tensor) -> Tensor:
+    sink = result_sink(b, a, w)
+    multiply(b, a, w, sink)
+    return sink.tensor
+
+
+def multiply(b: Binder, a: Tensor, w: Tensor, sink: Sink) -> None:
+    """sink = a @ w. The sink's rows are those of every matrix of the batch, in order."""
+    depth, columns = w.shape[-2:]
+    layout, packed = panel_layout(b.target, columns), pack(b, w)
+    if math.prod(w.shape[:-2]) == 1:  # One matrix serves the whole batch, so the batch is just more rows.
+        a = _as_tile_operand(b, reshape(b, a, (math.prod(a.shape[:-1]), depth)))
+        launch_gemm(b, a, packed, layout, a.shape[0], depth, sink)
+        return
+    batch, rows = sink.tensor.shape[:-2], a.shape[-2]
+    a, packed = _as_tile_operand(b, a).broadcast((*batch, rows, depth)), packed.broadcast((*batch, packed.shape[-1]))
+    loops = merge_axes(batch, [a.strides[:-2], packed.strides[:-1]])
+    if len(loops) > 2:
+        a, packed = dense(b, a), dense(b, packed)
+        loops = merge_axes(batch, [a.strides[:-2], packed.strides[:-1]])
+    (outers, outer), (inners, inner) = [(1, (0, 0)), (1, (0, 0)), *loops][-2:]
+    steps = Batch(outers, inners, (outer[0], inner[0]), (outer[1], inner[1]), (inners * rows, rows))
+    launch_gemm(b, a, packed, layout, rows, depth, sink, steps)
+
+
+def _as_tile_operand(b: Binder, a: Tensor) -> Tensor:
+    return a if 1 in a.strides[-2:] or a.shape[-1] == 1 else dense(b, a)

@@ -1,0 +1,88 @@
+"""Softmax and normalisation along the last axes: a few passes over a row while it is in cache."""
+
+from __future__ import annotations
+
+import math
+import operator
+from dataclasses import dataclass
+
+from oarlock.backends.cpu.codegen import maths
+from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
+from oarlock.backends.cpu.codegen.values import Lanes, Ptr, Val
+from oarlock.backends.cpu.execution.binder import Binder
+from oarlock.backends.cpu.execution.tensor import Tensor
+from oarlock.backends.cpu.kernels.copy import as_rows
+from oarlock.backends.cpu.kernels.reduce import fold_row
+from oarlock.backends.cpu.kernels.registry import lowers
+from oarlock.backends.cpu.kernels.sink import Epilogue, result_sink
+from oarlock.ir.ops.reduction import Normalize, Softmax
+from oarlock.ir.types import FLOAT32, TensorType
+
+
+def exponentiate(k: KernelBuilder, x: Ptr, count: Val, weights: Ptr) -> tuple[Val, Val]:
+    """Stores exp(x - largest) in whole vectors, and gives the largest and the sum. A NaN shows in the sum."""
+    largest = fold_row(k, count, k.maximum, k.constant(-math.inf, FLOAT32), x.__getitem__)
+    total = k.variable(k.zeros())
+    for lanes in k.across(count):
+        weights[k.vector(lanes.start)] = weight = maths.exp(x[lanes] - largest)
+        total.value += lanes.only(weight, 0)
+    return largest, total.value.fold(operator.add)
+
+
+@dataclass(frozen=True)
+class SoftmaxRows(Kernel):
+    log: bool
+    epilogue: Epilogue
+
+    def __str__(self) -> str:
+        return "softmax"
+
+    def emit(self, k: KernelBuilder) -> None:
+        columns = k.size("columns")
+        with k.loop(*k.share(k.size("rows"))) as row:
+            x, out = k.pointer("x") + row * k.size("stride"), self.epilogue.row(k, row)
+            largest, total = exponentiate(k, x, columns, k.scratch)
+            norm = maths.log(total) if self.log else 1 / total
+            for lanes in k.across(columns):
+                out[lanes] = x[lanes] - largest - norm if self.log else k.scratch[k.vector(lanes.start)] * norm
+
+
+@dataclass(frozen=True)
+class NormalizeRows(Kernel):
+    epilogue: Epilogue
+
+    def __str__(self) -> str:
+        return "normalize"
+
+    def emit(self, k: KernelBuilder) -> None:
+        columns, zero = k.size("columns"), k.constant(0, FLOAT32)
+        with k.loop(*k.share(k.size("rows"))) as row:
+            x, out = k.pointer("x") + row * k.size("stride"), self.epilogue.row(k, row)
+            mean = fold_row(k, columns, operator.add, zero, x.__getitem__) / columns.to(FLOAT32)
+
+            def squared_distance(lanes: Lanes) -> Val:
+                distance = x[lanes] - mean
+                return distance * distance
+
+            variance = fold_row(k, columns, operator.add, zero, squared_distance) / columns.to(FLOAT32)
+            scale = 1 / k.intrinsic("sqrt", variance + k.number("epsilon"))
+            for lanes in k.across(columns):
+                out[lanes] = (x[lanes] - mean) * scale
+
+
+def _along_rows(op: Softmax | Normalize, x: TensorType) -> bool:
+    return x.dtype == FLOAT32 and (op.axes if isinstance(op, Normalize) else (op.axis,)) == (x.rank - 1,)
+
+
+@lowers(Softmax, Normalize, accepts=_along_rows, takes_epilogue=True)
+def along_rows(b: Binder, op: Softmax | Normalize, x: Tensor) -> Tensor:
+    x = as_rows(b, x)
+    (rows, columns), sink = x.shape, result_sink(b, x)
+    arguments = {"x": x, "rows": rows, "columns": columns, "stride": x.strides[0], **sink.arguments}
+    if isinstance(op, Softmax):
+        b.launch_over(
+            SoftmaxRows(op.log, sink.epilogue), rows, columns * 1.5 + 60, scratch_bytes=columns * 4 + 64, **arguments
+        )
+    else:
+        b.launch_over(NormalizeRows(sink.epilogue), rows, columns / 2 + 80, epsilon=float(op.epsilon), **arguments)
+    return sink.tensor

@@ -1,0 +1,119 @@
+"""Where a kernel's results go: through the node's epilogue, while still in registers, into a matrix with a row stride.
+
+The rows are all axes of the result but the last. A kernel that stores through a sink can be fused with any
+element-wise chain, and can write straight into a concatenation.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from oarlock.backends.cpu.codegen.kernel import KernelBuilder
+from oarlock.backends.cpu.codegen.pointwise import evaluate
+from oarlock.backends.cpu.codegen.values import Lanes, Ptr, Val
+from oarlock.backends.cpu.execution.binder import Binder
+from oarlock.backends.cpu.execution.tensor import Tensor
+from oarlock.backends.cpu.kernels.copy import as_rows
+from oarlock.backends.cpu.kernels.map import overwrite_if_dead
+from oarlock.ir.ops.fused import Chain
+
+Varies = Literal["never", "by column", "by row", "by both"]
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """The part of a sink that kernels are specialised on."""
+
+    chain: Chain | None = None
+    operands: tuple[tuple[np.dtype, Varies], ...] = ()
+
+    def row(self, k: KernelBuilder, index: Val, out: Ptr | None = None) -> SinkRow:
+        """A row of the sink; or, with `out`, a row that is stored there instead."""
+        operands: list[Any] = []
+        for n, (dtype, varies) in enumerate(self.operands):
+            operand = k.pointer(f"operand{n}", dtype)
+            if varies == "never":
+                with k.at_entry():
+                    operands.append(operand[0])
+            else:
+                operands.append(operand if varies == "by column" else operand + index * k.size(f"operand_stride{n}"))
+        return SinkRow(k, self, out or k.pointer("out") + index * k.size("out_stride"), operands)
+
+
+@dataclass(frozen=True)
+class SinkRow:
+    k: KernelBuilder
+    epilogue: Epilogue
+    out: Ptr
+    operands: list[Any]
+
+    def __setitem__(self, columns: Lanes, x: Val) -> None:
+        if chain := self.epilogue.chain:
+            others = (
+                operand if varies == "never" else operand[0] if varies == "by row" else operand[columns]
+                for operand, (_, varies) in zip(self.operands, self.epilogue.operands)
+            )
+            x = evaluate(self.k, chain, [x, *others])
+        self.out[columns] = x
+
+    def next(self) -> SinkRow:
+        operands = [
+            operand + self.k.size(f"operand_stride{n}") if varies in ("by row", "by both") else operand
+            for n, (operand, (_, varies)) in enumerate(zip(self.operands, self.epilogue.operands))
+        ]
+        return SinkRow(self.k, self.epilogue, self.out + self.k.size("out_stride"), operands)
+
+
+@dataclass(slots=True)
+class Sink:
+    tensor: Tensor
+    epilogue: Epilogue
+    arguments: dict[str, Any]  # To be passed on to the launch.
+
+
+_NOTHING = Epilogue()
+
+
+def plain_sink(out: Tensor) -> Sink:
+    """A sink with no epilogue, into a dense tensor."""
+    return Sink(out, _NOTHING, {"out": out, "out_stride": out.shape[-1]})
+
+
+def result_sink(b: Binder, *read: Tensor) -> Sink:
+    """The sink for the node's result. `read` are the tensors that the same launch reads."""
+    shape: Any = b.instance.outputs[0].shape
+    matrix = b.destination and b.destination.reshaped((math.prod(shape[:-1]), shape[-1]))
+    if b.destination and matrix and matrix.strides[1] == 1:
+        sink = Sink(b.destination, _NOTHING, {"out": matrix, "out_stride": matrix.strides[0]})
+    else:
+        sink = plain_sink(b.result())
+    if b.epilogue:
+        chain, operands = b.epilogue
+        kinds, used = [], []
+        for n, operand in enumerate(operands):
+            varies, operand = _as_operand(b, operand, shape)
+            sink.arguments[f"operand{n}"] = operand
+            if varies in ("by row", "by both"):
+                sink.arguments[f"operand_stride{n}"] = operand.strides[0]
+            kinds.append((operand.dtype, varies))
+            used.append(operand)
+        sink.epilogue = Epilogue(chain, tuple(kinds))
+        if any(varies == "by both" for _, varies in kinds):
+            overwrite_if_dead(sink.arguments["out"].reshaped((math.prod(shape[:-1]), shape[-1])), used, read)
+    return sink
+
+
+def _as_operand(b: Binder, x: Tensor, shape: tuple[int, ...]) -> tuple[Varies, Tensor]:
+    if not x.shape:
+        return "never", x
+    if x.size == x.shape[-1] == shape[-1] and x.strides[-1] == 1 and (x.buffer.constant or shape != x.shape):
+        return "by column", x
+    spread = x.broadcast(shape)
+    matrix = spread.reshaped((math.prod(shape[:-1]), shape[-1]))
+    if matrix and matrix.strides[1] == 0:
+        return "by row", matrix
+    return "by both", as_rows(b, spread)

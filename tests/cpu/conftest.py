@@ -1,0 +1,25 @@
+from dataclasses import replace
+
+import pytest
+
+from oarlock.backends.cpu.codegen.target import host_target
+from tests.cpu.harness import Bench
+
+
+@pytest.fixture(params=["host", "other width", "128 bits"])
+def cpu(request, monkeypatch):
+    """Each kernel test runs at every vector width. LLVM splits vectors that are wider than the machine's."""
+    if request.param == "128 bits":
+        monkeypatch.setenv("OARLOCK_ISA", "sse2")
+    target = host_target()
+    if request.param == "other width":
+        target = (
+            replace(target, lanes=8, registers=16) if target.lanes == 16 else replace(target, lanes=16, registers=32)
+        )
+    return Bench(target)
+
+
+@pytest.fixture
+def host():
+    """For tests of logic that does not depend on the vector width."""
+    return Bench(host_target())

@@ -1,0 +1,101 @@
+"""Matrix products and convolutions. Sizes straddle the edges of tiles, panels and blocks."""
+
+import numpy as np
+import pytest
+
+from oarlock.ir import activations
+from oarlock.ir.ops.linear import Conv, ConvTranspose
+
+
+@pytest.mark.parametrize("constant", [True, False])
+@pytest.mark.parametrize(
+    "m, n, depth",
+    [
+        (1, 1, 1),
+        (5, 63, 17),
+        (6, 64, 256),
+        (7, 65, 300),
+        (0, 8, 8),
+        (3, 8, 0),
+        (1, 200, 2000),
+        (49, 40, 1700),
+        (700, 24, 9),
+    ],
+)
+def test_matmul(cpu, m, n, depth, constant):
+    a, w = cpu.normal(m, depth), cpu.normal(depth, n)
+    cpu.check(lambda g, a, b: g.matmul(a, g.constant(w) if constant else b), a, w)
+
+
+@pytest.mark.parametrize("transpose_a", [False, True])
+@pytest.mark.parametrize("transpose_b", [False, True])
+@pytest.mark.parametrize("left, right", [((), ()), ((3,), (3,)), ((2, 1), (3,)), ((2, 3), ()), ((2, 1, 2), (1, 3, 1))])
+def test_batched_and_transposed_matmul(cpu, left, right, transpose_a, transpose_b):
+    a = cpu.normal(*left, *((21, 13) if transpose_a else (13, 21)))
+    b = cpu.normal(*right, *((37, 21) if transpose_b else (21, 37)))
+    cpu.check(lambda g, a, b: g.matmul(a, b, transpose_a, transpose_b), a, b)
+
+
+@pytest.mark.parametrize("shape", [(), (35,), (2, 9, 1), (2, 9, 35), (2, 1, 35), (9, 35)])
+def test_epilogue_operands_of_every_shape(cpu, shape):
+    def build(g, a, b, c):
+        return activations.relu(g, g.add(g.matmul(a, b), c))
+
+    ops = cpu.check(build, cpu.normal(2, 9, 8), cpu.normal(8, 35), cpu.normal(*shape))
+    assert [op.name for op in ops] == ["MatMul+add+max"]
+
+
+def test_epilogue_operand_that_turns_out_larger_than_the_product(host):
+    arrays = host.normal(1, 8), host.normal(8, 5), host.normal(4, 5)
+    host.check(lambda g, a, b, c: g.add(g.matmul(a, b), c), *arrays, free=[(0, 0), (2, 0)])
+
+
+def random_conv(rng, kind):
+    rank = 2 if kind == "depthwise" else int(rng.choice([1, 2, 2, 2, 3]))
+    window, strides = (tuple(rng.choice(choices, rank).tolist()) for choices in ([1, 2, 3, 5], [1, 1, 2, 3]))
+    dilations = tuple(rng.choice([1, 1, 2], rank).tolist())
+    pads = tuple(map(tuple, rng.integers(0, 4, (rank, 2)).tolist()))
+    groups = int(rng.choice({"dense": [1], "grouped": [2, 3], "depthwise": [3, 16, 21]}[kind]))
+    channels, filters = (
+        (1, int(rng.choice([1, 1, 2]))) if kind == "depthwise" else rng.choice([1, 3, 8, 19], 2).tolist()
+    )
+    size = [(k - 1) * d + int(rng.integers(1, 30 // rank)) for k, d in zip(window, dilations)]
+    return (strides, dilations, pads, groups), (2, *size, groups * channels), (*window, channels, groups * filters)
+
+
+@pytest.mark.parametrize("kind", ["dense", "grouped", "depthwise"])
+@pytest.mark.parametrize("seed", range(8))
+def test_conv(cpu, kind, seed):
+    geometry, image, filters = random_conv(np.random.default_rng(seed), kind)
+    x, w = cpu.normal(*image), cpu.normal(*filters)
+    cpu.check(lambda g, x, _: g.apply(Conv(*geometry), x, g.constant(w)), x, w)
+    # Channels first, as a network's input is, and with filters that are being trained.
+    cpu.check(lambda g, x, w: g.apply(Conv(*geometry), g.move_axis(x, 1, -1), w), np.moveaxis(x, -1, 1).copy(), w)
+
+
+@pytest.mark.parametrize("kind", ["dense", "grouped", "depthwise"])
+@pytest.mark.parametrize("seed", range(12))
+def test_transposed_conv(host, kind, seed):
+    geometry, image, filters = random_conv(np.random.default_rng(seed), kind)
+    w, bias = host.normal(*filters), host.normal(image[-1])
+    y = host.normal(*Conv(*geometry).reference(np.zeros(image, np.float32), w).shape)
+
+    def build(g, y, trained):
+        op = ConvTranspose(*geometry, image[1:-1])
+        scaled = g.mul(g.add(g.apply(op, y, g.constant(w)), g.constant(bias)), g.constant(bias))
+        return activations.relu(g, scaled), g.apply(op, y, trained)
+
+    host.check(build, y, w)
+
+
+def test_stacked_transposed_convs_shuffle_only_at_the_end(host):
+    def build(g, x):
+        for channels, filters in ((6, 6), (1, 6)):
+            op = ConvTranspose((2, 2), (1, 1), ((0, 0), (0, 0)), 1, (x.shape[1] * 2, x.shape[2] * 2))
+            x = activations.relu(
+                g, g.apply(op, x, g.constant(np.arange(4 * channels * filters, dtype="f").reshape(2, 2, -1, 6)))
+            )
+        return x
+
+    ops = host.check(build, host.normal(2, 5, 7, 6), free=[(0, 1), (0, 2)])
+    assert [op.name for op in ops] == ["Conv+max", "Conv+max", "DepthToSpace", "DepthToSpace"]
