@@ -1,0 +1,40 @@
+"""Runs Paddle in child processes, because it crashes or hangs on some of what it is given."""
+
+from __future__ import annotations
+
+import os
+import signal
+from collections.abc import Callable, Sequence
+from typing import NoReturn, TextIO, TypeVar
+
+Item = TypeVar("Item")
+
+SECONDS = 60
+
+
+def failures(function: Callable[[Item], None], items: Sequence[Item]) -> list[str]:
+    """Calls `function` on each item, and says why each call failed: "" if it did not."""
+    reasons: list[str] = []
+    while len(reasons) < len(items):
+        reading, writing = os.pipe()
+        if not (child := os.fork()):
+            _report(function, items[len(reasons) :], os.fdopen(writing, "w"))
+        os.close(writing)
+        with os.fdopen(reading) as pipe:
+            reasons += pipe.read().splitlines()
+        if os.waitpid(child, 0)[1] and len(reasons) < len(items):
+            reasons.append("Paddle crashed")
+    return reasons
+
+
+def _report(function: Callable[[Item], None], items: Sequence[Item], pipe: TextIO) -> NoReturn:
+    for stream in (1, 2):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    for item in items:
+        signal.alarm(SECONDS)
+        try:
+            function(item)
+            print(file=pipe, flush=True)
+        except Exception as error:
+            print(type(error).__name__, " ".join(str(error).split())[-300:], file=pipe, flush=True)
+    os._exit(0)

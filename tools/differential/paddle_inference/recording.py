@@ -1,0 +1,95 @@
+"""Builds expressions into one program, saves it, and records what Paddle computes from the saved files."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import paddle
+
+from tools.differential.paddle_inference.inputs import Inputs
+from tools.differential.paddle_inference.vocabulary import evaluate
+
+RTOL = 1e-4
+
+
+def flavour() -> str:
+    """What this Paddle writes: "pir", or "pd2" and "pd3" for ProgramDesc from Paddle 2 and 3."""
+    return "pir" if paddle.framework.in_pir_mode() else f"pd{paddle.__version__[0]}"
+
+
+@dataclass(frozen=True)
+class Recorder:
+    seed: int
+    runs: int
+
+    def try_out(self, expression: str) -> None:
+        """Raises, or crashes, if Paddle cannot build, save or run the expression."""
+        with tempfile.TemporaryDirectory() as folder:
+            self.record([expression], Path(folder))
+
+    def record(self, expressions: Sequence[str], folder: Path) -> None:
+        executor, prefix = paddle.static.Executor(paddle.CPUPlace()), str(folder / "model")
+        inputs = Inputs(self.seed, self.runs)
+        with paddle.static.scope_guard(paddle.static.Scope()):
+            labels = _save(expressions, inputs, prefix, executor)
+            program, names, fetch = paddle.static.load_inference_model(prefix, executor)
+            feeds = [{name: feed[name] for name in names} for feed in inputs.feeds]
+            results = [
+                [np.array(tensor) for tensor in executor.run(program, _copied(feed), fetch, return_numpy=False)]
+                for feed in feeds
+            ]
+        if len(results[0]) != len(labels):
+            raise ValueError("Paddle dropped an output")
+        np.savez(folder / "inputs.npz", **_numbered("i", [feed.values() for feed in feeds]))
+        np.savez(folder / "expected.npz", **_numbered("o", results))
+        (folder / "outputs.txt").write_text("".join(f"o{n}  {label}\n" for n, label in enumerate(labels)))
+        settings = {
+            "kind": "inference",
+            "producer": f"paddlepaddle {paddle.__version__}",
+            "model": "model.json" if flavour() == "pir" else "model.pdmodel",
+            "inputs": names,
+            "runs": self.runs,
+            "rtol": RTOL,
+        }
+        (folder / "case.json").write_text(json.dumps(settings))
+        (folder / "model.pdiparams.info").unlink(missing_ok=True)
+
+
+def _save(expressions: Sequence[str], inputs: Inputs, prefix: str, executor: paddle.static.Executor) -> list[str]:
+    """Gives the expression behind each output."""
+    main, startup = paddle.static.Program(), paddle.static.Program()
+    outputs, labels = [], []
+    with paddle.static.program_guard(main, startup), paddle.utils.unique_name.guard():
+        for expression in ["-x()", *expressions]:  # Paddle saves no program without an input.
+            results = evaluate(expression, inputs)
+            outputs += results
+            labels += [expression + f"  [result {n}]" * (len(results) > 1) for n in range(len(results))]
+        executor.run(startup)
+        if flavour() == "pir":  # Paddle refuses an input that nothing reads.
+            feeds = [feed for feed in inputs.tensors if not feed.use_empty() or any(map(feed.is_same, outputs))]
+        else:
+            _remove_call_stacks(main)
+            needed = main._prune(outputs).global_block().vars
+            feeds = [feed for feed in inputs.tensors if feed.name in needed]
+        paddle.static.save_inference_model(prefix, feeds, outputs, executor, program=main)
+    return labels
+
+
+def _remove_call_stacks(program: paddle.static.Program) -> None:
+    for block in program.blocks:
+        for operator in block.ops:
+            if operator.has_attr("op_callstack"):
+                operator._remove_attr("op_callstack")
+
+
+def _copied(feed: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {name: array.copy() for name, array in feed.items()}
+
+
+def _numbered(letter: str, runs: Sequence) -> dict[str, np.ndarray]:
+    return {f"r{run}_{letter}{n}": array for run, arrays in enumerate(runs) for n, array in enumerate(arrays)}
