@@ -1,0 +1,107 @@
+"""Reading channels-last images at places that are data. A place's coordinates are in pixels, with x first."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from oarlock.errors import InputError, ShapeError
+from oarlock.ir.dims import Dim
+from oarlock.ir.op import Op
+from oarlock.ir.ops.indexing import index_error
+from oarlock.ir.types import TensorType, check_float, check_indices, check_same_dtype, shapes_differ, widened
+
+_MOST_SAMPLES = 2**20  # Along one side of a region.
+
+
+@dataclass(frozen=True)
+class Sample(Op):
+    """Reads [batch, *spatial, channels] at [batch, ..., coordinates]. Pixels outside the image are 0.
+
+    "nearest" rounds halves to even. A place that is not finite is outside.
+    """
+
+    mode: Literal["nearest", "linear"]
+
+    def infer(self, x: TensorType, places: TensorType) -> TensorType:
+        check_float(x)
+        check_same_dtype(x, places)
+        if (
+            x.rank < 3
+            or places.rank < 2
+            or shapes_differ((x.shape[0], x.rank - 2), (places.shape[0], places.shape[-1]))
+        ):
+            raise ShapeError(f"{places} does not hold places in the images {x}")
+        if 0 in x.shape[1:-1]:
+            raise ShapeError(f"the images {x} have no pixels to read")
+        return x.with_shape((x.shape[0], *places.shape[1:-1], x.shape[-1]))
+
+    def reference(self, x: np.ndarray, places: np.ndarray) -> np.ndarray:
+        places, sizes = widened(places)[..., ::-1], np.array(x.shape[1:-1])
+        is_linear = self.mode == "linear"
+        first = np.floor(places) if is_linear else np.rint(places)
+        images = np.arange(len(x)).reshape(-1, *[1] * (places.ndim - 2))
+        total = np.zeros((*places.shape[:-1], x.shape[-1]), places.dtype)
+        for corner in itertools.product(range(1 + is_linear), repeat=len(sizes)):
+            pixels = first + np.array(corner, places.dtype)
+            inside = ((pixels >= 0) & (pixels < sizes)).all(-1, keepdims=True)
+            weights = (1 - np.abs(places - pixels)).prod(-1, keepdims=True) if is_linear else 1
+            values = x[(images, *np.moveaxis(np.where(inside, pixels, 0).astype(np.int64), -1, 0))]
+            total += np.where(inside, values * weights, 0)
+        return total
+
+    def flops(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
+        return outputs[0].size * (2 << (inputs[0].rank - 2)) if self.mode == "linear" else 0
+
+
+@dataclass(frozen=True)
+class RoiAlign(Op):
+    """Cuts each [x, y, width, height] region of the image named for it into bins, and averages samples in each.
+
+    A bin has `samples` along each side, or for 0 as many as it is wide, rounded up. A sample up to one pixel outside
+    the image reads its edge, and one further out is 0.
+    """
+
+    bins: tuple[int, int]
+    samples: int
+
+    def infer(self, x: TensorType, regions: TensorType, images: TensorType) -> TensorType:
+        check_float(x)
+        check_same_dtype(x, regions)
+        check_indices(images)
+        if x.rank != 4 or 0 in x.shape[1:3] or images.rank != 1 or shapes_differ(regions.shape, (images.size, 4)):
+            raise ShapeError(f"regions {regions} of the images numbered {images} do not fit {x}")
+        if min(self.bins) < 1:
+            raise ShapeError(f"a region cannot have {list(self.bins)} bins")
+        return x.with_shape((regions.shape[0], *self.bins, x.shape[3]))
+
+    def reference(self, x: np.ndarray, regions: np.ndarray, images: np.ndarray) -> np.ndarray:
+        pooled = np.zeros((len(regions), *self.bins, x.shape[3]), x.dtype)
+        for n, ((left, top, width, height), image) in enumerate(zip(widened(regions), images)):
+            if not 0 <= image < len(x):
+                raise index_error(int(image), len(x))
+            rows, down = self._weights(top, height, self.bins[0], x.shape[1])
+            columns, across = self._weights(left, width, self.bins[1], x.shape[2])
+            pooled[n] = across @ np.tensordot(down, x[image, rows, columns], 1)
+        return pooled
+
+    def _weights(self, start: np.floating, length: np.floating, bins: int, size: int) -> tuple[slice, np.ndarray]:
+        """Along one axis: the pixels that count, and how much each does in each bin."""
+        step = length / bins
+        if not (self.samples or abs(step)) * bins <= _MOST_SAMPLES:
+            raise InputError(f"a region is {length} pixels long, which is too large to sample")
+        count = self.samples or max(math.ceil(step), 0)
+        within = (np.arange(count, dtype=step.dtype) + 0.5) * step / count
+        places = start + np.arange(bins, dtype=step.dtype)[:, None] * step + within
+        owners, numbers = np.nonzero((places >= -1) & (places <= size))
+        places = places[owners, numbers].clip(0, size - 1)
+        low, weights = places.astype(np.int64), np.zeros((bins, size + 1), step.dtype)
+        np.add.at(weights, (owners, low), (low + 1 - places) / count)
+        np.add.at(weights, (owners, low + 1), (places - low) / count)
+        used = slice(low.min(initial=size), min(low.max(initial=0) + 2, size))
+        return used, weights[:, used]
