@@ -114,7 +114,7 @@ def roll(g: GraphBuilder, x: Value, shifts: list[Dim], *, axis: list[int] | None
     return x
 
 
-@paddle_op("concat", "axis=AxisTensor")
+@paddle_op("concat", "axis=AxisTensor _=num|sections")  # As the gradient of a split, it has its attributes.
 def concat(g: GraphBuilder, x: list[Value], axis: int = 0) -> Value:
     """Empty operands need not fit the others."""
     return g.concat([g.with_rank(part, max(part.rank, 1)) for part in x if part.size != 0] or x, axis)
