@@ -193,6 +193,8 @@ def test_a_variable_cannot_name_a_file_outside_the_folder(name, tmp_path):
     (tmp_path / "model" / "a").mkdir(parents=True)
     (tmp_path / "model" / "__model__").write_bytes(adding(name.format(outside=tmp_path)))
     with pytest.raises(FormatError, match="outside its folder"):
+        load(tmp_path / "model", tmp_path / "model")
+    with pytest.raises(FormatError, match=r"outside its folder|needs weights"):
         load(tmp_path / "model")
 
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import Literal
 
 from oarlock.errors import ShapeError
+from oarlock.importers.paddle.frame import RandomState
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
 from oarlock.importers.paddle.rules.common import Layout, along, channel_axis
+from oarlock.importers.paddle.rules.random import Draws, is_test
 from oarlock.ir import activations, dims
 from oarlock.ir.builder import GraphBuilder, normal_axis
 from oarlock.ir.graph import Value
@@ -28,6 +30,16 @@ def relu6(g: GraphBuilder, x: Value, *, threshold: float = 6.0) -> Value:
 @paddle_op("leaky_relu", "negative_slope=alpha")
 def leaky_relu(g: GraphBuilder, x: Value, *, negative_slope: float = 0.02) -> Value:
     return activations.leaky_relu(g, x, negative_slope)
+
+
+@paddle_op("rrelu", "-> Out Noise", inert=is_test)
+def random_leaky_relu(
+    g: GraphBuilder, state: RandomState, x: Value, *, lower: float = 1 / 8, upper: float = 1 / 3, is_test: bool = False
+) -> tuple[Value, Value]:
+    """Also gives the factor of each element."""
+    share = g.constant(0.5, x.dtype) if is_test else g.cast(Draws(g, state).uniform(x.shape), x.dtype)
+    factors = g.where(g.elementwise("ge", x, 0), 1, g.add(g.mul(share, upper - lower), lower))
+    return g.mul(x, factors), factors
 
 
 @paddle_op("prelu")

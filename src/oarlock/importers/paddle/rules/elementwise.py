@@ -105,6 +105,13 @@ def atan2(g: GraphBuilder, x: Value, y: Value) -> Value:
     return g.elementwise("atan2", *(as_float(g, z, FLOAT64) for z in _promoted(g, x, y)))
 
 
+@paddle_op("copysign")
+def copysign(g: GraphBuilder, x: Value, y: Value) -> Value:
+    size, y = g.elementwise("abs", x), as_float(g, y)
+    is_negative = g.elementwise("lt", g.add(y, g.div(1, y)), 0)  # The reciprocal shows the sign of a zero.
+    return g.where(is_negative, g.elementwise("neg", size), size)
+
+
 @paddle_op("logical_and", function="and")
 @paddle_op("logical_or", function="or")
 @paddle_op("logical_xor", function="xor")

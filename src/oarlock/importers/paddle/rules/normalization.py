@@ -5,14 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from oarlock.errors import ShapeError
+from oarlock.errors import ShapeError, UnsupportedError
 from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
 from oarlock.importers.paddle.rules.common import Layout, along, channel_axis, scalar
+from oarlock.importers.paddle.rules.products import as_matrix
+from oarlock.importers.paddle.rules.reductions import vector_norm
 from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder, Operand, normal_axis
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.reduction import Normalize
+
+_MOST_POWER_ITERATIONS = 1000
 
 
 def moments(g: GraphBuilder, x: Value, axes: Iterable[int]) -> tuple[Value, Value]:
@@ -152,3 +156,22 @@ def local_response_norm(
 def l2_normalize(g: GraphBuilder, x: Value, *, axis: int = 1, epsilon: float = 1e-10) -> tuple[Value, Value]:
     norm = g.elementwise("sqrt", g.add(g.reduce("sum", g.mul(x, x), [axis], keep=True), epsilon))
     return g.div(x, norm), norm
+
+
+@paddle_op("spectral_norm")
+def spectral_norm(
+    g: GraphBuilder, weight: Value, u: Value, v: Value, *, dim: int = 0, power_iters: int = 1, eps: float = 1e-12
+) -> Value:
+    """`weight` over its largest singular value, as estimated by power iteration from `u` and `v`."""
+    if power_iters > _MOST_POWER_ITERATIONS:
+        raise UnsupportedError(f"it asks for more than {_MOST_POWER_ITERATIONS} iterations")
+
+    def unit(x: Value) -> Value:
+        return g.div(x, g.add(vector_norm(g, x, 2, [0]), eps))
+
+    matrix = as_matrix(g, g.move_axis(weight, dim, 0), 1)
+    u, v = g.reshape(u, [-1]), g.reshape(v, [-1])
+    for _ in range(power_iters):
+        v = unit(g.matmul(u, matrix))
+        u = unit(g.matmul(matrix, v))
+    return g.div(weight, g.matmul(u, g.matmul(matrix, v)))

@@ -13,7 +13,7 @@ from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.dims import Dim
 from oarlock.ir.graph import Value
-from oarlock.ir.ops.indexing import GatherElements
+from oarlock.ir.ops.indexing import GatherElements, ScatterElements
 from oarlock.ir.ops.pooling import AdaptivePool, Pool
 from oarlock.ir.ops.reduction import ArgReduce
 from oarlock.ir.types import INT32
@@ -104,6 +104,27 @@ def max_pool_with_index(
     modes = {"global_pooling": global_pooling, "adaptive": adaptive, "ceil_mode": ceil_mode}
     op = pooling_op(image, "max", kernel_size, strides, paddings, "EXPLICIT", **modes)
     return g.move_axis(pooled(g, op, image), -1, 1), g.move_axis(g.cast(largest_pixels(g, op, image), INT32), -1, 1)
+
+
+@paddle_op("unpool unpool3d", "x indices output_size paddings=padding _=unpooling_type")
+def unpool(
+    g: GraphBuilder,
+    x: Value,
+    indices: Value,
+    *,
+    ksize: Sequence[int],
+    strides: Sequence[int],
+    paddings: Sequence[int],
+    output_size: Sequence[Dim] = (),
+    data_format: Literal["NCHW", "NCDHW"] = "NCHW",
+) -> Value:
+    """Puts each value back at the pixel that a max pooling took it from."""
+    planes, lengths = x.shape[:2], x.shape[2:]
+    size = [(n - 1) * s - 2 * pad + k for n, k, s, pad in zip(lengths, ksize, strides, paddings, strict=True)]
+    size = [dims.if_negative(given, own, given) for given, own in zip(output_size[-len(size) :] or size, size)]
+    places, values = (g.reshape(z, (*planes, dims.product(lengths))) for z in (indices, x))
+    blank = g.full((*planes, dims.product(size)), 0, x.dtype)
+    return g.reshape(g.apply(ScatterElements(2), blank, places, values), (*planes, *size))
 
 
 def largest_pixels(g: GraphBuilder, op: Pool | AdaptivePool, image: Value) -> Value:
