@@ -30,7 +30,7 @@ def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def _power(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     if a.dtype.kind != "i":
         return np.power(a, b)
-    return np.where((b < 0) & (np.abs(a) != 1), 0, np.power(a, np.abs(b)))
+    return np.where((b < 0) & (np.abs(a) != 1), 0, np.power(a, np.where(b < 0, b & 1, b)))
 
 
 def _erf(x: np.ndarray) -> np.ndarray:

@@ -76,6 +76,16 @@ def _floored(a: Val, b: Val) -> tuple[Val, Val]:
     return k.select(overshot, quotient - 1, quotient), k.select(overshot, remainder + b, remainder)
 
 
+def _power(a: Val, b: Val) -> Val:
+    if a.dtype.kind == "f":
+        return _from_c_library("pow", a, b)
+    k, square = a.code, a
+    total = k.constant(1, a.dtype)
+    for bit in range(a.dtype.itemsize * 8):
+        total, square = k.select((b >> bit & 1).differs(0), total * square, total), square * square
+    return k.select((b < 0) & abs(a).differs(1), 0, total)
+
+
 def _rounding(name: str) -> Callable[[Val], Val]:
     return lambda x: x.code.intrinsic(name, x)
 
@@ -93,6 +103,7 @@ _FUNCTIONS: dict[str, Callable[..., Val]] = {
     "max": maximum,
     "min": minimum,
     "div": lambda a, b: a / b if a.dtype.kind == "f" else _truncated(a, b)[0],
+    "pow": _power,
     "floordiv": lambda a, b: _floored(a, b)[0],
     "mod": lambda a, b: _floored(a, b)[1],
     "sign": lambda x: x.code.select(x > 0, 1, x.code.select(x < 0, -1, x)),

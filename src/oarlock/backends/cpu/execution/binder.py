@@ -48,6 +48,7 @@ class Binder:
         self.blocks = Buffer(0)  # The words themselves.
         self.scratch_bytes = 0
         self._compiler = compiler
+        self._captured: dict[int, list[Buffer]] = {}  # What each closure reads: it must live until the closure's call.
 
     def empty(self, shape: Ints, dtype: np.dtype = FLOAT32) -> Tensor:
         """A dense temporary. It lives from the first launch that is given it to the last."""
@@ -85,8 +86,11 @@ class Binder:
             self.scratch_bytes = max(self.scratch_bytes, scratch_bytes)
 
     def closure(self, kernel: Kernel, /, **arguments: Any) -> Tensor:
-        """A kernel with its arguments, as an argument that the next launch can call."""
-        return Tensor(self.blocks, INT64, (), (), self._write_block(kernel, arguments)[1])
+        """A kernel with its arguments, as an argument that a later launch can call."""
+        first = len(self.pointers)
+        _, block = self._write_block(kernel, arguments)
+        self._captured[block] = [buffer for _, buffer in self.pointers[first:]]
+        return Tensor(self.blocks, INT64, (), (), block)
 
     def _write_block(self, kernel: Kernel, arguments: dict[str, Any]) -> tuple[int, int]:
         compiled, words, now = self._compiler[kernel], self.words, len(self.launches)
@@ -100,6 +104,9 @@ class Binder:
                 buffer.last = now
                 if buffer.first < 0:
                     buffer.first = now
+                if buffer is self.blocks:
+                    for captured in self._captured[argument.offset]:
+                        captured.last = now
                 self.pointers.append((len(words), buffer))
                 argument = argument.offset * argument.dtype.itemsize
             elif kind is list:
