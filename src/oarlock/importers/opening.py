@@ -45,7 +45,7 @@ def open_source(
             if found := _find_parameters(blob, min(source.stored)):
                 source.attach(_open_parameters(found))
             elif with_weights is True:
-                raise _no_weights(blob, min(source.stored))
+                source.attach(_presumed_folder(blob))
         return source
     refuse_foreign(head, blob.label)
     if looks_like_parameters(head):
@@ -117,11 +117,13 @@ def _find_parameters(model: Blob, a_variable: str) -> Path | None:
     return folder if os.path.lexists(folder / a_variable) else None
 
 
-def _no_weights(model: Blob, a_variable: str) -> FormatError:
+def _presumed_folder(model: Blob) -> Path:
+    """Where a `__model__` file's weights should have been. Reading it says which one is missing."""
     if model.path is None:
-        return FormatError(f"{model.label} needs weights; give them as `params`")
-    wanted = f"{model.path.stem}.pdiparams" if model.path.suffix else f"__params__, or a file such as {a_variable!r},"
-    return FormatError(f"{model.label} needs weights, but {wanted} is not beside it")
+        raise FormatError(f"{model.label} needs weights; give them as `params`")
+    if model.path.suffix:
+        raise FormatError(f"{model.label} needs weights, but {model.path.stem}.pdiparams is not beside it")
+    return model.path.parent
 
 
 def _open_parameters(params: Location) -> Blob | Path:
