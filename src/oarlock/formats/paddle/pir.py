@@ -102,7 +102,7 @@ def _variable(type_: Any) -> Variable:
         case "0.t_dtensor" | "1.t_selected_rows":
             element, dims = _checked(type_["D"][0]["#"], str), type_["D"][1]
             shape = tuple([dim if _checked(dim, int) >= 0 else None for dim in dims])
-            return Variable("tensor", _ELEMENTS.get(element, element), shape)
+            return Variable("tensor", _ELEMENTS.get(element, element), shape, is_sparse=type_["#"] != "0.t_dtensor")
         case "0.t_vec":
             return Variable("list", elements=tuple(map(_variable, type_["D"])))
         case "1.t_dense_tensor_array":

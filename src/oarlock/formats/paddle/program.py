@@ -41,6 +41,7 @@ class Variable:
     persistable: bool = False
     is_input: bool = False
     elements: tuple[Variable, ...] = ()  # Of a list.
+    is_sparse: bool = False  # A gradient that lists only some rows.
 
 
 @dataclass(slots=True)

@@ -112,4 +112,5 @@ def _variable(declared: Any) -> Variable:
         return Variable("array" if type_.kind == _ARRAY else "other")
     desc = type_.tensor.desc if type_.kind == _TENSOR else type_.selected_rows
     shape = tuple([dim if dim >= 0 else None for dim in desc.dims])
-    return Variable("tensor", dtype_name(desc.dtype), shape, declared.persistable, declared.need_check_feed)
+    flags = declared.persistable, declared.need_check_feed
+    return Variable("tensor", dtype_name(desc.dtype), shape, *flags, is_sparse=type_.kind == _SELECTED_ROWS)

@@ -22,5 +22,6 @@ from oarlock.importers.paddle.rules import sampling as sampling
 from oarlock.importers.paddle.rules import shaping as shaping
 from oarlock.importers.paddle.rules import slicing as slicing
 from oarlock.importers.paddle.rules import sorting as sorting
+from oarlock.importers.paddle.rules import training as training
 from oarlock.importers.paddle.rules import triangles as triangles
 from oarlock.importers.paddle.rules import unary as unary

@@ -1,0 +1,103 @@
+"""Gradients of activations that are given only the result, or whose forward form has a kink that they lack."""
+
+from __future__ import annotations
+
+from oarlock.importers.paddle.registry import legacy, paddle_op, pir
+from oarlock.importers.paddle.rules.activations import softplus
+from oarlock.ir.builder import GraphBuilder, normal_axis
+from oarlock.ir.derivatives.arithmetic import gradient_from_result, softmax_gradient
+from oarlock.ir.graph import Value
+
+_BY_X = "-> X@GRAD"
+
+
+@paddle_op("exp_grad", _BY_X, function="exp")
+@paddle_op("expm1_grad", _BY_X, function="expm1")
+@paddle_op("sqrt_grad", _BY_X, function="sqrt")
+@paddle_op("sigmoid_grad", _BY_X, function="sigmoid")
+@paddle_op("tanh_grad", _BY_X, function="tanh")
+def from_result(g: GraphBuilder, out: Value, out_grad: Value, *, function: str) -> Value | None:
+    return gradient_from_result(g, function, out, out_grad)
+
+
+@paddle_op("reciprocal_grad", _BY_X)
+def reciprocal_grad(g: GraphBuilder, out: Value, out_grad: Value) -> Value:
+    return g.mul(g.elementwise("neg", out_grad), g.mul(out, out))
+
+
+@paddle_op("rsqrt_grad", _BY_X)
+def rsqrt_grad(g: GraphBuilder, out: Value, out_grad: Value) -> Value:
+    return g.mul(g.mul(out_grad, -0.5), g.mul(g.mul(out, out), out))
+
+
+@paddle_op("floor_grad ceil_grad round_grad trunc_grad sign_grad", f"_=X|decimals {_BY_X}")
+@pir("rint_grad")
+def step_grad(g: GraphBuilder, out_grad: Value) -> Value:
+    return g.full(out_grad.shape, 0, out_grad.dtype)
+
+
+@paddle_op("relu_grad", _BY_X)
+def relu_grad(g: GraphBuilder, out: Value, out_grad: Value) -> Value:
+    return g.where(g.elementwise("gt", out, 0), out_grad, 0)
+
+
+@paddle_op("relu6_grad", _BY_X)
+def relu6_grad(g: GraphBuilder, out: Value, out_grad: Value, *, threshold: float = 6.0) -> Value:
+    return g.where(g.elementwise("lt", out, threshold), relu_grad(g, out, out_grad), 0)
+
+
+@paddle_op("hard_sigmoid_grad / hardsigmoid_grad", f"_=offset {_BY_X}")
+def hard_sigmoid_grad(g: GraphBuilder, out: Value, out_grad: Value, *, slope: float = 0.2) -> Value:
+    return relu6_grad(g, out, g.mul(out_grad, slope), threshold=1)
+
+
+@paddle_op("elu_grad", f"x _ out_grad _=Out {_BY_X}")
+@paddle_op("celu_grad", _BY_X, is_smooth=True)
+def elu_grad(g: GraphBuilder, x: Value, out_grad: Value, *, alpha: float = 1.0, is_smooth: bool = False) -> Value:
+    slope = g.elementwise("exp", g.div(x, alpha)) if is_smooth else g.mul(g.elementwise("exp", x), alpha)
+    return g.where(g.elementwise("gt", x, 0), out_grad, g.mul(out_grad, slope))
+
+
+@paddle_op("selu_grad", _BY_X)
+def selu_grad(
+    g: GraphBuilder,
+    out: Value,
+    out_grad: Value,
+    *,
+    scale: float = 1.0507009873554805,
+    alpha: float = 1.6732632423543772,
+) -> Value:
+    return g.mul(out_grad, g.where(g.elementwise("gt", out, 0), scale, g.add(out, scale * alpha)))
+
+
+@paddle_op("softplus_grad", _BY_X)
+def softplus_grad(g: GraphBuilder, x: Value, out_grad: Value, *, beta: float = 1.0, threshold: float = 20.0) -> Value:
+    scaled = g.mul(x, beta)
+    return g.where(g.elementwise("gt", scaled, threshold), out_grad, g.mul(out_grad, g.elementwise("sigmoid", scaled)))
+
+
+@legacy("soft_relu_grad", _BY_X)
+def soft_relu_grad(g: GraphBuilder, out: Value, out_grad: Value, *, threshold: float = 40.0) -> Value:
+    slope = g.elementwise("neg", g.elementwise("expm1", g.elementwise("neg", out)))
+    return g.where(g.elementwise("lt", out, threshold), g.mul(out_grad, slope), 0)
+
+
+@paddle_op("logsigmoid_grad", _BY_X)
+def log_sigmoid_grad(g: GraphBuilder, x: Value, out_grad: Value) -> Value:
+    return g.mul(out_grad, g.elementwise("sigmoid", g.elementwise("neg", x)))
+
+
+@paddle_op("mish_grad", f"threshold=lambda {_BY_X}")
+def mish_grad(g: GraphBuilder, x: Value, out_grad: Value, *, threshold: float = 20.0) -> Value:
+    soft = softplus(g, x, threshold=threshold)
+    gate = g.elementwise("tanh", soft)
+    soft_slope = g.sub(1, g.elementwise("exp", g.elementwise("neg", soft)))
+    return g.mul(out_grad, g.add(gate, g.mul(g.mul(x, soft_slope), g.sub(1, g.mul(gate, gate)))))
+
+
+@paddle_op("softmax_grad", f"_=data_format {_BY_X}")
+@paddle_op("log_softmax_grad", _BY_X, log=True)
+def softmax_grad(g: GraphBuilder, out: Value, out_grad: Value, *, axis: int = -1, log: bool = False) -> Value:
+    rows = g.with_rank(out, max(out.rank, 1))
+    gradient = softmax_gradient(g, rows, g.reshape(out_grad, rows.shape), normal_axis(axis, rows.rank), log)
+    return g.reshape(gradient, out.shape)

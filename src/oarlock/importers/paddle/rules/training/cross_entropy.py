@@ -1,0 +1,196 @@
+"""Losses over classes, and their gradients. A hard label is compared with a counter, never spread into a one-hot."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from oarlock.errors import ShapeError
+from oarlock.importers.paddle.registry import legacy, paddle_op, pir
+from oarlock.importers.paddle.rules.common import along
+from oarlock.ir.builder import GraphBuilder, normal_axis
+from oarlock.ir.graph import Value
+from oarlock.ir.ops.control import Check
+from oarlock.ir.ops.indexing import GatherElements
+from oarlock.ir.ops.reduction import Softmax
+from oarlock.ir.types import INT32, INT64
+
+_LEAST_SHARE = math.exp(-64)  # Paddle's softmax gives no class less than this times what it gives the likeliest.
+_LOWEST_LOG = -1e20  # What Paddle takes for the logarithm of 0.
+
+
+@dataclass(frozen=True)
+class _Labels:
+    """Hard labels for `scores`, in its shape but for one element along the axis of classes."""
+
+    g: GraphBuilder
+    scores: Value
+    axis: int
+    classes: Value  # 0 where ignored.
+    counted: Value
+
+    @classmethod
+    def checked(cls, g: GraphBuilder, label: Value, scores: Value, axis: int, ignore_index: int) -> _Labels:
+        axis = normal_axis(axis, scores.rank)
+        if label.dtype.kind == "f":
+            raise ShapeError(f"hard labels must be integers, but are {label.type}")
+        count = scores.shape[axis]
+        label = g.cast(g.reshape(label, scores.type.with_dim(axis, 1).shape), INT64)
+        counted = g.elementwise("ne", label, ignore_index)
+        classes = g.where(counted, label, 0)
+        is_class = g.elementwise("and", g.elementwise("ge", classes, 0), g.elementwise("lt", classes, count))
+        limit = f"0 to {count - 1}" if isinstance(count, int) else "below the number of classes"
+        g.apply_all(Check(f"a label is out of range: it must be {limit}, or {ignore_index} to be ignored"), is_class)
+        return cls(g, scores, axis, classes, counted)
+
+    def picked(self) -> Value:
+        return self.g.apply(GatherElements(self.axis, wraps=False), self.scores, self.classes)
+
+    def is_labelled(self) -> Value:
+        """For each score, whether it is its label's."""
+        g, shape = self.g, self.scores.shape
+        return g.elementwise(
+            "eq", along(g, g.iota(shape[self.axis], INT32), self.axis, len(shape)), g.cast(self.classes, INT32)
+        )
+
+    def masked(self, x: Value) -> Value:
+        """One number for each label, or 0 if that is ignored."""
+        return self.g.where(self.counted, self.g.reshape(x, self.classes.shape), 0)
+
+
+def _surprise(g: GraphBuilder, probability: Value) -> Value:
+    return g.elementwise("neg", g.maximum(g.elementwise("log", probability), _LOWEST_LOG))
+
+
+def _loss(
+    g: GraphBuilder, p: Value, label: Value, axis: int, soft: bool, ignore_index: int, least: Value | None
+) -> Value:
+    if soft:
+        return g.reduce("sum", g.mul(label, _surprise(g, g.maximum(p, least) if least else p)), [axis], keep=True)
+    labels = _Labels.checked(g, label, p, axis, ignore_index)
+    return labels.masked(_surprise(g, g.maximum(labels.picked(), least) if least else labels.picked()))
+
+
+def _by_probability(
+    g: GraphBuilder, p: Value, label: Value, dy: Value, axis: int, soft: bool, ignore_index: int
+) -> Value:
+    if soft:
+        return g.mul(g.div(label, p), g.elementwise("neg", dy))
+    labels = _Labels.checked(g, label, p, axis, ignore_index)
+    slope = g.div(g.elementwise("neg", g.reshape(dy, labels.classes.shape)), labels.picked())
+    return g.where(labels.is_labelled(), labels.masked(slope), 0)
+
+
+@legacy("softmax_with_cross_entropy", "_=numeric_stable_mode -> Softmax Loss")
+@pir("cross_entropy_with_softmax", "_=numeric_stable_mode")
+def softmax_cross_entropy(
+    g: GraphBuilder,
+    logits: Value,
+    label: Value,
+    *,
+    soft_label: bool = False,
+    use_softmax: bool = True,
+    ignore_index: int = -100,
+    axis: int = -1,
+) -> tuple[Value, Value]:
+    p = g.apply(Softmax(normal_axis(axis, logits.rank)), logits) if use_softmax else logits
+    least = g.mul(g.reduce("max", p, [axis], keep=True), _LEAST_SHARE) if use_softmax else None
+    return p, _loss(g, p, label, axis, soft_label, ignore_index, least)
+
+
+@legacy("softmax_with_cross_entropy_grad", "_=numeric_stable_mode|Loss -> Logits@GRAD")
+@pir("cross_entropy_with_softmax_grad", "_=numeric_stable_mode")
+def softmax_cross_entropy_grad(
+    g: GraphBuilder,
+    label: Value,
+    softmax: Value,
+    loss_grad: Value,
+    *,
+    soft_label: bool = False,
+    use_softmax: bool = True,
+    ignore_index: int = -100,
+    axis: int = -1,
+) -> Value:
+    if not use_softmax:
+        return _by_probability(g, softmax, label, loss_grad, axis, soft_label, ignore_index)
+    if soft_label:
+        return g.mul(g.sub(softmax, label), loss_grad)
+    labels = _Labels.checked(g, label, softmax, axis, ignore_index)
+    return g.mul(g.where(labels.is_labelled(), g.sub(softmax, 1), softmax), labels.masked(loss_grad))
+
+
+@legacy("cross_entropy cross_entropy2", "-> Y MatchX")
+def cross_entropy(
+    g: GraphBuilder, x: Value, label: Value, *, soft_label: bool = False, ignore_index: int = -100
+) -> tuple[Value, Value]:
+    """The second result is each label's probability."""
+    loss = _loss(g, x, label, -1, soft_label, ignore_index, None)
+    loss = loss if label.rank == x.rank else g.squeeze(loss, [-1])
+    return loss, g.elementwise("exp", g.elementwise("neg", loss))
+
+
+@legacy("cross_entropy_grad cross_entropy_grad2", "x=XShape _=MatchX -> X@GRAD")
+def cross_entropy_grad(
+    g: GraphBuilder, x: Value, label: Value, y_grad: Value, *, soft_label: bool = False, ignore_index: int = -100
+) -> Value:
+    return _by_probability(g, x, label, y_grad, -1, soft_label, ignore_index)
+
+
+def _class_weights(g: GraphBuilder, labels: _Labels, weight: Value | None) -> Value:
+    return labels.masked(
+        g.gather(weight, labels.classes, 0) if weight else g.full(labels.classes.shape, 1, labels.scores.dtype)
+    )
+
+
+def _over_total(g: GraphBuilder, x: Value, total: Value) -> Value:
+    return g.div(x, g.where(g.elementwise("eq", total, 0), 1, total))
+
+
+@paddle_op("nll_loss", "-> Out Total_weight")
+def nll_loss(
+    g: GraphBuilder,
+    x: Value,
+    label: Value,
+    weight: Value | None,
+    *,
+    ignore_index: int = -100,
+    reduction: Literal["none", "mean", "sum"] = "mean",
+) -> tuple[Value, Value]:
+    labels = _Labels.checked(g, label, x, 1, ignore_index)
+    weights = _class_weights(g, labels, weight)
+    losses, total = (
+        labels.masked(g.mul(g.elementwise("neg", labels.picked()), weights)),
+        g.reduce("sum", weights, range(x.rank)),
+    )
+    if reduction == "none":
+        return g.squeeze(losses, [1]), g.full((), 0, x.dtype)
+    loss = g.reduce("sum", losses, range(x.rank))
+    return _over_total(g, loss, total) if reduction == "mean" else loss, total
+
+
+@paddle_op("nll_loss_grad", "-> X@GRAD")
+def nll_loss_grad(
+    g: GraphBuilder,
+    x: Value,
+    label: Value,
+    weight: Value | None,
+    total_weight: Value,
+    out_grad: Value,
+    *,
+    ignore_index: int = -100,
+    reduction: Literal["none", "mean", "sum"] = "mean",
+) -> Value:
+    labels = _Labels.checked(g, label, x, 1, ignore_index)
+    dy = g.reshape(out_grad, labels.classes.shape if reduction == "none" else ())
+    dy = _over_total(g, dy, total_weight) if reduction == "mean" else dy
+    return g.where(labels.is_labelled(), g.mul(_class_weights(g, labels, weight), g.elementwise("neg", dy)), 0)
+
+
+@paddle_op("accuracy", "_ indices label _=Out -> Accuracy Correct Total")
+def accuracy(g: GraphBuilder, indices: Value, label: Value) -> tuple[Value, Value, Value]:
+    """The share of rows whose label is among their `indices`, their number, and the number of all rows."""
+    rows = indices.shape[0]
+    hits = g.reduce("max", g.elementwise("eq", indices, g.cast(g.reshape(label, (rows, 1)), indices.dtype)), [1])
+    correct, total = g.reduce("sum", g.cast(hits, INT32), [0]), g.size_tensor(rows, INT32)
+    return _over_total(g, g.cast(correct, "float32"), g.cast(total, "float32")), correct, total

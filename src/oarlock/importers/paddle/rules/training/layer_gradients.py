@@ -1,0 +1,130 @@
+"""Gradients of the layers that keep something for them: batch norm, embeddings and recurrent layers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from oarlock.importers.paddle.frame import Context
+from oarlock.importers.paddle.registry import legacy, paddle_op, pir
+from oarlock.importers.paddle.rules.common import Layout, along, channel_axis
+from oarlock.importers.paddle.rules.embedding import STORAGE
+from oarlock.importers.paddle.rules.random import dropped
+from oarlock.importers.paddle.rules.recurrent import Mode, layer, layer_output
+from oarlock.ir import dims
+from oarlock.ir.builder import GraphBuilder
+from oarlock.ir.derivatives import pull_back
+from oarlock.ir.derivatives.movement import gather_gradient
+from oarlock.ir.graph import Value
+from oarlock.ir.ops.indexing import ScatterND
+from oarlock.ir.types import BOOL, INT64
+
+
+@paddle_op(
+    "batch_norm_grad sync_batch_norm_grad / batch_norm_grad",
+    "x scale _ _ _ saved_mean saved_variance _ out_grad out_grad=Y@GRAD data_format=data_layout "
+    "_=Bias|Mean|Variance|MeanOut|VarianceOut|ReserveSpace|momentum|epsilon -> X@GRAD Scale@GRAD Bias@GRAD",
+)
+def batch_norm_grad(
+    g: GraphBuilder,
+    x: Value,
+    scale: Value | None,
+    saved_mean: Value,
+    saved_variance: Value,
+    out_grad: Value,
+    *,
+    data_format: Layout = "NCHW",
+    is_test: bool = False,
+    use_global_stats: bool = False,
+    trainable_statistics: bool = False,
+) -> tuple[Value, Value, Value]:
+    """The saved variance is really the inverse deviation. Running statistics do not depend on `x`."""
+    axis = channel_axis(x, data_format)
+    others = [other for other in range(x.rank) if other != axis]
+
+    def spread(vector: Value) -> Value:
+        return along(g, vector, axis, x.rank)
+
+    inverse, dy = saved_variance, g.cast(g.reshape(out_grad, x.shape), saved_mean.dtype)
+    centred = g.sub(g.cast(x, dy.dtype), spread(saved_mean))
+    dbias, dscale = g.reduce("sum", dy, others), g.mul(g.reduce("sum", g.mul(dy, centred), others), inverse)
+    if not (use_global_stats or (is_test and not trainable_statistics)):
+        count = dims.product(x.shape[other] for other in others)
+        dy = g.sub(g.sub(dy, spread(g.div(dbias, count))), g.mul(centred, spread(g.div(g.mul(dscale, inverse), count))))
+    return g.cast(g.mul(dy, spread(g.mul(inverse, scale) if scale else inverse)), x.dtype), dscale, dbias
+
+
+@paddle_op(
+    "lookup_table_grad lookup_table_v2_grad / embedding_grad sparse_weight_embedding_grad", f"{STORAGE} -> W@GRAD"
+)
+def embedding_grad(
+    g: GraphBuilder, op: Context, ids: Value, w: Value, out_grad: Value, *, padding_idx: int = -1
+) -> Value:
+    """A sparse gradient is held as a dense one, whose other rows are 0. In Paddle it ignores `padding_idx`."""
+    ids = g.cast(g.reshape(ids, [ids.size]), INT64)
+    rows = g.reshape(out_grad, (ids.size, *w.shape[1:]))
+    if padding_idx != -1 and not op.declared().is_sparse:
+        rows = g.where(along(g, g.elementwise("eq", ids, padding_idx), 0, rows.rank), 0, rows)
+    return gather_gradient(g, rows, ids, 0, w.shape[0])
+
+
+@paddle_op("merge_selected_rows get_tensor_from_selected_rows")
+def merge_rows(g: GraphBuilder, x: Value) -> Value:
+    return x
+
+
+def listed_rows(g: GraphBuilder, gradient: Value) -> Value:
+    """Which rows a sparse gradient lists, though they may hold zeros, as bools that broadcast against it."""
+    listed = g.full(gradient.shape[:1], False, BOOL)
+    for ids in dict.fromkeys(_ids_behind(gradient)):
+        listed = g.apply(ScatterND(), listed, ids, g.full(ids.shape[:1], True, BOOL))
+    return along(g, listed, 0, gradient.rank)
+
+
+def _ids_behind(gradient: Value) -> Iterator[Value]:
+    """Looks back through the sums, scales and clips since each `embedding_grad`."""
+    if gradient.produced_by(ScatterND):
+        yield gradient.operands[1]
+    else:
+        for operand in gradient.operands:
+            if operand.shape == gradient.shape:
+                yield from _ids_behind(operand)
+
+
+@legacy(
+    "rnn_grad",
+    "x=Input _=Out|State|DropoutState|input_size|hidden_size|seed -> Input@GRAD PreState@GRAD WeightList@GRAD",
+)
+@pir(
+    "rnn_grad", "x pre_state weight_list sequence_length _ _ reserve out_grad state_grad _=input_size|hidden_size|seed"
+)
+def rnn_grad(
+    g: GraphBuilder,
+    x: Value,
+    pre_state: list[Value],
+    weight_list: list[Value],
+    sequence_length: Value | None,
+    reserve: Value,
+    out_grad: Value | None,
+    state_grad: list[Value | None],
+    *,
+    mode: Mode = "RNN_TANH",
+    num_layers: int = 1,
+    is_bidirec: bool = False,
+    dropout_prob: float = 0.0,
+) -> tuple[Value, list[Value], list[Value]]:
+    """The reserve holds the forward op's dropout masks, if it drew any."""
+    count = len(pre_state)
+
+    def forward(tape: GraphBuilder, y: Value, *others: Value) -> list[Value]:
+        sweeps = []
+        for number in range(num_layers):
+            if number and reserve.rank:
+                kept = tape.squeeze(tape.narrow(reserve, 0, number - 1, 1), [0])
+                y = dropped(tape, y, kept, dropout_prob, "upscale_in_train")
+            directions = layer(tape, y, number, others[:count], others[count:], sequence_length, mode, is_bidirec)
+            y = layer_output(tape, directions)
+            sweeps += directions
+        return [y, *(tape.stack(parts, 0) for parts in zip(*(sweep.results[1:] for sweep in sweeps)))]
+
+    dx, *others = pull_back(g, forward, [x, *pre_state, *weight_list], [out_grad, *state_grad])
+    return dx, others[:count], others[count:]

@@ -1,0 +1,296 @@
+"""Optimizers. Each gives the new values of the variables that it overwrites.
+
+A sparse gradient is held as a dense one. Paddle too updates every row, as if the others' gradient were 0, except in
+Adam's lazy mode.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from oarlock.importers.paddle.frame import Context
+from oarlock.importers.paddle.registry import legacy, paddle_op, pir
+from oarlock.importers.paddle.rules.common import scalar
+from oarlock.importers.paddle.rules.training.layer_gradients import listed_rows
+from oarlock.ir.builder import GraphBuilder, Operand
+from oarlock.ir.graph import Value
+from oarlock.ir.types import BOOL
+
+Updated = tuple[Value | None, ...]
+Decay = Literal["", "l2_decay"]
+
+_MASTER = "_=multi_precision"
+_ADAM = f"{_MASTER}|min_row_size_to_use_multithread beta1=Beta1Tensor beta2=Beta2Tensor epsilon=EpsilonTensor"
+_ADAM_STATE = "moment1 moment2 moment2_max beta1_pow beta2_pow master_param"
+_ADAM_SLOTS = "ParamOut Moment1Out Moment2Out Moment2MaxOut Beta1PowOut Beta2PowOut MasterParamOut"
+
+
+class _Step:
+    """What all optimizers share. A half-precision parameter may have a float32 master, which takes the step for it."""
+
+    def __init__(self, g: GraphBuilder, param: Value, master: Value | None, grad: Value, rate: Value) -> None:
+        self._g, self._param, self._has_master = g, param, master is not None
+        self.weights = master or param
+        self.grad = g.cast(g.reshape(grad, param.shape), self.weights.dtype)
+        self.rate = self.number(rate)
+
+    def number(self, x: Operand) -> Value:
+        return scalar(self._g, x, self.weights.dtype)
+
+    def average(self, old: Value, new: Value, kept: Operand) -> Value:
+        g, share = self._g, self.number(kept)
+        return g.add(g.mul(old, share), g.mul(new, g.sub(1, share)))
+
+    def taken(self, change: Value, *state: Value | None) -> Updated:
+        """The parameter less `change`, then `state`, then the master."""
+        weights = self._g.sub(self.weights, change)
+        return self._g.cast(weights, self._param.dtype), *state, weights if self._has_master else None
+
+
+def _unless(g: GraphBuilder, keeps: Value, old: Sequence[Value | None], new: Updated) -> Updated:
+    return tuple(g.where(keeps, before, after) if before and after else None for before, after in zip(old, new))
+
+
+@legacy("sgd", f"{_MASTER} -> ParamOut MasterParamOut")
+@pir("sgd_", f"{_MASTER} -> param master_param")
+def sgd(g: GraphBuilder, param: Value, learning_rate: Value, grad: Value, master_param: Value | None) -> Updated:
+    step = _Step(g, param, master_param, grad, learning_rate)
+    return step.taken(g.mul(step.grad, step.rate))
+
+
+@legacy("momentum", f"{_MASTER} -> ParamOut VelocityOut MasterParamOut")
+@pir("momentum_", f"{_MASTER} -> param velocity master_param")
+def momentum(
+    g: GraphBuilder,
+    param: Value,
+    grad: Value,
+    velocity: Value,
+    learning_rate: Value,
+    master_param: Value | None,
+    *,
+    mu: float,
+    use_nesterov: bool = False,
+    regularization_method: Decay = "",
+    regularization_coeff: float = 0.0,
+    rescale_grad: float = 1.0,
+) -> Updated:
+    step = _Step(g, param, master_param, grad, learning_rate)
+    grad = g.mul(step.grad, rescale_grad)
+    if regularization_method:
+        grad = g.add(grad, g.mul(step.weights, regularization_coeff))
+    velocity = g.add(g.mul(velocity, mu), grad)
+    return step.taken(g.mul(g.add(grad, g.mul(velocity, mu)) if use_nesterov else velocity, step.rate), velocity)
+
+
+@legacy("adam", f"{_ADAM} -> {_ADAM_SLOTS}")
+@legacy("adamw", f"{_ADAM} -> {_ADAM_SLOTS}", coeff=0.01)
+@pir("adam_ adamw_", f"{_ADAM} -> param {_ADAM_STATE}")
+def adam(
+    g: GraphBuilder,
+    op: Context,
+    param: Value,
+    grad: Value,
+    learning_rate: Value,
+    moment1: Value,
+    moment2: Value,
+    moment2_max: Value | None,
+    beta1_pow: Value,
+    beta2_pow: Value,
+    master_param: Value | None,
+    skip_update: Value | None = None,
+    beta1: Operand = 0.9,
+    beta2: Operand = 0.999,
+    epsilon: Operand = 1e-8,
+    *,
+    lr_ratio: float = 1.0,
+    coeff: float = 0.0,
+    with_decay: bool = False,
+    lazy_mode: bool = False,
+    use_global_beta_pow: bool = False,
+    amsgrad: bool = False,
+) -> Updated:
+    step = _Step(g, param, master_param, grad, g.mul(learning_rate, lr_ratio))
+    old = param, moment1, moment2, moment2_max, beta1_pow, beta2_pow, master_param
+    first, second = step.average(moment1, step.grad, beta1), step.average(moment2, g.mul(step.grad, step.grad), beta2)
+    largest = g.maximum(moment2_max, second) if amsgrad and moment2_max else None
+    correction = g.elementwise("sqrt", g.sub(1, step.number(beta2_pow)))
+    rate = g.div(g.mul(step.rate, correction), g.sub(1, step.number(beta1_pow)))
+    deviation = g.add(g.elementwise("sqrt", largest or second), g.mul(correction, step.number(epsilon)))
+    change = g.mul(g.div(first, deviation), rate)
+    if lazy_mode and op.frame.variable(op.step.inputs["grad"][0]).is_sparse:
+        unlisted = g.elementwise("not", listed_rows(g, grad))
+        change, moments = g.where(unlisted, 0, change), _unless(g, unlisted, old[1:], (first, second, largest))
+    else:
+        moments = first, second, largest
+    if with_decay:
+        step.weights = g.mul(step.weights, g.sub(1, g.mul(step.rate, coeff)))
+    powers = [
+        None if use_global_beta_pow else g.mul(power, scalar(g, beta, power.dtype))
+        for power, beta in ((beta1_pow, beta1), (beta2_pow, beta2))
+    ]
+    new = step.taken(change, *moments, *powers)
+    return _unless(g, scalar(g, skip_update, BOOL), old, new) if skip_update else new
+
+
+@legacy("adagrad", f"{_MASTER} -> ParamOut MomentOut MasterParamOut")
+@pir("adagrad_", f"{_MASTER} -> param moment master_param")
+def adagrad(
+    g: GraphBuilder,
+    param: Value,
+    grad: Value,
+    moment: Value,
+    learning_rate: Value,
+    master_param: Value | None,
+    *,
+    epsilon: float = 1e-6,
+) -> Updated:
+    step = _Step(g, param, master_param, grad, learning_rate)
+    moment = g.add(moment, g.mul(step.grad, step.grad))
+    return step.taken(g.div(g.mul(step.grad, step.rate), g.add(g.elementwise("sqrt", moment), epsilon)), moment)
+
+
+@legacy("rmsprop", f"{_MASTER} -> ParamOut MomentOut MeanSquareOut MeanGradOut MasterParamOut")
+@pir("rmsprop_", f"{_MASTER} -> param moment mean_square mean_grad master_param")
+def rmsprop(
+    g: GraphBuilder,
+    param: Value,
+    mean_square: Value,
+    grad: Value,
+    moment: Value,
+    learning_rate: Value,
+    mean_grad: Value | None,
+    master_param: Value | None,
+    *,
+    epsilon: float = 1e-10,
+    decay: float = 0.9,
+    momentum: float = 0.0,
+    centered: bool = False,
+) -> Updated:
+    step = _Step(g, param, master_param, grad, learning_rate)
+    mean_square = step.average(mean_square, g.mul(step.grad, step.grad), decay)
+    mean_grad = step.average(mean_grad, step.grad, decay) if centered and mean_grad else None
+    variance = g.sub(mean_square, g.mul(mean_grad, mean_grad)) if mean_grad else mean_square
+    push = g.div(g.mul(step.grad, step.rate), g.elementwise("sqrt", g.add(variance, epsilon)))
+    moment = g.add(g.mul(moment, momentum), push)
+    return step.taken(moment, moment, mean_square, mean_grad)
+
+
+@legacy("adadelta", f"{_MASTER} -> ParamOut AvgSquaredGradOut AvgSquaredUpdateOut MasterParamOut")
+@pir("adadelta_", f"{_MASTER} -> param avg_squared_grad avg_squared_update master_param")
+def adadelta(
+    g: GraphBuilder,
+    param: Value,
+    grad: Value,
+    avg_squared_grad: Value,
+    avg_squared_update: Value,
+    learning_rate: Value | None,
+    master_param: Value | None,
+    *,
+    rho: float = 0.95,
+    epsilon: float = 1e-6,
+) -> Updated:
+    step = _Step(g, param, master_param, grad, learning_rate or g.constant(1.0))
+    squares = step.average(avg_squared_grad, g.mul(step.grad, step.grad), rho)
+    update = g.mul(step.grad, g.elementwise("sqrt", g.div(g.add(avg_squared_update, epsilon), g.add(squares, epsilon))))
+    return step.taken(g.mul(update, step.rate), squares, step.average(avg_squared_update, g.mul(update, update), rho))
+
+
+@legacy("adamax", f"{_MASTER} -> ParamOut MomentOut InfNormOut MasterParamOut")
+@pir("adamax_", f"{_MASTER} -> param moment inf_norm master_param")
+def adamax(
+    g: GraphBuilder,
+    param: Value,
+    grad: Value,
+    learning_rate: Value,
+    moment: Value,
+    inf_norm: Value,
+    beta1_pow: Value,
+    master_param: Value | None,
+    *,
+    beta1: float = 0.9,
+    beta2: float = 0.999,
+    epsilon: float = 1e-8,
+) -> Updated:
+    step = _Step(g, param, master_param, grad, learning_rate)
+    moment = step.average(moment, step.grad, beta1)
+    inf_norm = g.maximum(g.elementwise("abs", step.grad), g.add(g.mul(inf_norm, beta2), epsilon))
+    rate = g.div(step.rate, g.sub(1, step.number(beta1_pow)))
+    return step.taken(g.mul(g.div(moment, inf_norm), rate), moment, inf_norm)
+
+
+def _each(count: int, *lists: Sequence[Any]) -> list[tuple[Any, ...]]:
+    """The operands for each parameter of a merged op. A list may be empty, or have one element that serves all."""
+    return list(zip(*(items if len(items) > 1 else [*(items or [None])] * count for items in lists), strict=True))
+
+
+def _by_slot(updates: Sequence[Updated]) -> tuple[list[Value | None] | None, ...]:
+    return tuple(list(slot) if any(slot) else None for slot in zip(*updates))
+
+
+@legacy("merged_momentum", f"{_MASTER} -> ParamOut VelocityOut MasterParamOut")
+@pir("merged_momentum_", f"{_MASTER} -> param velocity master_param")
+def merged_momentum(
+    g: GraphBuilder,
+    param: list[Value],
+    grad: list[Value],
+    velocity: list[Value],
+    learning_rate: list[Value],
+    master_param: list[Value],
+    *,
+    mu: float,
+    use_nesterov: bool = False,
+    regularization_method: Sequence[Decay] = (),
+    regularization_coeff: Sequence[float] = (),
+    rescale_grad: float = 1.0,
+) -> tuple[list[Value | None] | None, ...]:
+    shared: dict[str, Any] = {"mu": mu, "use_nesterov": use_nesterov, "rescale_grad": rescale_grad}
+    lists = param, grad, velocity, learning_rate, master_param, regularization_method, regularization_coeff
+    return _by_slot(
+        [
+            momentum(g, *operands, regularization_method=method, regularization_coeff=coeff, **shared)
+            for *operands, method, coeff in _each(len(param), *lists)
+        ]
+    )
+
+
+@legacy("merged_adam", f"{_MASTER} -> {_ADAM_SLOTS}")
+@pir("merged_adam_", f"{_MASTER} -> param {_ADAM_STATE}")
+def merged_adam(
+    g: GraphBuilder,
+    op: Context,
+    param: list[Value],
+    grad: list[Value],
+    learning_rate: list[Value],
+    moment1: list[Value],
+    moment2: list[Value],
+    moment2_max: list[Value],
+    beta1_pow: list[Value],
+    beta2_pow: list[Value],
+    master_param: list[Value],
+    beta1: Operand = 0.9,
+    beta2: Operand = 0.999,
+    epsilon: Operand = 1e-8,
+    *,
+    use_global_beta_pow: bool = False,
+    amsgrad: bool = False,
+) -> tuple[list[Value | None] | None, ...]:
+    shared: dict[str, Any] = {"beta1": beta1, "beta2": beta2, "epsilon": epsilon, "amsgrad": amsgrad}
+    lists = param, grad, learning_rate, moment1, moment2, moment2_max, beta1_pow, beta2_pow, master_param
+    each = _each(len(param), *lists)
+    return _by_slot([adam(g, op, *operands, use_global_beta_pow=use_global_beta_pow, **shared) for operands in each])
+
+
+@paddle_op(
+    "coalesce_tensor",
+    "_=copy_data|persist_output|check_name|use_align|align_size|size_of_dtype|user_defined_size_of_dtype"
+    "|concated_shapes|concated_ranks -> Output FusedOutput",
+)
+def coalesce(
+    g: GraphBuilder, input: list[Value], *, dtype: np.dtype, set_constant: bool = False, constant: float = 0.0
+) -> tuple[list[Value], Value]:
+    """Paddle moves a recurrent layer's weights into one buffer for cuDNN's sake. Here the buffer is only a copy."""
+    parts = [g.full(x.shape, constant, dtype) for x in input] if set_constant else input
+    return parts, g.concat([g.reshape(part, [part.size]) for part in parts], 0)

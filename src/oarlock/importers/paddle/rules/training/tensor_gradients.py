@@ -1,0 +1,151 @@
+"""Gradients of shape ops that are not given their operands, and of ops with their own way at ties and zeros."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from oarlock.errors import ShapeError
+from oarlock.importers.paddle.frame import Context
+from oarlock.importers.paddle.registry import legacy, paddle_op, pir
+from oarlock.importers.paddle.rules import images, shaping
+from oarlock.importers.paddle.rules.common import Layout
+from oarlock.importers.paddle.rules.elementwise import aligned, is_nan
+from oarlock.importers.paddle.rules.reductions import reduced_axes, vector_norm
+from oarlock.ir.builder import GraphBuilder
+from oarlock.ir.derivatives.tape import unbroadcast, zeros_like
+from oarlock.ir.dims import Dim
+from oarlock.ir.graph import Value
+
+_BY_X = "-> X@GRAD"
+_REDUCED = f"x out out_grad axis axis=AxisTensor|AxisTensorList|dim _=keepdim|keep_dim|in_dtype|out_dtype {_BY_X}"
+_FIRST_TO_SHARE_TIES = (3, 1)
+
+
+@legacy(
+    "reshape_grad reshape2_grad squeeze_grad squeeze2_grad unsqueeze_grad unsqueeze2_grad flatten_grad flatten2_grad "
+    "flatten_contiguous_range_grad",
+    f"x=XShape _=shape|Shape|ShapeTensor|axes|AxesTensor|AxesTensorList|axis|start_axis|stop_axis {_BY_X}",
+)
+@pir("reshape_grad flatten_grad squeeze_grad unsqueeze_grad", "x out_grad _")
+def reshape_grad(g: GraphBuilder, x: Value, out_grad: Value) -> Value:
+    return g.reshape(out_grad, x.shape)
+
+
+@paddle_op("transpose_grad transpose2_grad / transpose_grad", f"perm=axis _=XShape|data_format {_BY_X}")
+def transpose_grad(g: GraphBuilder, out_grad: Value, *, perm: list[int]) -> Value:
+    return g.transpose(out_grad, sorted(range(len(perm)), key=lambda n: perm[n] % len(perm)))
+
+
+@paddle_op("expand_as_v2_grad / expand_as_grad", f"_=target_shape|Y {_BY_X}")
+def expand_as_grad(g: GraphBuilder, x: Value, out_grad: Value) -> Value:
+    return unbroadcast(g, out_grad, x.shape)
+
+
+@paddle_op("stack_grad", f"_ out_grad out_grad=Y@GRAD {_BY_X}")
+def stack_grad(g: GraphBuilder, op: Context, out_grad: Value, *, axis: int = 0) -> list[Value]:
+    return shaping.unstack(g, op, out_grad, axis=axis)
+
+
+@paddle_op("unstack_grad", f"out_grad=Y@GRAD _=num {_BY_X}")
+@pir("unbind_grad")
+def unstack_grad(g: GraphBuilder, out_grad: list[Value | None], *, axis: int = 0) -> Value:
+    given = next(filter(None, out_grad), None)
+    if given is None:
+        raise ShapeError("it is given no gradient")
+    return g.stack([part or zeros_like(g, given) for part in out_grad], axis)
+
+
+@paddle_op("pad_grad", f"_ out_grad _ _=pad_value {_BY_X}")
+def pad_grad(g: GraphBuilder, out_grad: Value, *, paddings: list[Dim]) -> Value:
+    axes = zip(paddings[::2], paddings[1::2], out_grad.shape, strict=True)
+    return g.slice(out_grad, {n: (before, size - before - after, 1) for n, (before, after, size) in enumerate(axes)})
+
+
+@paddle_op("pixel_shuffle_grad", f"factor=upscale_factor {_BY_X}")
+def pixel_shuffle_grad(g: GraphBuilder, out_grad: Value, *, factor: int = 1, data_format: Layout = "NCHW") -> Value:
+    return images.pixel_unshuffle(g, out_grad, factor=factor, data_format=data_format)
+
+
+@paddle_op("pixel_unshuffle_grad", f"factor=downscale_factor {_BY_X}")
+def pixel_unshuffle_grad(g: GraphBuilder, out_grad: Value, *, factor: int = 1, data_format: Layout = "NCHW") -> Value:
+    return images.pixel_shuffle(g, out_grad, factor=factor, data_format=data_format)
+
+
+@paddle_op("elementwise_max_grad / maximum_grad", "-> X@GRAD Y@GRAD", wins="gt")
+@paddle_op("elementwise_min_grad / minimum_grad", "-> X@GRAD Y@GRAD", wins="lt")
+@paddle_op("elementwise_fmax_grad / fmax_grad", "-> X@GRAD Y@GRAD", wins="ge")
+@paddle_op("elementwise_fmin_grad / fmin_grad", "-> X@GRAD Y@GRAD", wins="le")
+def extreme_grad(
+    g: GraphBuilder, op: Context, x: Value, y: Value, out_grad: Value, *, wins: str, axis: int = -1
+) -> tuple[Value, Value]:
+    """A tie goes to `x` in fmax and fmin. Otherwise it is shared, or in older releases goes to `y`."""
+    a, b = aligned(g, x, y, axis)
+    first = g.elementwise(wins, a, b)
+    share = g.cast(g.elementwise("or", first, is_nan(g, b)) if wins in ("ge", "le") else first, out_grad.dtype)
+    if wins in ("gt", "lt") and op.version >= _FIRST_TO_SHARE_TIES:
+        share = g.where(g.elementwise("eq", a, b), 0.5, share)
+    da, db = unbroadcast(g, g.mul(out_grad, share), a.shape), unbroadcast(g, g.mul(out_grad, g.sub(1, share)), b.shape)
+    return g.reshape(da, x.shape), g.reshape(db, y.shape)
+
+
+def _kept(g: GraphBuilder, reduced: Value, x: Value, axes: Sequence[int]) -> Value:
+    """A reduction of `x`, or its gradient, shaped to broadcast against `x`."""
+    return g.reshape(reduced, (1 if axis in axes else dim for axis, dim in enumerate(x.shape)))
+
+
+@paddle_op("reduce_max_grad reduce_min_grad / max_grad min_grad", _REDUCED)
+@paddle_op("reduce_amax_grad reduce_amin_grad / amax_grad amin_grad", _REDUCED, shares_ties=True)
+def reduce_extreme_grad(
+    g: GraphBuilder,
+    x: Value,
+    out: Value,
+    out_grad: Value,
+    *,
+    axis: Sequence[int] = (),
+    reduce_all: bool = False,
+    shares_ties: bool = False,
+) -> Value:
+    axes = reduced_axes(x, axis, reduce_all)
+    is_extreme, dy = g.elementwise("eq", x, _kept(g, out, x, axes)), _kept(g, out_grad, x, axes)
+    if shares_ties:
+        dy = g.div(dy, g.reduce("sum", g.cast(is_extreme, dy.dtype), axes, keep=True))
+    return g.where(is_extreme, dy, 0)
+
+
+@paddle_op("logsumexp_grad", _REDUCED)
+def logsumexp_grad(
+    g: GraphBuilder, x: Value, out: Value, out_grad: Value, *, axis: Sequence[int] = (), reduce_all: bool = False
+) -> Value:
+    axes = reduced_axes(x, axis, reduce_all)
+    return g.mul(_kept(g, out_grad, x, axes), g.elementwise("exp", g.sub(x, _kept(g, out, x, axes))))
+
+
+@paddle_op("p_norm_grad", f"_=keepdim|epsilon {_BY_X}")
+def p_norm_grad(
+    g: GraphBuilder,
+    x: Value,
+    out: Value,
+    out_grad: Value,
+    *,
+    porder: float = 2.0,
+    axis: Sequence[int] = (-1,),
+    asvector: bool = False,
+) -> Value:
+    """Where the norm is 0, so is the gradient."""
+    axes = reduced_axes(x, axis, asvector)
+    norm, dy, size = _kept(g, out, x, axes), _kept(g, out_grad, x, axes), g.elementwise("abs", x)
+    if porder == 0:
+        return zeros_like(g, x)
+    if math.isinf(porder):
+        slope = g.cast(g.elementwise("eq", size, norm), x.dtype)
+    else:
+        slope = g.elementwise("pow", g.div(size, norm), porder - 1)
+    return g.where(g.elementwise("eq", x, 0), 0, g.mul(g.mul(dy, slope), g.elementwise("sign", x)))
+
+
+@paddle_op("dist_grad", "x y _ out_grad _=Out -> X@GRAD Y@GRAD")
+def distance_grad(g: GraphBuilder, x: Value, y: Value, out_grad: Value, *, p: float = 2.0) -> tuple[Value, Value]:
+    gap = g.sub(x, y)
+    dx = p_norm_grad(g, gap, vector_norm(g, gap, p, range(gap.rank)), out_grad, porder=p, asvector=True)
+    return unbroadcast(g, dx, x.shape), unbroadcast(g, g.elementwise("neg", dx), y.shape)

@@ -1,0 +1,161 @@
+"""Derivatives of element-wise ops, and of ops along axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from oarlock.ir import dims
+from oarlock.ir.builder import GraphBuilder
+from oarlock.ir.derivatives.tape import Applied, derivative, zeros_like
+from oarlock.ir.graph import Value
+from oarlock.ir.ops.elementwise import Cast, Elementwise
+from oarlock.ir.ops.indexing import ScatterElements
+from oarlock.ir.ops.reduction import Normalize, Reduce, Scan, Softmax, TopK
+
+
+def gradient_from_result(g: GraphBuilder, function: str, y: Value, dy: Value) -> Value | None:
+    """For the functions of one operand whose slope follows from their result."""
+    match function:
+        case "exp":
+            return g.mul(dy, y)
+        case "expm1":
+            return g.mul(dy, g.add(y, 1))
+        case "sqrt":
+            return g.div(g.mul(dy, 0.5), y)
+        case "sigmoid":
+            return g.mul(dy, g.mul(y, g.sub(1, y)))
+        case "tanh":
+            return g.mul(dy, g.sub(1, g.mul(y, y)))
+        case "tan":
+            return g.mul(dy, g.add(g.mul(y, y), 1))
+    return None
+
+
+def _unary_gradient(g: GraphBuilder, function: str, x: Value, y: Value, dy: Value) -> Value | None:
+    match function:
+        case "neg":
+            return g.elementwise("neg", dy)
+        case "abs" | "sin" | "sinh" | "cosh":
+            slope = {"abs": "sign", "sin": "cos", "sinh": "cosh", "cosh": "sinh"}[function]
+            return g.mul(dy, g.elementwise(slope, x))
+        case "cos":
+            return g.mul(dy, g.elementwise("neg", g.elementwise("sin", x)))
+        case "log":
+            return g.div(dy, x)
+        case "log1p":
+            return g.div(dy, g.add(x, 1))
+        case "erf":
+            return g.mul(dy, g.mul(g.elementwise("exp", g.elementwise("neg", g.mul(x, x))), 2 / math.sqrt(math.pi)))
+        case "atan":
+            return g.div(dy, g.add(g.mul(x, x), 1))
+        case "atanh":
+            return g.div(dy, g.sub(1, g.mul(x, x)))
+        case "asin" | "acos":
+            return g.div(g.mul(dy, 1 if function == "asin" else -1), g.elementwise("sqrt", g.sub(1, g.mul(x, x))))
+        case "asinh" | "acosh":
+            return g.div(dy, g.elementwise("sqrt", g.add(g.mul(x, x), 1 if function == "asinh" else -1)))
+    return gradient_from_result(g, function, y, dy)  # The rest go in steps.
+
+
+def _binary_gradient(g: GraphBuilder, function: str, at: Applied, n: int) -> Value | None:
+    (a, b), dy = at.operands, at.dy
+    match function, n:
+        case ("add", _) | ("sub" | "mod", 0):
+            return dy
+        case "sub", 1:
+            return g.elementwise("neg", dy)
+        case "mul", _:
+            return g.mul(dy, at.operands[1 - n])
+        case "div", 0:
+            return g.div(dy, b)
+        case "div", 1:
+            return g.mul(g.elementwise("neg", dy), g.div(at.y, b))
+        case "mod", 1:
+            return g.mul(g.elementwise("neg", dy), g.elementwise("floordiv", a, b))
+        case "pow", 0:
+            slope = g.mul(g.elementwise("pow", a, g.sub(b, 1)), b)
+            return g.where(g.elementwise("eq", b, 0), 0, g.mul(dy, slope))
+        case "pow", 1:
+            return g.where(g.elementwise("eq", at.y, 0), 0, g.mul(dy, g.mul(at.y, g.elementwise("log", a))))
+        case "atan2", _:
+            return g.div(g.mul(dy, g.elementwise("neg", a) if n else b), g.add(g.mul(a, a), g.mul(b, b)))
+        case "max" | "min", _:  # A tie goes to the second, so a ReLU or a clip is flat at its bounds.
+            return _if_chosen(g, g.elementwise("gt" if function == "max" else "lt", a, b), dy, is_first=n == 0)
+    return None
+
+
+def _if_chosen(g: GraphBuilder, condition: Value, dy: Value, is_first: bool) -> Value:
+    return g.where(condition, dy, 0) if is_first else g.where(condition, 0, dy)
+
+
+@derivative(Elementwise)
+def _elementwise(g: GraphBuilder, op: Elementwise, at: Applied, n: int) -> Value | None:
+    if op.function == "where":
+        return _if_chosen(g, at.x, at.dy, is_first=n == 1)
+    if len(at.operands) == 2:
+        return _binary_gradient(g, op.function, at, n)
+    return _unary_gradient(g, op.function, at.x, at.y, at.dy)
+
+
+@derivative(Cast)
+def _cast(g: GraphBuilder, op: Cast, at: Applied, n: int) -> Value:
+    return g.cast(at.dy, at.x.dtype)
+
+
+@derivative(Reduce)
+def _reduce(g: GraphBuilder, op: Reduce, at: Applied, n: int) -> Value:
+    x, dy = at.x, at.dy
+    if op.kind in ("max", "min"):  # Every element that ties gets the whole gradient.
+        return g.where(g.elementwise("eq", x, at.y), dy, 0)
+    if op.kind == "prod":
+        return g.mul(dy, _product_of_others(g, x, op.axes))
+    return g.broadcast(dy if op.kind == "sum" else g.div(dy, dims.product(x.shape[a] for a in op.axes)), x.shape)
+
+
+def _product_of_others(g: GraphBuilder, x: Value, axes: Sequence[int]) -> Value:
+    is_zero = g.cast(g.elementwise("eq", x, 0), x.dtype)
+    nonzero = g.add(x, is_zero)
+    has_other_zero = g.elementwise("gt", g.reduce("sum", is_zero, axes, keep=True), is_zero)
+    return g.where(has_other_zero, 0, g.div(g.reduce("prod", nonzero, axes, keep=True), nonzero))
+
+
+@derivative(Scan)
+def _scan(g: GraphBuilder, op: Scan, at: Applied, n: int) -> Value:
+    def sums_to_end(z: Value) -> Value:
+        return g.flip(g.apply(Scan("sum", op.axis), g.flip(z, [op.axis])), [op.axis])
+
+    if op.kind == "sum":
+        return sums_to_end(at.dy)
+    is_zero = g.cast(g.elementwise("eq", at.x, 0), at.x.dtype)
+    zeros = g.apply(Scan("sum", op.axis), is_zero)
+    is_first_zero = g.elementwise("eq", g.mul(zeros, is_zero), 1)
+    at_first_zero = sums_to_end(g.mul(at.dy, g.apply(op, g.where(is_first_zero, 1, at.x))))
+    elsewhere = g.div(sums_to_end(g.mul(at.dy, at.y)), g.add(at.x, is_zero))
+    return g.where(is_first_zero, at_first_zero, elsewhere)
+
+
+@derivative(TopK)
+def _top_k(g: GraphBuilder, op: TopK, at: Applied, n: int) -> Value:
+    return g.apply(ScatterElements(op.axis), zeros_like(g, at.x), at.results[1], at.dy)
+
+
+def softmax_gradient(g: GraphBuilder, y: Value, dy: Value, axis: int, log: bool) -> Value:
+    if log:
+        return g.sub(dy, g.mul(g.elementwise("exp", y), g.reduce("sum", dy, [axis], keep=True)))
+    return g.mul(y, g.sub(dy, g.reduce("sum", g.mul(dy, y), [axis], keep=True)))
+
+
+@derivative(Softmax)
+def _softmax(g: GraphBuilder, op: Softmax, at: Applied, n: int) -> Value:
+    return softmax_gradient(g, at.y, at.dy, op.axis, op.log)
+
+
+@derivative(Normalize)
+def _normalize(g: GraphBuilder, op: Normalize, at: Applied, n: int) -> Value:
+    def mean(z: Value) -> Value:
+        return g.reduce("mean", z, op.axes, keep=True)
+
+    centred = g.sub(at.x, mean(at.x))
+    inverse = g.div(1, g.elementwise("sqrt", g.add(mean(g.mul(centred, centred)), op.epsilon)))
+    return g.mul(g.sub(g.sub(at.dy, mean(at.dy)), g.mul(at.y, mean(g.mul(at.dy, at.y)))), inverse)
