@@ -1,0 +1,29 @@
+"""The folder that `prepare.py` fills: a Python environment for each peer, and `models/`."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+
+
+def python_of(folder, environment):
+    python = Path(folder).absolute() / environment / "bin" / "python"
+    if not python.exists():
+        sys.exit(f"{python} is missing: run `python {HERE / 'prepare.py'} {folder}` first")
+    return python
+
+
+def make(folder, environment, script, *arguments):
+    """Runs one of the scripts in `models/` with a framework, whose chatter is shown only if it fails."""
+    command = [python_of(folder, environment), HERE / "models" / script, *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"})
+    if done.returncode:
+        sys.exit(f"{script} failed:\n{done.stderr}")
+
+
+def memory(field):
+    """Bytes, by Linux's name: VmRSS now, or VmHWM at most."""
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return int(status[field].split()[0]) * 1024
