@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from oarlock.errors import ShapeError
+from oarlock.importers.grids import grid_in_pixels
 from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import paddle_op
 from oarlock.importers.paddle.rules.indexing import owners
@@ -31,15 +32,7 @@ def grid_sample(
     padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
     align_corners: bool = True,
 ) -> Value:
-    sizes = g.cast(g.size_tensor(x.shape[:1:-1]), grid.dtype)
-    span, margin = (g.sub(sizes, 1), 0) if align_corners else (sizes, 0.5)  # From -1 to 1, in pixels.
-    places = g.sub(g.mul(g.add(grid, 1), g.mul(span, 0.5)), margin)
-    if padding_mode == "reflection":
-        period = g.maximum(g.mul(span, 2), 1)
-        phase = g.elementwise("mod", g.elementwise("abs", g.add(places, margin)), period)
-        places = g.sub(g.minimum(phase, g.sub(period, phase)), margin)
-    if padding_mode != "zeros":
-        places = g.clip(places, 0, g.sub(sizes, 1))
+    places = grid_in_pixels(g, grid, x.shape[2:], padding_mode, align_corners)
     if mode == "nearest" and op.version < _FIRST_ROUNDING_TO_EVEN:
         places = g.elementwise("trunc", g.add(places, g.mul(g.elementwise("sign", places), 0.5)))
     sample = Sample("nearest" if mode == "nearest" else "linear")
