@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from oarlock.errors import InputError, ShapeError
+from oarlock.errors import ShapeError
 from oarlock.ir.dims import Dim
 from oarlock.ir.op import Op
 from oarlock.ir.ops.indexing import index_error
 from oarlock.ir.types import TensorType, check_float, check_indices, check_same_dtype, shapes_differ, widened
 
-_MOST_SAMPLES = 2**20  # Along one side of a region.
+MOST_SAMPLES = 4096  # Along one side of a bin. No real one is as wide, and a wild box must not stall a run.
 
 
 @dataclass(frozen=True)
@@ -93,9 +92,7 @@ class RoiAlign(Op):
     def _weights(self, start: np.floating, length: np.floating, bins: int, size: int) -> tuple[slice, np.ndarray]:
         """Along one axis: the pixels that count, and how much each does in each bin."""
         step = length / bins
-        if not (self.samples or abs(step)) * bins <= _MOST_SAMPLES:
-            raise InputError(f"a region is {length} pixels long, which is too large to sample")
-        count = self.samples or max(math.ceil(step), 0)
+        count = int(min(self.samples or (np.ceil(step) if step > 0 else 0), MOST_SAMPLES))
         within = (np.arange(count, dtype=step.dtype) + 0.5) * step / count
         places = start + np.arange(bins, dtype=step.dtype)[:, None] * step + within
         owners, numbers = np.nonzero((places >= -1) & (places <= size))

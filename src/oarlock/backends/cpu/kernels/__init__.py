@@ -1,3 +1,16 @@
 """Kernel generators, a family to a module. Importing a module registers the ops that it lowers."""
 
-from oarlock.backends.cpu.kernels import conv, map, matmul, movement, reduce, rows, sampling  # noqa: F401
+from oarlock.backends.cpu.kernels import (  # noqa: F401
+    conv,
+    indexing,
+    map,
+    matmul,
+    movement,
+    ranking,
+    reduce,
+    rows,
+    sampling,
+    sequences,
+    suppression,
+    warping,
+)

@@ -141,8 +141,8 @@ def put_along_axis(
 ) -> Value:
     axis, combine = normal_axis(axis, x.rank), _COMBINES[reduce]
     value = g.with_rank(g.cast(value, x.dtype), index.rank)
-    used = {n: (0, dims.minimum(have, want), 1) for n, (have, want) in enumerate(zip(value.shape, index.shape))}
-    value = g.broadcast(g.slice(value, used), index.shape)
+    used = map(dims.minimum, value.shape, index.shape)
+    value = g.broadcast(g.slice(value, {n: (0, size, 1) for n, size in enumerate(used)}), index.shape)
 
     def combined(start: Value, updates: Value) -> Value:
         if not include_self and combine != "set":  # Any of a place's updates can start its largest or smallest.
