@@ -83,6 +83,9 @@ def reshape_late(g: Rewriter, op: Pointwise, *operands: Value) -> Value | None:
         y = x.operands[0] if x.produced_by(Reshape) and x.shape == shape else None
         if y is None or y.node is None or isinstance(y.node.op, Movement) or not y.rank or y.size != x.size:
             continue
+        sources = [z.operands[0] if z.produced_by(Reshape) else z for z in operands if z.shape == shape]
+        if any(z.node and not isinstance(z.node.op, Movement) and z.shape != y.shape for z in sources):
+            continue  # That operand would ask for its own shape back, without end.
         same_channels = y.shape[-1:] == shape[-1:]
         if all(z.shape == shape or z.size == 1 or (same_channels and is_per_channel(z, x)) for z in operands):
             shapes = [
