@@ -121,6 +121,7 @@ CONVERTERS: dict[str, Callable[[GraphBuilder, Any], Any]] = {
     "bool": lambda g, item: bool(_only(_as_ints(g, item))),
     "Floats": _as_floats,
     "float": lambda g, item: _only(_as_floats(g, item)),
+    "str": lambda g, item: _expect(item, str, "text"),
     "Option": lambda g, item: _expect(item, str | int, "an option"),
     "np.dtype": _as_dtype,
 }

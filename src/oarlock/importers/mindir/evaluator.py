@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from oarlock.errors import InputError, ShapeError, UnsupportedError
 from oarlock.formats.files import FileTensor
 from oarlock.formats.mindir.records import Function, Model, Node, Token
-from oarlock.importers.mindir import outcomes
+from oarlock.importers.mindir import merging
 from oarlock.importers.mindir.arguments import as_tensor
 from oarlock.importers.mindir.calls import CallGraph
 from oarlock.importers.mindir.memory import Cell, Memory, in_cells
 from oarlock.importers.mindir.operators import apply_operator
-from oarlock.importers.mindir.outcomes import RETURN, Jump, Outcome
+from oarlock.importers.mindir.outcomes import RETURN, Choice, Closure, Jump, Outcome
 from oarlock.importers.mindir.registry import RULES
 from oarlock.importers.source import importing
 from oarlock.ir.builder import GraphBuilder
@@ -28,7 +28,8 @@ STRUCTURAL = frozenset(
      "switch_layer", "SwitchLayer", "JoinedStr", "raise"]
 )  # fmt: skip
 
-_DEEPEST = 100  # Calls, branches and loops within one another.
+_DEEPEST = 100  # Calls, branches and loops within one another; or tuples.
+_MOST_ITEMS = 2**16
 _VISITS_PER_NODE = 200  # Each level of loops builds its body a few times.
 
 
@@ -40,21 +41,6 @@ def origin_of(node: Node) -> Origin:
     return Origin(node.operator or "call", f"{node.output!r} in {node.scope}" if node.scope else repr(node.output))
 
 
-@dataclass(frozen=True, eq=False)
-class _Closure:
-    function: Function
-    arguments: tuple[Any, ...] = ()
-
-
-@dataclass(frozen=True, eq=False)
-class _Choice:
-    """One of two function values, by a condition that only a run can tell."""
-
-    condition: Value
-    then: Any
-    otherwise: Any
-
-
 class _Raised(Exception):
     """The model raises an exception, so nothing after this point runs."""
 
@@ -62,8 +48,8 @@ class _Raised(Exception):
 class Evaluator:
     def __init__(self, model: Model, calls: CallGraph, root: GraphBuilder, weights: dict[str, Cell]) -> None:
         self._calls, self._root = calls, root
-        self._globals: dict[str, Any] = {name: _Closure(function) for name, function in model.functions.items()}
-        self._globals.update({name: in_cells(_loaded(root, item)) for name, item in model.constants.items()}, **weights)
+        self._globals: dict[str, Any] = {name: Closure(function) for name, function in model.functions.items()}
+        self._globals.update({name: _loaded(root, item) for name, item in model.constants.items()}, **weights)
         self._running: set[Function] = set()
         self._depth = 0
         self._visits_left = _VISITS_PER_NODE * (500 + sum(len(block.nodes) for block in calls.blocks.values()))
@@ -79,7 +65,7 @@ class Evaluator:
 
     def evaluate(self, main: Function, inputs: Sequence[Cell], memory: Memory) -> Any:
         try:
-            return self.call(self._root, _Closure(main), tuple(inputs), memory)
+            return self.call(self._root, Closure(main), tuple(inputs), memory)
         except _Raised:
             raise UnsupportedError("every path through it raises an exception") from None
 
@@ -105,7 +91,7 @@ class Evaluator:
         self, g: GraphBuilder, outcome: Outcome, first: Function, own: Set[Function], rivals: Set[Function]
     ) -> Outcome:
         """Takes the jump to `first`, if it is the one, and otherwise the rest, each as far as its own functions go."""
-        return outcomes.branch(
+        return merging.branch(
             g,
             outcome.guard(g, first),
             lambda region: self._run(region, self._step(region, first, outcome), own),
@@ -125,22 +111,22 @@ class Evaluator:
         if cycle.isdisjoint(outcome.jumps):
             return outcome
         with importing(g, Origin("while", repr(head.name))):
-            outcome = outcomes.loop(g, outcome, cycle, turn)
+            outcome = merging.loop(g, outcome, cycle, turn)
             if not outcome.jumps:
                 raise UnsupportedError("the loop never ends")
         return outcome
 
     def _jump(self, g: GraphBuilder, callee: Any, arguments: tuple[Any, ...], memory: Memory) -> Outcome:
-        if isinstance(callee, _Closure):
+        if isinstance(callee, Closure):
             return Outcome({callee.function: Jump(callee.arguments + arguments)}, memory)
-        if not isinstance(callee, _Choice):
+        if not isinstance(callee, Choice):
             raise ShapeError("it calls something that is not a function")
         with self._nested():
             sides = [self._jump(g, side, arguments, memory) for side in (callee.then, callee.otherwise)]
         guards = callee.condition, g.elementwise("not", callee.condition)
         targets = [target for side in sides for target in side.jumps]
         if len(set(targets)) != 2 or len(targets) != 2:
-            return outcomes.branch(g, guards[0], lambda _: sides[0], lambda _: sides[1])
+            return merging.branch(g, guards[0], lambda _: sides[0], lambda _: sides[1])
         for n, target in enumerate(targets):
             if target and self._calls.blocks[target].raises:  # An argument check, which needs no branch.
                 g.emit(Check(self._complaint(g.region(), target, sides[n])), [guards[1 - n]])
@@ -179,22 +165,27 @@ class Evaluator:
             raise UnsupportedError("its calls and loops unfold without end, or nest too deeply to plan")
         memory, local = Memory(outcome.memory), dict(zip(function.inputs, arguments))
 
-        def look_up(*names: str) -> tuple[Any, ...]:
-            return tuple([local[name] if name in local else self._globals[name] for name in names])
+        def look_up(name: str) -> Any:
+            """Each use of a constant is a new tensor: `i = Tensor(0)` in a loop starts afresh after `i += 1`."""
+            return local[name] if name in local else in_cells(self._globals[name])
+
+        def arguments_of(node: Node) -> tuple[Any, ...]:
+            return tuple(map(look_up, node.inputs))
 
         self._running.add(function)
         try:
             for node in block.nodes:
                 if node.operator:
                     with importing(g, origin_of(node)):
-                        local[node.output] = self._operator(g, node, look_up(*node.inputs), memory)
+                        local[node.output] = self._operator(g, node, arguments_of(node), memory)
                 else:
-                    local[node.output] = self.call(g, *look_up(node.callee), look_up(*node.inputs), memory)
+                    local[node.output] = self.call(g, look_up(node.callee), arguments_of(node), memory)
+                _check_size(local[node.output])
                 if g is self._root:
                     self.seen[node.output] = _snapshot(g, memory, local[node.output])
             if block.jump:
-                return self._jump(g, *look_up(block.jump.callee), look_up(*block.jump.inputs), memory)
-            return Outcome({RETURN: Jump(look_up(function.output))}, memory)
+                return self._jump(g, look_up(block.jump.callee), arguments_of(block.jump), memory)
+            return Outcome({RETURN: Jump((look_up(function.output),))}, memory)
         except _Raised:
             return Outcome({}, memory)
         finally:
@@ -210,8 +201,8 @@ class Evaluator:
                 return item
             case "UpdateState", _:
                 return Token()
-            case "Partial", (_Closure(function, bound), *more):
-                return _Closure(function, (*bound, *more))
+            case "Partial", (Closure(function, bound), *more):
+                return Closure(function, (*bound, *more))
             case "Switch", (condition, then, otherwise):
                 return _chosen(g, _truth(g, memory.read(g, condition)), then, otherwise, memory)
             case "SwitchLayer" | "switch_layer", (index, (*others, last)):
@@ -236,6 +227,18 @@ def _loaded(g: GraphBuilder, item: Any) -> Any:
     return g.stored(item) if isinstance(item, FileTensor) else item
 
 
+def _check_size(item: Any) -> None:
+    """Tuples of tuples can double at every node."""
+    level, count = [item], 0
+    for _ in range(_DEEPEST):
+        count += sum(len(part) for part in level if isinstance(part, tuple))
+        if count > _MOST_ITEMS:
+            break
+        if not (level := [inner for part in level if isinstance(part, tuple) for inner in part]):
+            return
+    raise UnsupportedError(f"a sequence has over {_MOST_ITEMS} items, or nests more than {_DEEPEST} deep")
+
+
 def _snapshot(g: GraphBuilder, memory: Memory, item: Any) -> Callable[[], Any]:
     then = Memory(memory)
     return lambda: then.read(g, item)
@@ -248,10 +251,10 @@ def _truth(g: GraphBuilder, condition: Any) -> Value:
 def _chosen(g: GraphBuilder, condition: Value, then: Any, otherwise: Any, memory: Memory) -> Any:
     if condition.is_constant:
         return then if condition.array else otherwise
-    if isinstance(then, _Closure | _Choice):
-        return _Choice(condition, then, otherwise)
+    if isinstance(then, Closure | Choice):
+        return Choice(condition, then, otherwise)
     first, second = (Outcome({RETURN: Jump((item,))}, memory) for item in (then, otherwise))
-    return outcomes.branch(g, condition, lambda _: first, lambda _: second).jumps[RETURN].arguments[0]
+    return merging.branch(g, condition, lambda _: first, lambda _: second).jumps[RETURN].arguments[0]
 
 
 def _chosen_layer(g: GraphBuilder, index: Value, others: Sequence[Any], last: Any, memory: Memory) -> Any:

@@ -25,9 +25,14 @@ def now() -> int:
 class Cell:
     """One tensor. `first` gives what it holds until it is written, and is not called before that is needed."""
 
-    def __init__(self, first: Callable[[GraphBuilder], Value], *, is_shared: bool = False) -> None:
+    def __init__(self, first: Callable[[GraphBuilder], Value]) -> None:
         self.first, self.born = first, now()
-        self.is_shared = is_shared  # Which other cell it stands for depends on the path that the run took.
+        self.whole = self  # The cell that owns the memory.
+        self.aliases: set[Cell] = set()  # Cells that are this one on some paths through the run, but not on all.
+
+    def may_be(self, other: Cell) -> None:
+        self.aliases.add(other)
+        other.aliases.add(self)
 
 
 class View(Cell):
@@ -35,18 +40,18 @@ class View(Cell):
 
     def __init__(self, base: Cell, look: Callable[[GraphBuilder, Value], Value]) -> None:
         super().__init__(lambda g: look(g, base.first(g)))
-        self.base, self.look = base, look
+        self.base, self.look, self.whole = base, look, base.whole
 
 
-def in_cells(item: Any, is_shared: bool = False) -> Any:
+def in_cells(item: Any) -> Any:
     """`item`, with a new cell for each tensor in it."""
     if isinstance(item, tuple):
         return tuple(map(in_cells, item))
-    return Cell(lambda g: item, is_shared=is_shared) if isinstance(item, Value) else item
+    return Cell(lambda g: item) if isinstance(item, Value) else item
 
 
-class Memory(dict[Cell, Value]):
-    """What each cell that has been written holds."""
+class Memory(dict[Cell, Value | None]):
+    """What each cell that has been written holds, or `None` if that cannot be told."""
 
     def read(self, g: GraphBuilder, item: Any) -> Any:
         """`item`, with the contents of each cell in place of it."""
@@ -54,19 +59,22 @@ class Memory(dict[Cell, Value]):
             return tuple([self.read(g, part) for part in item])
         if isinstance(item, View):
             return item.look(g, self.read(g, item.base))
-        if isinstance(item, Cell):
-            return self[item] if item in self else item.first(g)
-        return item
+        if not isinstance(item, Cell):
+            return item
+        if (value := self[item] if item in self else item.first(g)) is None:
+            raise UnsupportedError(
+                "it reads a tensor that an in-place operator has changed on some paths through a branch or a loop, "
+                "under another name. Write `a = a + b` for `a += b`."
+            )
+        return value
 
     def write(self, g: GraphBuilder, cell: Cell, value: Value) -> None:
         """A cell keeps its dtype and its shape."""
-        if cell.is_shared:
-            raise UnsupportedError("it writes in place to a tensor that a branch or a loop chose; write to a copy")
         old = self.read(g, cell)
         value = g.cast(value, old.dtype)
         value = g.reshape(value, old.shape) if value.size == old.size else g.broadcast(value, old.shape)
         if not isinstance(cell, View):
-            self[cell] = value
+            self.update(dict.fromkeys(cell.aliases) | {cell: value})
             return
         whole = self.read(g, cell.base)
         places = cell.look(g, g.reshape(g.iota(whole.size), whole.shape))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.errors import ShapeError, UnsupportedError
-from oarlock.formats.mindir.records import Node, Recorded, RecordedType
+from oarlock.formats.mindir.records import Node, Opaque, Recorded, RecordedType
 from oarlock.importers.mindir import rules  # noqa: F401  Importing them fills the table.
 from oarlock.importers.mindir.memory import Cell, Memory, View, in_cells
 from oarlock.importers.mindir.registry import RULES
@@ -41,7 +41,8 @@ def apply_operator(
 def _conformed(g: GraphBuilder, result: Any, recorded: RecordedType) -> Any:
     """Releases differ in dtypes, such as those of indices. A different shape means that the rule misread the node."""
     if isinstance(result, tuple) and isinstance(recorded, tuple) and len(result) <= len(recorded):
-        return tuple(_conformed(g, item, type_) for item, type_ in zip(result, recorded))
+        missing = [Opaque("a result that serves only training")] * (len(recorded) - len(result))
+        return (*(_conformed(g, item, type_) for item, type_ in zip(result, recorded)), *missing)
     if not isinstance(result, Value) or not isinstance(recorded, Recorded):
         return result
     if isinstance(recorded.dtype, np.dtype):

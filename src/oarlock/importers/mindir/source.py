@@ -13,7 +13,7 @@ from oarlock.importers.mindir.arguments import as_tensor, number_dtype
 from oarlock.importers.mindir.calls import CallGraph
 from oarlock.importers.mindir.evaluator import STRUCTURAL, Evaluator, origin_of
 from oarlock.importers.mindir.memory import Cell, Memory
-from oarlock.importers.mindir.outcomes import Mismatch
+from oarlock.importers.mindir.merging import Mismatch
 from oarlock.importers.mindir.registry import RULES
 from oarlock.importers.source import Declared, Lowered, Source
 from oarlock.ir.builder import GraphBuilder
@@ -72,7 +72,7 @@ class MindIRSource(Source):
                 return memory.read(g, cells[self.variables[name].name])
             return self._node_value(g, evaluator, name)
 
-        written = {name: memory[cells[name]] for name in self.weights if cells[name] in memory}
+        written = {name: memory.read(g, cells[name]) for name in self.weights if cells[name] in memory}
         if stray := written.keys() - self.written:
             raise UnsupportedError(f"it writes to the weights {sorted(stray)} in a way that cannot be traced")
         return Lowered(list(map(fetched, outputs if fetch is None else fetch)), written)

@@ -5,6 +5,7 @@ from oarlock.importers.mindir.rules import (  # noqa: F401
     arithmetic,
     convolution,
     creation,
+    detection,
     indexing,
     linear,
     movement,

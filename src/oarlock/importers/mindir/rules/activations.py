@@ -22,6 +22,11 @@ mindir_op("Softplus")(activations.softplus)
 mindir_op("LeakyReLUExt")(activations.leaky_relu)
 
 
+@mindir_op("ReLUV2")
+def relu_with_mask(g: GraphBuilder, x: Value) -> tuple[Value]:
+    return (activations.relu(g, x),)
+
+
 @mindir_op("ReLU6")
 def relu6(g: GraphBuilder, x: Value) -> Value:
     return g.clip(x, 0, 6)

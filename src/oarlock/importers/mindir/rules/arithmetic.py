@@ -265,13 +265,22 @@ def is_finite(g: GraphBuilder, x: Value) -> Value:
 
 
 @mindir_op("NanToNum")
-def nan_to_number(g: GraphBuilder, x: Value, nan: float | None, posinf: float | None, neginf: float | None) -> Value:
+def nan_to_number(
+    g: GraphBuilder,
+    x: Value,
+    nan: float = 0,
+    posinf: float | None = None,
+    neginf: float | None = None,
+    nan_none: bool = False,
+    posinf_none: bool = False,
+    neginf_none: bool = False,
+) -> Value:
     if x.dtype.kind != "f":
         return x
     largest = float(np.finfo(x.dtype).max)
-    y = g.where(g.elementwise("eq", x, math.inf), largest if posinf is None else posinf, x)
-    y = g.where(g.elementwise("eq", x, -math.inf), -largest if neginf is None else neginf, y)
-    return g.where(is_nan(g, x), nan or 0, y)
+    y = g.where(g.elementwise("eq", x, math.inf), largest if posinf is None or posinf_none else posinf, x)
+    y = g.where(g.elementwise("eq", x, -math.inf), -largest if neginf is None or neginf_none else neginf, y)
+    return g.where(is_nan(g, x), 0 if nan_none else nan, y)
 
 
 @mindir_op("Select SelectV2")

@@ -60,6 +60,22 @@ def convolution_3d(
     return convolution(g, x, w, strides, dilations, pad_mode, pad, groups, format)
 
 
+@mindir_op("DepthwiseConv2dNative", ignores=f"{_IN_THE_FILTERS} channel_multiplier group pad_list pads")
+def depthwise_convolution(
+    g: GraphBuilder,
+    x: Value,
+    w: Value,
+    stride: Ints = (1,),
+    dilation: Ints = (1,),
+    pad_mode: Option = "valid",
+    pad: Ints = (0,),
+    format: Option = "NCHW",
+) -> Value:
+    """The filters are [multiplier, channels, *window]."""
+    filters = g.reshape(g.move_axis(w, 0, 1), (-1, 1, *w.shape[2:]))
+    return convolution(g, x, filters, stride, dilation, pad_mode, pad, g.fixed(w.shape[1]), format)
+
+
 def _biased(g: GraphBuilder, y: Value, w: Value, bias: Value | None) -> Value:
     return g.reshape(bias_add(g, g.with_rank(y, w.rank), bias), y.shape)
 

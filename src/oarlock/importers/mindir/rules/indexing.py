@@ -20,7 +20,7 @@ def _indices(g: GraphBuilder, x: Value) -> Value:
     return x if x.dtype == INT32 or x.dtype.kind not in "iu" else g.cast(x, INT64)
 
 
-@mindir_op("Gather GatherV2 SparseGatherV2")
+@mindir_op("Gather GatherV2 SparseGatherV2", ignores="bprop_return_sparse")
 def gather(g: GraphBuilder, x: Value, indices: Value, axis: int = 0, batch_dims: int = 0) -> Value:
     """The first `batch_dims` axes of `x` and of `indices` go together."""
     axis, indices = normal_axis(axis, x.rank), _indices(g, indices)

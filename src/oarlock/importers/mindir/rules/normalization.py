@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any
 
 from oarlock.errors import UnsupportedError
 from oarlock.importers.mindir.arguments import Dims, Ints, Option, is_channels_last, option
@@ -99,6 +100,14 @@ def group_norm(
     grouped = g.reshape(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
     y = g.reshape(_normalized(g, grouped, range(2, grouped.rank), epsilon), x.shape)
     return (_affine(g, y, *(vector and per_channel(g, vector, x) for vector in (gamma, beta))),)
+
+
+@mindir_op("InstanceNorm", ignores="momentum")
+def instance_norm(
+    g: GraphBuilder, x: Value, gamma: Value, beta: Value, mean: Any, variance: Any, epsilon: float = 1e-5
+) -> tuple[Value]:
+    """The running statistics are only ever written."""
+    return group_norm(g, x, g.fixed(x.shape[1]), gamma, beta, epsilon)
 
 
 @mindir_op("RmsNorm")

@@ -150,11 +150,7 @@ def max_pool_with_indices(
     ceil_mode: bool = False,
     argmax_type: Any = None,
 ) -> tuple[Value, Value]:
-    """MaxPoolWithArgmaxV2 spells its sizes [1, height, width, 1], though its image is channels-first."""
-    kernel_size, strides, pads, dilation = (
-        per_axis(n, 2, "NHWC") for n in (kernel_size, strides or kernel_size, pads, dilation)
-    )
-    return _Pooling(2, kernel_size, strides, "pad", pads, ceil_mode, dilation).largest_and_where(g, x)
+    return _Pooling(2, kernel_size, strides, "pad", per_axis(pads, 2), ceil_mode, dilation).largest_and_where(g, x)
 
 
 @mindir_op("MaxPoolWithMask")
@@ -169,7 +165,7 @@ def max_pool_with_mask(
     argmax_type: Any = None,
 ) -> tuple[Value]:
     """The mask is in an accelerator's own layout, and serves only the gradient."""
-    return (_Pooling(2, kernel_size, strides, "pad", pads, ceil_mode, dilation).largest(g, x),)
+    return (_Pooling(2, kernel_size, strides, "pad", per_axis(pads, 2), ceil_mode, dilation).largest(g, x),)
 
 
 def _register_mint(axes: int, average: str, adaptive_average: str) -> None:

@@ -120,7 +120,7 @@ def shape(g: GraphBuilder, x: Value) -> Dims:
     return x.shape
 
 
-@mindir_op("TensorShape DynamicShape")
+@mindir_op("TensorShape DynamicShape", ignores="dtype")
 def tensor_shape(g: GraphBuilder, x: Value) -> Value:
     return g.size_tensor(x.shape)
 

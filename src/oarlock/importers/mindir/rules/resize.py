@@ -8,11 +8,14 @@ from oarlock.importers.mindir.arguments import Dims, Floats, Option, option
 from oarlock.importers.mindir.registry import mindir_op
 from oarlock.importers.mindir.rules.windows import on_image
 from oarlock.ir.builder import GraphBuilder
-from oarlock.ir.dims import scale_dim
+from oarlock.ir.dims import maximum, scale_dim
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.resize import Resize
+from oarlock.ir.types import FLOAT32, INT64
 
 Mode = Literal["nearest", "linear", "cubic"]
+
+_BICUBIC_STEPS = 1024  # Between two pixels.
 
 
 def _resized(g: GraphBuilder, x: Value, op: Resize, format: Option = "NCHW") -> Value:
@@ -57,6 +60,30 @@ def resize_line(g: GraphBuilder, x: Value, size: Dims, coordinate_transformation
     mode = option(coordinate_transformation_mode, "asymmetric", "align_corners", "half_pixel")
     align: Any = {"asymmetric": "origin", "align_corners": "corners", "half_pixel": "centres"}[mode]
     return _resized(g, x, Resize("linear", align, size))
+
+
+@mindir_op("ResizeBicubic")
+def resize_bicubic(
+    g: GraphBuilder, x: Value, size: Dims, align_corners: bool = False, half_pixel_centers: bool = False
+) -> Value:
+    """TensorFlow's bicubic, not `Resize`'s: places are rounded, and half-pixel mode has its own kernel and edges."""
+    a = -0.5 if half_pixel_centers else -0.75
+    for axis, new in zip((2, 3), size, strict=True):
+        old, shift = x.shape[axis], 0.5 * half_pixel_centers
+        step = g.div(g.value(old - align_corners, FLOAT32), maximum(new - align_corners, 1))
+        places = g.unsqueeze(g.sub(g.mul(g.add(g.iota(new, FLOAT32), shift), step), shift), 1)
+        floor, offsets = g.elementwise("floor", places), g.constant([-1, 0, 1, 2], FLOAT32)
+        fraction = g.div(g.elementwise("rint", g.mul(g.sub(places, floor), _BICUBIC_STEPS)), _BICUBIC_STEPS)
+        d, taps = g.elementwise("abs", g.sub(offsets, fraction)), g.add(floor, offsets)
+        near = g.add(g.mul(g.mul(g.sub(g.mul(d, a + 2), a + 3), d), d), 1)
+        far = g.mul(g.sub(g.mul(g.add(g.mul(g.sub(d, 5), d), 8), d), 4), a)
+        weights, inside = g.where(g.elementwise("le", d, 1), near, far), g.clip(taps, 0, old - 1)
+        if half_pixel_centers:
+            weights = g.where(g.elementwise("eq", inside, taps), weights, 0)
+            weights = g.div(weights, g.reduce("sum", weights, [1], keep=True))
+        weights = g.reshape(g.cast(weights, x.dtype), (new, 4, *[1] * (3 - axis)))
+        x = g.reduce("sum", g.mul(g.gather(x, g.cast(inside, INT64), axis), weights), [axis + 1])
+    return x
 
 
 @mindir_op("DepthToSpace")
