@@ -1,5 +1,6 @@
 """A profile: the costs of several dry runs, as a table, as JSON and as a trace."""
 
+import itertools
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
@@ -99,10 +100,15 @@ def _seconds(ops: Sequence[OpCost]) -> float:
 
 
 def _described(op: OpCost) -> str:
-    shapes = op.shapes.replace("float32", "").replace(", ", ",").replace("],", "] ")
+    types = op.shapes.replace("float32", "").replace(", ", ",").replace("],", "] ").split()
+    shapes = " ".join(_times(text, len(list(run))) for text, run in itertools.groupby(types))
     calls = f"{op.calls} calls of " if op.calls > 1 else ""
     return f"{calls}{shapes}  {_counted([source.partition(' (')[0] for source in op.sources])}"
 
 
 def _counted(names: Sequence[str]) -> str:
-    return ", ".join(name if count == 1 else f"{name} x{count}" for name, count in Counter(names).items())
+    return ", ".join(itertools.starmap(_times, Counter(names).items()))
+
+
+def _times(text: str, count: int) -> str:
+    return text if count == 1 else f"{text} x{count}"
