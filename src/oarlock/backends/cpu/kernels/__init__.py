@@ -2,14 +2,18 @@
 
 from oarlock.backends.cpu.kernels import (  # noqa: F401
     conv,
+    filter_gradient,
     indexing,
     map,
     matmul,
     movement,
+    random,
     ranking,
+    recurrent,
     reduce,
     rows,
     sampling,
+    sampling_gradients,
     sequences,
     suppression,
     warping,

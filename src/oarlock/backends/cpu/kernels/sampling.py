@@ -18,14 +18,14 @@ from oarlock.backends.cpu.execution.binder import Binder
 from oarlock.backends.cpu.execution.tensor import Tensor
 from oarlock.backends.cpu.kernels.copy import dense
 from oarlock.backends.cpu.kernels.registry import lowers
-from oarlock.backends.cpu.kernels.sink import Epilogue, result_sink
+from oarlock.backends.cpu.kernels.sink import Epilogue, Sink, result_sink
 from oarlock.ir.ops.pooling import AdaptivePool, Pool
 from oarlock.ir.ops.resize import Resize
 from oarlock.ir.types import FLOAT32, INT64
 
 
 @dataclass(frozen=True)
-class _Sampler(Kernel):
+class Sampler(Kernel):
     rank: int  # Spatial axes.
     epilogue: Epilogue
 
@@ -49,7 +49,7 @@ class _Sampler(Kernel):
 
 
 @dataclass(frozen=True)
-class Pooling(_Sampler):
+class Pooling(Sampler):
     """Each axis's table gives a window's first pixel, its number of pixels, and its share of a mean's divisor."""
 
     kind: str
@@ -79,7 +79,7 @@ class Pooling(_Sampler):
 
 
 @dataclass(frozen=True)
-class Resampling(_Sampler):
+class Resampling(Sampler):
     taps: int  # Along each axis.
 
     def __str__(self) -> str:
@@ -102,8 +102,10 @@ class Resampling(_Sampler):
         return [mixed(image, 0)]
 
 
-def _launch(b: Binder, make_kernel: Any, x: Tensor, taps: float, tables: dict[str, Any]) -> Tensor:
-    sink = result_sink(b, x)
+def launch_sampler(
+    b: Binder, make_kernel: Any, x: Tensor, taps: float, tables: dict[str, Any], sink: Sink | None = None
+) -> Tensor:
+    sink = sink or result_sink(b, x)
     _, *size, channels = shape = sink.tensor.shape
     lines, cycles = math.prod(shape[:-2]), size[-1] * (taps + 2) * (channels / b.target.lanes + 2)
     sizes = {f"size{axis}": count for axis, count in enumerate(size)}
@@ -132,7 +134,7 @@ def pool(b: Binder, op: Any, x: Tensor) -> Tensor:
         tables[f"table{axis}"] = Tensor.holding(np.stack([firsts * stride, counts, divisors], 1))
         tables[f"step{axis}"] = dilation * stride
         taps *= int(counts[len(counts) // 2])
-    return _launch(b, lambda rank, epilogue: Pooling(rank, epilogue, op.kind), x, taps, tables)
+    return launch_sampler(b, lambda rank, epilogue: Pooling(rank, epilogue, op.kind), x, taps, tables)
 
 
 @lowers(Resize, takes_epilogue=True)
@@ -143,4 +145,4 @@ def resize(b: Binder, op: Resize, x: Tensor) -> Tensor:
         tables[f"table{axis}"] = Tensor.holding(indices * stride)
         tables[f"weights{axis}"] = Tensor.holding(weights.astype(np.float32, copy=False))
     taps = indices.shape[1]
-    return _launch(b, lambda rank, epilogue: Resampling(rank, epilogue, taps), x, taps ** len(op.size), tables)
+    return launch_sampler(b, lambda rank, epilogue: Resampling(rank, epilogue, taps), x, taps ** len(op.size), tables)
