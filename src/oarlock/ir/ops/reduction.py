@@ -81,6 +81,21 @@ class Scan(AlongAxes):
 
 
 @dataclass(frozen=True)
+class Accumulate(AlongAxes):
+    """Like `Scan`, with the NumPy function of that name in place of a sum."""
+
+    function: Literal["maximum", "minimum", "logaddexp"]
+    axis: int
+
+    def infer(self, x: TensorType) -> TensorType:
+        check_axis(self.axis, x)
+        return x
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        return getattr(np, self.function).accumulate(widened(x), self.axis)
+
+
+@dataclass(frozen=True)
 class TopK(AlongAxes):
     """The `count` largest or smallest values, in order, and their int64 indices. Ties keep their order; NaN is top."""
 

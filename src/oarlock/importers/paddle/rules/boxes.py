@@ -38,12 +38,12 @@ def decoded(g: GraphBuilder, priors: Value, deltas: Value, extra: float, most: f
     return corners(g, g.add(g.mul(shift, sizes), centres), g.mul(factors, sizes), extra)
 
 
-def _cells(g: GraphBuilder, features: Value) -> Value:
+def cells(g: GraphBuilder, features: Value) -> Value:
     """[height, width, 1, 2]: the column and row of each cell of a feature map."""
     return g.unsqueeze(lattice(g, [g.iota(size, features.dtype) for size in features.shape[2:]]), 2)
 
 
-def _extent(g: GraphBuilder, image: Value, dtype: np.dtype) -> Value:
+def extent_of(g: GraphBuilder, image: Value, dtype: np.dtype) -> Value:
     return g.cast(g.size_tensor(image.shape[:1:-1]), dtype)
 
 
@@ -99,9 +99,9 @@ def prior_box(
             shapes.insert(1 if min_max_aspect_ratios_order else len(shapes), (side, side))
         sizes += shapes
     dtype = input.dtype
-    extent = _extent(g, image, dtype)
-    steps = g.constant([step_w, step_h], dtype) if step_w and step_h else g.div(extent, _extent(g, input, dtype))
-    centres = g.mul(g.add(_cells(g, input), offset), steps)
+    extent = extent_of(g, image, dtype)
+    steps = g.constant([step_w, step_h], dtype) if step_w and step_h else g.div(extent, extent_of(g, input, dtype))
+    centres = g.mul(g.add(cells(g, input), offset), steps)
     boxes = g.concat([g.div(corner, extent) for corner in corners(g, centres, g.constant(sizes, dtype))], -1)
     return g.clip(boxes, 0, 1) if clip else boxes, g.broadcast(g.constant(variances, dtype), boxes.shape)
 
@@ -123,7 +123,7 @@ def anchor_generator(
         height = math.floor(width * ratio + 0.5)
         sizes += [(size / stride[0] * width - 1, size / stride[1] * height - 1) for size in anchor_sizes]
     steps = g.constant(stride, input.dtype)
-    centres = g.add(g.mul(_cells(g, input), steps), g.mul(g.sub(steps, 1), offset))
+    centres = g.add(g.mul(cells(g, input), steps), g.mul(g.sub(steps, 1), offset))
     anchors = g.concat(corners(g, centres, g.constant(sizes, input.dtype)), -1)
     return anchors, g.broadcast(g.constant(variances, input.dtype), anchors.shape)
 
@@ -158,9 +158,9 @@ def yolo_box(
         overlap = g.elementwise("pow", sigmoid(by_anchor(overlaps, 1)), iou_aware_factor)
         confidence = g.mul(g.elementwise("pow", confidence, 1 - iou_aware_factor), overlap)
 
-    extent, grid = g.reshape(g.cast(g.flip(img_size, [1]), dtype), (n, 1, 1, 1, 2)), _extent(g, x, dtype)
+    extent, grid = g.reshape(g.cast(g.flip(img_size, [1]), dtype), (n, 1, 1, 1, 2)), extent_of(g, x, dtype)
     within = g.add(g.mul(sigmoid(shift), scale_x_y), -0.5 * (scale_x_y - 1))
-    centres = g.div(g.mul(g.add(g.squeeze(_cells(g, x), [2]), within), extent), grid)
+    centres = g.div(g.mul(g.add(g.squeeze(cells(g, x), [2]), within), extent), grid)
     sizes = g.mul(g.elementwise("exp", growth), g.constant(np.reshape(anchors, (count, 1, 1, 2)), dtype))
     low, high = corners(g, centres, g.div(g.mul(sizes, extent), g.mul(grid, downsample_ratio)))
     if clip_bbox:

@@ -66,7 +66,7 @@ def masked_select(g: GraphBuilder, x: Value, mask: Value) -> Value:
     return g.apply(GatherND(), x, nonzero(g, mask))
 
 
-@pir("masked_fill")
+@paddle_op("masked_fill")
 def masked_fill(g: GraphBuilder, x: Value, mask: Value, value: Value) -> Value:
     return g.where(g.cast(mask, BOOL), g.cast(value, x.dtype), x)
 

@@ -88,6 +88,29 @@ def pool(
     return from_channels_last(g, pooled(g, op, image), data_format)
 
 
+@paddle_op("lp_pool2d", "x kernel_size _=pooling_type|exclusive|global_pooling|adaptive")
+def lp_pool(
+    g: GraphBuilder,
+    x: Value,
+    *,
+    kernel_size: Sequence[Dim],
+    norm_type: float,
+    strides: Sequence[int] = (),
+    paddings: Sequence[int] = (),
+    padding_algorithm: Padding = "EXPLICIT",
+    ceil_mode: bool = False,
+    data_format: Layout = "NCHW",
+) -> Value:
+    powers = g.elementwise("pow", to_channels_last(g, x, data_format), norm_type)
+    op = pooling_op(powers, "avg", kernel_size, strides, paddings, padding_algorithm, ceil_mode=ceil_mode)
+    sums = g.apply(op, powers)
+    for axis, length in enumerate(powers.shape[1:-1]):  # Undoes the mean's division.
+        first, end, _ = _windows(g, op, axis, length)
+        pixels = g.sub(g.minimum(end, length), g.maximum(first, 0))
+        sums = g.mul(sums, along(g, g.cast(pixels, x.dtype), axis + 1, x.rank))
+    return from_channels_last(g, g.elementwise("pow", sums, g.div(g.constant(1, x.dtype), norm_type)), data_format)
+
+
 @paddle_op("max_pool2d_with_index max_pool3d_with_index", "kernel_size=ksize -> Out Mask")
 def max_pool_with_index(
     g: GraphBuilder,

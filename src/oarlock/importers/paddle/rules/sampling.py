@@ -103,6 +103,11 @@ def images_of(g: GraphBuilder, counts: Value | None, boxes: Dim) -> Value:
     return owners(g, counts, boxes) if counts else g.full([boxes], 0, INT64)
 
 
+def require_one_image(g: GraphBuilder, x: Value) -> None:
+    problem = "boxes without counts are packed (LoD), so give one image at a time"
+    g.emit(Check(problem), [g.elementwise("eq", g.size_tensor(x.shape[0]), 1)])
+
+
 @paddle_op("roi_align", "rois=ROIs")
 def roi_align(
     g: GraphBuilder,
@@ -117,8 +122,7 @@ def roi_align(
     aligned: bool = False,
 ) -> Value:
     if rois_num is None:
-        problem = "boxes without counts are packed (LoD), so give one image at a time"
-        g.emit(Check(problem), [g.elementwise("eq", g.size_tensor(x.shape[0]), 1)])
+        require_one_image(g, x)
     starts, ends = g.split(g.sub(g.mul(rois, spatial_scale), 0.5 * aligned), 1, [2, 2])
     sizes = g.sub(ends, starts)
     regions = g.concat([starts, sizes if aligned else g.maximum(sizes, 1)], 1)
