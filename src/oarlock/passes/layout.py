@@ -41,9 +41,13 @@ def _common_perm(operands: Sequence[Value]) -> Perm | None:
     perms = [(x, op.perm) for x in operands if (op := x.produced_by(Transpose))]
     if not perms:
         return None
-    _, perm = min(perms, key=lambda pair: pair[0].shape.count(1))
+    fullest, perm = min(perms, key=lambda pair: pair[0].shape.count(1))
     inverse, matched = _inverse(perm), {x for x, other in perms if other == perm}
-    costly = [x for x in operands if x.rank and not (x in matched or x.is_constant or keeps_order(x.shape, inverse))]
+
+    def is_free(x: Value) -> bool:  # Only a thinner operand takes the transpose, or two would trade it forever.
+        return x.is_constant or (keeps_order(x.shape, inverse) and x.shape.count(1) > fullest.shape.count(1))
+
+    costly = [x for x in operands if x.rank and x not in matched and not is_free(x)]
     is_image = len(perm) >= 4 and perm == (0, len(perm) - 1, *range(1, len(perm) - 1))
     return perm if not costly or (is_image and len(costly) <= len(matched)) else None
 
