@@ -10,7 +10,7 @@ from oarlock.errors import ShapeError
 from oarlock.importers.paddle.registry import legacy, paddle_op
 from oarlock.importers.paddle.rules.common import Layout, channel_axis, from_channels_last, to_channels_last
 from oarlock.ir import dims
-from oarlock.ir.builder import GraphBuilder, Operand, Span
+from oarlock.ir.builder import GraphBuilder, Operand
 from oarlock.ir.dims import Dim
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.indexing import ScatterElements
@@ -102,12 +102,10 @@ def unfold(
     counts = [(size - (k - 1) * d - 1) // s + 1 for size, k, s, d in geometry]
     if any(dims.is_negative(count - 1) for count in counts):
         raise ShapeError(f"a padded image of {list(x.shape[2:])} is too small for a window of {kernel_sizes}")
-
-    def spans(tap: tuple[int, ...]) -> dict[int, Span]:
-        return {2 + n: (tap[n] * dilations[n], counts[n], strides[n]) for n in range(2)}
-
-    taps = [g.slice(x, spans(tap)) for tap in np.ndindex(*kernel_sizes)]
-    return g.reshape(g.stack(taps, 2), (x.shape[0], x.shape[1] * len(taps), dims.product(counts)))
+    for axis, count, (_, k, s, d) in zip((2, 4), counts, geometry):  # Each axis becomes [tap, position].
+        x = g.gather(x, g.add(g.unsqueeze(g.mul(g.iota(k), d), 1), g.mul(g.iota(count), s)), axis, wraps=False)
+    patches = g.move_axis(x, 4, 3)
+    return g.reshape(patches, (x.shape[0], dims.product(patches.shape[1:4]), dims.product(counts)))
 
 
 @paddle_op("fold", "-> Y")

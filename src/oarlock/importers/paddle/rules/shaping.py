@@ -10,7 +10,7 @@ from oarlock.importers.paddle.registry import legacy, paddle_op, pir
 from oarlock.importers.paddle.rules.common import along
 from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder, normal_axis
-from oarlock.ir.dims import Dim, Expr
+from oarlock.ir.dims import Dim, Expr, Symbol
 from oarlock.ir.graph import Value
 from oarlock.ir.types import INT32, INT64, broadcast_shapes
 
@@ -42,7 +42,7 @@ def is_empty(g: GraphBuilder, x: Value) -> Value:
 
 
 @legacy("reshape reshape2", "shape=ShapeTensor|Shape")
-@pir("reshape")
+@pir("reshape legacy_reshape")
 def reshape(g: GraphBuilder, x: Value, shape: list[Dim]) -> Value:
     """A 0 copies the operand's size, except that an empty operand may be given any empty shape."""
     if x.size != 0 or -1 in shape:
@@ -75,13 +75,22 @@ def flatten_to_matrix(g: GraphBuilder, x: Value, *, axis: int = 1) -> Value:
 
 @paddle_op("squeeze squeeze2 / squeeze")
 def squeeze(g: GraphBuilder, x: Value, axes: list[int] | None) -> Value:
-    """Drops the listed axes, or any, that have size 1. A free size is taken to be 1 if it is listed."""
+    """Drops those of the listed axes, or of all, that have size 1. So the result's rank may depend on free sizes.
+
+    That costs a plan for each input shape. Text recognisers pool a free height down to 1 and cannot afford it, so a
+    lone free size that is computed is taken to be 1, and checked. One that depends on data goes only if it is listed.
+    """
     if not x.rank:
         return x
-    if axes:
-        return g.squeeze(x, [axis for axis in axes if not dims.differ(x.shape[normal_axis(axis, x.rank)], 1)])
-    of_input = (all(symbol.of_input for symbol in dims.symbols_in(dim)) for dim in x.shape)
-    return g.squeeze(x, [axis for axis, known in enumerate(of_input) if known and g.fixed(x.shape[axis]) == 1])
+    sizes = {normal_axis(axis, x.rank): x.shape[axis] for axis in axes or range(x.rank)}
+    free = [dim for dim in sizes.values() if isinstance(dim, Expr)]
+
+    def goes(dim: Dim) -> bool:
+        if not all(symbol.of_input for symbol in dims.symbols_in(dim)):
+            return bool(axes)
+        return bool(axes and free == [dim] and not isinstance(dim, Symbol)) or g.fixed(dim) == 1
+
+    return g.squeeze(x, [axis for axis, dim in sizes.items() if goes(dim)])
 
 
 @paddle_op("unsqueeze unsqueeze2 / unsqueeze", "axes=AxesTensorList|AxesTensor")
@@ -130,13 +139,17 @@ def stack(g: GraphBuilder, x: list[Value], *, axis: int = 0) -> Value:
 @legacy("split", "sections=SectionsTensorList axis=AxisTensor")
 @pir("split")
 @pir("split_with_num", "x axis")
-def split(g: GraphBuilder, x: Value, sections: list[Dim] | None, axis: int = 0, *, num: int = 0) -> list[Value]:
+def split(
+    g: GraphBuilder, op: Context, x: Value, sections: list[Dim] | None, axis: int = 0, *, num: int = 0
+) -> list[Value]:
     length = x.shape[normal_axis(axis, x.rank)]
     if sections:
         rest = length - sum(_or_else(size, 0) for size in sections)
         sections = [_or_else(size, rest) for size in sections]
-    else:
+    elif num == op.count():
         sections = [length // num] * num
+    else:
+        raise ShapeError(f"it makes {num} tensors, but the file expects {op.count()}")
     return g.split(_with_length(g, x, axis, sum(sections)), axis, sections)
 
 

@@ -6,8 +6,9 @@ loop's body a new shape on every turn.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder, Span, normal_axis, python_span
 from oarlock.ir.dims import UNBOUNDED, Dim
 from oarlock.ir.graph import Value
+from oarlock.ir.ops.control import Check
 from oarlock.ir.ops.indexing import ScatterElements
 from oarlock.ir.ops.movement import Concat, Reshape, UpdateSlice
 from oarlock.ir.types import INT64
@@ -55,12 +57,33 @@ def _size(g: GraphBuilder, bound: Dim | Value) -> Dim:
     return g.sizes(bound)[0] if isinstance(bound, Value) else bound
 
 
+def _backward_end(op: Context, is_read: bool, stop: Dim, length: Dim) -> Dim:
+    """Python's end for a negative step.
+
+    In Paddle 2, only -1 lies before the first element when reading, and so does anything too small when writing.
+    """
+    if op.version >= _FIRST_WITH_PYTHON_ENDS:
+        return stop
+    wrapped = dims.maximum(stop + length, 0) if is_read else stop
+    return dims.if_negative(stop + 1, wrapped, dims.if_negative(stop, -UNBOUNDED, stop))
+
+
+def _span(g: GraphBuilder, length: Dim, start: Dim, stops: tuple[Dim, Dim], step: Dim) -> Span:
+    """`stops` are the ends for a positive and for a negative step."""
+    if isinstance(step, int):
+        return python_span(length, start, stops[step < 0], step)
+    g.emit(Check("a slice's step cannot be 0"), [g.elementwise("ne", g.size_tensor(step), 0)])
+    forward, backward = python_span(length, start, stops[0]), python_span(length, start, stops[1], -1)
+    first, distance = (dims.if_negative(step, backward[n], forward[n]) for n in range(2))
+    return first, dims.ceil_div(distance, dims.maximum(step, -step)), step
+
+
 def _window(
     g: GraphBuilder,
-    op: Context,
+    backward_end: Callable[[Dim, Dim], Dim],
     x: Value,
     axes: Sequence[int],
-    bounds: tuple[Sequence[Any], Sequence[Any], Sequence[int]],
+    bounds: tuple[Sequence[Any], Sequence[Any], Sequence[Dim]],
     dropped: Sequence[int] | None,
 ) -> Window:
     window = Window({}, [normal_axis(axis, x.rank) for axis in dropped or ()])
@@ -70,9 +93,7 @@ def _window(
         length = x.shape[axis]
         if axis not in window.dropped:
             stop = _size(g, end)
-            if step < 0 and op.version < _FIRST_WITH_PYTHON_ENDS:  # There, -1 lies before the first element.
-                stop = dims.if_negative(stop + 1, stop, dims.if_negative(stop, -UNBOUNDED, stop))
-            window.spans[axis] = python_span(length, _size(g, start), stop, step)
+            window.spans[axis] = _span(g, length, _size(g, start), (stop, backward_end(stop, length)), step)
         elif isinstance(start, Value) and not window.indexed:
             window.indexed = axis, g.cast(g.reshape(start, [1]), INT64)
         else:
@@ -89,12 +110,13 @@ def slice_(
     input: Value,
     starts: list[Any],
     ends: list[Any],
-    strides: list[int] | None,
+    strides: list[Dim] | None,
     *,
     axes: list[int],
     decrease_axis: list[int] | None,
 ) -> Value:
-    window = _window(g, op, input, axes, (starts, ends, strides or [1] * len(axes)), decrease_axis)
+    bounds = starts, ends, strides or [1] * len(axes)
+    window = _window(g, partial(_backward_end, op, True), input, axes, bounds, decrease_axis)
     x = g.slice(input, window.spans)
     if window.indexed:
         axis, index = window.indexed
@@ -119,7 +141,7 @@ def set_value(
     update: Value | None,
     starts: list[Any],
     ends: list[Any],
-    steps: list[int] | None,
+    steps: list[Dim] | None,
     *,
     axes: list[int],
     decrease_axes: list[int] | None,
@@ -138,7 +160,8 @@ def set_value(
         if not listed:
             raise ShapeError("it has no value to assign")
         update = g.constant(np.reshape(listed, shape or -1), x.dtype)
-    window = _window(g, op, x, axes, (starts, ends, steps or [1] * len(axes)), decrease_axes)
+    bounds = starts, ends, steps or [1] * len(axes)
+    window = _window(g, partial(_backward_end, op, False), x, axes, bounds, decrease_axes)
     old = g.slice(x, window.spans)
     target = old.type.with_dim(window.indexed[0], 1).shape if window.indexed else old.shape
     seen = [dim for axis, dim in enumerate(target) if axis not in window.dropped]
