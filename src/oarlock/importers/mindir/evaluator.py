@@ -30,6 +30,7 @@ STRUCTURAL = frozenset(
 
 _DEEPEST = 100  # Calls, branches and loops within one another; or tuples.
 _MOST_ITEMS = 2**16
+_MOST_UNROLLED = 16  # Turns of a loop whose course is known.
 _VISITS_PER_NODE = 200  # Each level of loops builds its body a few times.
 
 
@@ -108,6 +109,9 @@ class Evaluator:
             return test(region, self._run(region, before, cycle - {head}))
 
         outcome = test(g, outcome)
+        for _ in range(_MOST_UNROLLED):  # MindSpore's layers loop over a shape's axes, when it cannot tell how many.
+            if len(outcome.jumps) == 1 and outcome.jumps.keys() <= cycle and outcome.counts_in_python():
+                outcome = turn(g, outcome)
         if cycle.isdisjoint(outcome.jumps):
             return outcome
         with importing(g, Origin("while", repr(head.name))):

@@ -15,6 +15,7 @@ from typing import Any
 from oarlock.errors import UnsupportedError
 from oarlock.formats.mindir.records import Function
 from oarlock.importers.mindir.arguments import as_tensor
+from oarlock.importers.mindir.conditions import chosen_size, is_input_size
 from oarlock.importers.mindir.memory import Cell, Memory, in_cells, now
 from oarlock.importers.mindir.outcomes import Choice, Closure, Jump, Outcome, Target
 from oarlock.ir import flow
@@ -53,6 +54,10 @@ def branch(g: GraphBuilder, condition: Value, *sides: Callable[[GraphBuilder], O
     first, second = (_Path(region, side(region), start) for region, side in zip(regions, sides))
     layout = _Layout(first)
     layout.cover(second)
+    for place in list(layout.varying):
+        sizes = first.leaf(place), second.leaf(place)
+        if all(map(is_input_size, sizes)) and (size := chosen_size(g, condition, *sizes)) is not None:
+            layout.settle(place, size)
     pairs = [_matched(first.tensor(place), second.tensor(place)) for place in layout.varying]
     return layout.outcome(flow.join(g, condition, regions, pairs))
 
@@ -144,12 +149,15 @@ class _Layout:
             seen = [self._leaves[place] if place in self._leaves else self._first.leaf(place), path.leaf(place)]
             seen = [leaf for leaf in seen if leaf is not _ABSENT]
             if isinstance(place, Cell) and None in seen:  # What it holds cannot be told, so there is nothing to carry.
-                self._leaves[place], self.varying = None, [other for other in self.varying if other is not place]
+                self.settle(place, None)
                 continue
             self._leaves[place] = seen[0]
             if place not in self.varying and not _agree(seen):
                 self.varying.append(place)
         return before != (self._leaves, self.varying, self._sharing)
+
+    def settle(self, place: Hashable, leaf: Any) -> None:
+        self._leaves[place], self.varying = leaf, [other for other in self.varying if other != place]
 
     def outcome(self, values: flow.Values) -> Outcome:
         """Leaves out the jumps that still lack a value: no path has led to them yet."""
@@ -176,7 +184,7 @@ def _agree(seen: Sequence[Any]) -> bool:
     if len(seen) == 1 and isinstance(a, Value):
         return a.is_constant
     if len(seen) == 1 and isinstance(a, Expr):
-        return all(symbol.of_input for symbol in a.symbols)
+        return is_input_size(a)
     if a is b or (type(a) is type(b) and a == b):
         return True
     if not all(isinstance(leaf, Cell | Value | Expr | int | float) for leaf in seen):

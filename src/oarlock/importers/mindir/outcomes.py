@@ -50,6 +50,9 @@ class Outcome:
     def keeping(self, wanted: Callable[[Target], bool]) -> Outcome:
         return Outcome({target: jump for target, jump in self.jumps.items() if wanted(target)}, self.memory)
 
+    def counts_in_python(self) -> bool:
+        return any(type(item) is int for jump in self.jumps.values() for item in jump.arguments)
+
     def guard(self, g: GraphBuilder, target: Target) -> Value:
         guard = self.jumps[target].guard if target in self.jumps and len(self.jumps) > 1 else None
         return guard or g.constant(target in self.jumps)
