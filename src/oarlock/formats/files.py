@@ -107,3 +107,7 @@ class FileTensor:
         data = np.empty(self.nbytes, np.uint8)
         self.blob.read_into(self.offset, data.data)
         return (data != 0 if self.dtype.kind == "b" else data.view(self.dtype)).reshape(self.shape)
+
+    def read_rows(self, start: int, stop: int) -> np.ndarray:
+        offset = self.offset + start * math.prod(self.shape[1:]) * self.dtype.itemsize
+        return FileTensor(self.blob, offset, self.dtype, (stop - start, *self.shape[1:])).read()

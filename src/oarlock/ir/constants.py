@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
 from oarlock.ir.op import Op
+from oarlock.ir.ops.movement import Transpose
 from oarlock.ir.types import TensorType
 
 SMALL = 4096  # Elements. Constants up to this size are worked out at once and kept.
@@ -57,3 +58,20 @@ class Derived:
 
     def read(self) -> np.ndarray:
         return self.op.evaluate([source.read() for source in self.inputs], [TensorType(self.dtype, self.shape)])[0]
+
+
+@runtime_checkable
+class _ReadsRows(Protocol):
+    def read_rows(self, start: int, stop: int) -> np.ndarray: ...
+
+
+def strips(matrix: Stored, thickness: int) -> Iterator[tuple[int, int, np.ndarray]]:
+    """A matrix in pieces, each with its first row and column, so that a huge one is never in memory whole."""
+    if isinstance(matrix, Derived) and isinstance(matrix.op, Transpose):
+        for row, column, strip in strips(matrix.inputs[0], thickness):
+            yield column, row, strip.T
+    elif isinstance(matrix, _ReadsRows):
+        for row in range(0, matrix.shape[0], thickness):
+            yield row, 0, matrix.read_rows(row, min(row + thickness, matrix.shape[0]))
+    else:
+        yield 0, 0, matrix.read()

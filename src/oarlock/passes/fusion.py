@@ -11,7 +11,7 @@ from oarlock.ir.dims import Shape
 from oarlock.ir.graph import Graph, Node, Value
 from oarlock.ir.ops.control import Control
 from oarlock.ir.ops.elementwise import Elementwise, Pointwise
-from oarlock.ir.ops.fused import Chain, Fused, Number
+from oarlock.ir.ops.fused import Chain, Fused, Number, Piped
 from oarlock.passes.patterns import number
 
 _MOST_STEPS = 32  # Longer chains run out of registers, and are less often shared by two nodes.
@@ -64,6 +64,20 @@ def fuse(graph: Graph, can_chain: Callable[[Node], bool], takes_epilogue: Callab
         elif groups[node].last is node:
             nodes.append(_merged(groups[node]))
     return Graph(graph.parameters, nodes, graph.results)
+
+
+def pipe(graph: Graph, can_pipe: Callable[[Node, Node], bool]) -> Graph:
+    """Joins a node to the one that alone reads it, as its first operand, where the device has a kernel for the pair."""
+    uses, nodes = graph.use_counts(), dict[Node, Node]()
+    for node in graph.nodes:
+        nodes[node] = node
+        first = node.inputs[0].node if node.inputs and uses[node.inputs[0]] == 1 else None
+        if first and first in nodes and can_pipe(first, node):
+            op = Piped(first.op, len(first.inputs), node.op)
+            joined = Node(op, (*first.inputs, *node.inputs[1:]), node.outputs, first.origins + node.origins)
+            nodes[node] = node.outputs[0].node = joined
+            del nodes[first]
+    return Graph(graph.parameters, list(nodes.values()), graph.results)
 
 
 def _sole_reader(node: Node, readers: dict[Value, set[_Group | None]]) -> _Group | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from oarlock.ir.dims import is_static
+from oarlock.ir.dims import is_static, product
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.elementwise import Elementwise, Pointwise
 from oarlock.ir.ops.movement import Broadcast, Concat, Movement, Reshape, Slice, Transpose
@@ -79,21 +79,21 @@ def slice_of_concat(g: Rewriter, op: Slice, x: Value) -> Value | None:
 def reshape_late(g: Rewriter, op: Pointwise, *operands: Value) -> Value | None:
     """f(reshape(y), b)  ->  reshape(f(y, b)), which lets f be fused with whatever makes y."""
     shape = broadcast_shapes(*(x.shape for x in operands))
-    for x in operands:
-        y = x.operands[0] if x.produced_by(Reshape) and x.shape == shape else None
-        if y is None or y.node is None or isinstance(y.node.op, Movement) or not y.rank or y.size != x.size:
-            continue
-        sources = [z.operands[0] if z.produced_by(Reshape) else z for z in operands if z.shape == shape]
-        if any(z.node and not isinstance(z.node.op, Movement) and z.shape != y.shape for z in sources):
-            continue  # That operand would ask for its own shape back, without end.
-        same_channels = y.shape[-1:] == shape[-1:]
-        if all(z.shape == shape or z.size == 1 or (same_channels and is_per_channel(z, x)) for z in operands):
-            shapes = [
-                y.shape if z.shape == shape else () if z.size == 1 else (1,) * (y.rank - 1) + shape[-1:]
-                for z in operands
-            ]
-            return g.reshape(g.apply(op, *map(g.reshape, operands, shapes)), shape)
-    return None
+    sources = [x.operands[0] if x.produced_by(Reshape) else x for x in operands if x.shape == shape]
+    # The choice is the same in any shape, so operands from two shapes do not send f to and fro.
+    made = [y for y in sources if y.node and y.rank and not isinstance(y.node.op, Movement)]
+    y = min(made, key=lambda y: (not g.has_one_use(y), bool(y.produced_by(Pointwise))), default=None)
+    if y is None or y.shape == shape or y.size != product(shape):
+        return None
+    shapes = []
+    for z in operands:
+        if z.shape == shape or z.size == 1:
+            shapes.append(y.shape if z.shape == shape else ())
+        elif y.shape[-1] == shape[-1] and is_per_channel(z, y):
+            shapes.append((1,) * (y.rank - 1) + shape[-1:])
+        else:
+            return None
+    return g.reshape(g.apply(op, *map(g.reshape, operands, shapes)), shape)
 
 
 RULES = [

@@ -8,19 +8,20 @@ from oarlock.backends.cpu.execution.arena import Arena
 from oarlock.backends.cpu.execution.cores import usable_cores
 from oarlock.backends.cpu.execution.pool import pool_for
 from oarlock.backends.cpu.kernels.registry import LOWERINGS
+from oarlock.backends.cpu.kernels.separable import is_separable
 from oarlock.backends.cpu.segment import CpuSegment
 from oarlock.backends.device import Device, Segment
 from oarlock.ir.graph import Graph, Node
 from oarlock.ir.ops.elementwise import Cast
 from oarlock.ir.ops.fused import Fused
 from oarlock.ir.types import FLOAT16, FLOAT64, ListType
-from oarlock.passes import decompose, layout, simplify, subpixel, weights
-from oarlock.passes.fusion import fuse
+from oarlock.passes import decompose, layout, products, recognise, simplify, subpixel, weights
+from oarlock.passes.fusion import fuse, pipe
 from oarlock.passes.rewriter import run_rules
 
 _PASSES = [
-    [*decompose.HALF_PRECISION, *layout.RULES],
-    [*simplify.RULES, *weights.RULES],
+    [*decompose.HALF_PRECISION, *layout.RULES, *products.RULES],
+    [*simplify.RULES, *weights.RULES, *recognise.RULES],
     [*simplify.RULES, *decompose.RULES, *subpixel.RULES],
 ]
 
@@ -36,7 +37,7 @@ class CpuDevice(Device):
     def prepare(self, graph: Graph) -> Graph:
         for rules in _PASSES:
             graph = run_rules(graph, rules)
-        return fuse(graph, self._can_chain, self._takes_epilogue)
+        return pipe(fuse(graph, self._can_chain, self._takes_epilogue), is_separable)
 
     def has_kernel(self, node: Node) -> bool:
         if isinstance(node.op, Fused):

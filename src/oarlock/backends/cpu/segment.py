@@ -19,7 +19,7 @@ from oarlock.backends.cpu.kernels.copy import copy
 from oarlock.backends.cpu.kernels.registry import LOWERINGS
 from oarlock.backends.device import Binding, Instance, Segment
 from oarlock.ir.graph import Graph, Node, Value
-from oarlock.ir.ops.fused import Chain, Fused
+from oarlock.ir.ops.fused import Chain, Fused, may_stretch
 from oarlock.ir.ops.movement import Concat
 from oarlock.ir.types import TensorType
 
@@ -32,7 +32,7 @@ class CpuSegment(Segment):
             x: _tensor(x.type, constant=x.constant) for node in graph.nodes for x in node.inputs if x.constant
         }
         self._concatenated = {x: node for node in graph.nodes if isinstance(node.op, Concat) for x in node.inputs}
-        self._may_stretch = {node for node in graph.nodes if _may_stretch(node)}
+        self._may_stretch = {node for node in graph.nodes if may_stretch(node)}
 
     def bind(self, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> Binding:
         b = Binder(self._compiler, self._weights, self._pool.threads)
@@ -102,9 +102,3 @@ class _Concatenations:
 
 def _tensor(type_: Any, **where: Any) -> Tensor:
     return Tensor.over(Buffer(math.prod(type_.shape) * type_.dtype.itemsize, **where), type_.dtype, type_.shape)
-
-
-def _may_stretch(node: Node) -> bool:
-    """Whether an epilogue's operand could, for some input size, be larger than the result that it is applied to."""
-    op = node.op
-    return isinstance(op, Fused) and op.core.infer(*[x.type for x in node.inputs[: op.arity]]) != node.outputs[0].type

@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from oarlock.ir.dims import Dim
+from oarlock.ir.graph import Node
 from oarlock.ir.op import Op
 from oarlock.ir.ops.elementwise import Pointwise
 from oarlock.ir.types import TensorType, broadcast_shapes
@@ -46,10 +47,7 @@ class Chain(Op):
         return TensorType(self.dtype, broadcast_shapes(*[operand.shape for operand in operands]))
 
     def reference(self, *operands: np.ndarray) -> np.ndarray:
-        def step(op: Pointwise, *arrays: np.ndarray) -> np.ndarray:
-            return op.evaluate(arrays, op.result_types([TensorType(x.dtype, x.shape) for x in arrays]))[0]
-
-        return self.walk(operands, lambda number: np.array(number.value, number.dtype), step)
+        return self.walk(operands, lambda number: np.array(number.value, number.dtype), _result)
 
     def flops(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
         return len(self.steps) * outputs[0].size
@@ -71,9 +69,44 @@ class Fused(Op):
         return self.epilogue.infer(self.core.infer(*operands[: self.arity]), *operands[self.arity :])
 
     def reference(self, *operands: np.ndarray) -> np.ndarray:
-        own = operands[: self.arity]
-        (y,) = self.core.evaluate(own, self.core.result_types([TensorType(x.dtype, x.shape) for x in own]))
-        return self.epilogue.reference(y, *operands[self.arity :])
+        return self.epilogue.reference(_result(self.core, *operands[: self.arity]), *operands[self.arity :])
 
     def flops(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
         return self.core.flops(inputs[: self.arity], outputs) + self.epilogue.flops(inputs, outputs)
+
+
+@dataclass(frozen=True)
+class Piped(Op):
+    """`second(first(*operands[:arity]), *operands[arity:])`, where the value between need never exist whole."""
+
+    first: Op
+    arity: int
+    second: Op
+
+    @property
+    def name(self) -> str:
+        return f"{self.first.name} | {self.second.name}"
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return self.second.infer(self.first.infer(*operands[: self.arity]), *operands[self.arity :])
+
+    def reference(self, *operands: np.ndarray) -> np.ndarray:
+        return self.second.reference(_result(self.first, *operands[: self.arity]), *operands[self.arity :])
+
+    def flops(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
+        own, between = inputs[: self.arity], self.first.infer(*inputs[: self.arity])
+        return self.first.flops(own, [between]) + self.second.flops([between, *inputs[self.arity :]], outputs)
+
+
+def _result(op: Op, *arrays: np.ndarray) -> np.ndarray:
+    return op.evaluate(arrays, op.result_types([TensorType(x.dtype, x.shape) for x in arrays]))[0]
+
+
+def core_of(op: Op) -> Op:
+    return op.core if isinstance(op, Fused) else op
+
+
+def may_stretch(node: Node) -> bool:
+    """Whether an epilogue's operand could, for some input size, be larger than the result that it is applied to."""
+    op = node.op
+    return isinstance(op, Fused) and op.core.infer(*[x.type for x in node.inputs[: op.arity]]) != node.outputs[0].type

@@ -1,6 +1,7 @@
 """Kernel generators, a family to a module. Importing a module registers the ops that it lowers."""
 
 from oarlock.backends.cpu.kernels import (  # noqa: F401
+    attention,
     conv,
     filter_gradient,
     indexing,
@@ -14,6 +15,7 @@ from oarlock.backends.cpu.kernels import (  # noqa: F401
     rows,
     sampling,
     sampling_gradients,
+    separable,
     sequences,
     suppression,
     warping,

@@ -10,23 +10,25 @@ import numpy as np
 from oarlock.backends.cpu.execution.binder import Binder
 from oarlock.backends.cpu.execution.tensor import Tensor
 from oarlock.backends.cpu.kernels.copy import as_rows, dense, reshape
-from oarlock.backends.cpu.kernels.depthwise import launch_depthwise
+from oarlock.backends.cpu.kernels.depthwise import is_depthwise, launch_depthwise
 from oarlock.backends.cpu.kernels.gemm import Batch, Produced, launch_gemm
 from oarlock.backends.cpu.kernels.panels import pack, panel_layout, read_constant
 from oarlock.backends.cpu.kernels.patches import is_planar, patches
 from oarlock.backends.cpu.kernels.registry import lowers
 from oarlock.backends.cpu.kernels.sink import Sink, result_sink
+from oarlock.backends.cpu.kernels.winograd import best_tile_side, launch_winograd
 from oarlock.ir.ops.linear import Conv
 
 _MOST_PLANES = 8  # An image with more channels is worth making channels-last first.
-_MOST_DEPTHWISE_TAPS = 32  # They are unrolled.
 
 
 @lowers(Conv, takes_epilogue=True)
 def conv(b: Binder, op: Conv, x: Tensor, w: Tensor) -> Tensor:
     sink = result_sink(b, x, w)
-    if len(w.shape) == 4 and op.groups == x.shape[-1] == w.shape[-1] > 1 and w.shape[1] <= _MOST_DEPTHWISE_TAPS:
+    if is_depthwise(op, x, w):
         launch_depthwise(b, op, x, w, sink)
+    elif side := best_tile_side(b, op, w, sink.tensor.shape):
+        launch_winograd(b, op, x, w, sink, side)
     else:
         _launch_as_product(b, op, x, w, sink)
     return sink.tensor
@@ -45,12 +47,12 @@ def _launch_as_product(b: Binder, op: Any, x: Tensor, w: Tensor, sink: Sink) -> 
         if is_planar(x):
             w = w.transposed((len(window), *range(len(window)), len(window) + 1))
         left = patches(b, op, x, tuple(window), shape[1:-1])
-    packed = _packed_filters(b, w, op.groups)
+    packed = pack_filters(b, w, op.groups)
     groups = Batch(1, op.groups, (0, channels), (0, packed.strides[0]), (0, 0), per_group)
     launch_gemm(b, left, packed, panel_layout(b.target, per_group), math.prod(shape[:-1]), depth, sink, groups)
 
 
-def _packed_filters(b: Binder, w: Tensor, groups: int) -> Tensor:
+def pack_filters(b: Binder, w: Tensor, groups: int) -> Tensor:
     """[..., filters] as the panels of each group."""
     shape = math.prod(w.shape[:-1]), groups, w.shape[-1] // groups
     if (constant := w.buffer.constant) is None:

@@ -12,10 +12,13 @@ from oarlock.backends.cpu.codegen.values import Lanes, Ptr, Val
 from oarlock.backends.cpu.execution.binder import Binder
 from oarlock.backends.cpu.execution.tensor import Ints, Tensor
 from oarlock.backends.cpu.kernels.copy import copy, dense
+from oarlock.backends.cpu.kernels.gemm import Produced
 from oarlock.backends.cpu.kernels.panels import read_constant
 from oarlock.backends.cpu.kernels.sink import Epilogue, Sink
+from oarlock.ir.ops.linear import Conv
 from oarlock.ir.types import FLOAT32, INT64
 
+_MOST_TAPS = 32  # They are unrolled.
 _BAND = 8  # Lines that go together, so that the input rows which they share are read from L1.
 
 
@@ -29,12 +32,18 @@ class Depthwise(Kernel):
     pixels: int
     ragged: bool
     epilogue: Epilogue
+    produces: bool = False  # For a `Gemm`, which asks for whole lines.
 
     def __str__(self) -> str:
         return "depthwise"
 
     def emit(self, k: KernelBuilder) -> None:
-        self._lines(k, *k.share(k.size("lines")), k.pointer("out"))
+        if self.produces:
+            count, _, destination = k.int_parameter(), k.int_parameter(), k.pointer_parameter()
+            first, end = k.task // k.size("out_width"), (k.task + count) // k.size("out_width")
+            self._lines(k, first, end, destination + -k.task * k.size("out_stride"))
+        else:
+            self._lines(k, *k.share(k.size("lines")), k.pointer("out"))
 
     def _lines(self, k: KernelBuilder, first: Val, end: Val, out: Ptr) -> None:
         height, width, channels, span = k.sizes("out_height out_width channels span")
@@ -87,9 +96,7 @@ class Depthwise(Kernel):
         return [total.value for total in sums]
 
 
-def depthwise_arguments(
-    b: Binder, op: Any, x: Tensor, w: Tensor, size: Ints, pixels: int
-) -> tuple[dict[str, Any], int]:
+def _arguments(b: Binder, op: Any, x: Tensor, w: Tensor, size: Ints, pixels: int) -> tuple[dict[str, Any], int]:
     """The kernel's arguments, and the bytes of scratch that it needs."""
     x = x if x.strides[-1] == 1 else dense(b, x)
     (window_rows, taps, _, channels), (out_height, out_width) = w.shape, size
@@ -118,22 +125,35 @@ def depthwise_arguments(
     return arguments, ((_BAND - 1) * op.strides[0] + reach + 1) * span * 8
 
 
-def pixels_per_tile(b: Binder, taps: int, width: object) -> int:
-    """Seven suit the maps of 224-pixel networks. `width` is the planned one: a free size must not change kernels."""
-    if taps + 9 >= b.target.registers:
-        return 4
-    return 7 if isinstance(width, int) and -width % 7 < -width % 8 else 8
+def is_depthwise(op: Conv, x: Any, w: Any) -> bool:
+    """Whether this kernel suits a convolution of these tensors, or types."""
+    return len(w.shape) == 4 and op.groups == x.shape[-1] == w.shape[-1] != 1 and w.shape[1] in range(_MOST_TAPS + 1)
 
 
-def launch_depthwise(b: Binder, op: Any, x: Tensor, w: Tensor, sink: Sink) -> None:
-    images, height, width, channels = sink.tensor.shape
-    pixels = pixels_per_tile(b, w.shape[1], b.instance.node.outputs[0].shape[2])
-    arguments, scratch_bytes = depthwise_arguments(b, op, x, w, (height, width), pixels)
-    kernel = Depthwise(
-        w.shape[1], op.strides[1], op.dilations[1], pixels, channels % b.target.lanes != 0, sink.epilogue
-    )
+def _kernel(b: Binder, op: Any, w: Tensor, epilogue: Epilogue, produces: bool) -> Depthwise:
+    width = b.instance.node.outputs[0].shape[2]  # As planned: a free size must not change the kernel.
+    pixels = 7 if isinstance(width, int) and -width % 7 < -width % 8 else 8  # Seven suit 224-pixel networks.
+    if w.shape[1] + pixels >= b.target.registers:
+        pixels = 4
+    ragged = w.shape[3] % b.target.lanes != 0
+    return Depthwise(w.shape[1], op.strides[1], op.dilations[1], pixels, ragged, epilogue, produces)
+
+
+def launch_depthwise(b: Binder, op: Conv, x: Tensor, w: Tensor, sink: Sink) -> None:
+    (images, height, width, _), kernel = sink.tensor.shape, _kernel(b, op, w, sink.epilogue, produces=False)
+    arguments, scratch_bytes = _arguments(b, op, x, w, (height, width), kernel.pixels)
     lines, cycles = images * height, width * w.size / b.target.lanes
     b.launch_over(kernel, lines, cycles, scratch_bytes=scratch_bytes, lines=lines, **arguments, **sink.arguments)
+
+
+def depthwise_producer(
+    b: Binder, op: Conv, x: Tensor, w: Tensor, size: Ints, epilogue: Epilogue, operands: dict[str, Any]
+) -> Produced:
+    kernel, channels = _kernel(b, op, w, epilogue, produces=True), w.shape[3]
+    arguments, scratch_bytes = _arguments(b, op, x, w, size, kernel.pixels)
+    stride = -(-channels // b.target.lanes) * b.target.lanes
+    closure = b.closure(kernel, out_stride=stride, **arguments, **operands)
+    return Produced(closure, stride, w.size / b.target.lanes, size[1], scratch_bytes)
 
 
 def _packed(b: Binder, w: Tensor) -> Tensor:

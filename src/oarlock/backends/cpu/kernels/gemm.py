@@ -12,7 +12,7 @@ from oarlock.backends.cpu.execution.binder import Binder
 from oarlock.backends.cpu.execution.tensor import Tensor
 from oarlock.backends.cpu.kernels.panels import PanelLayout, panel_at
 from oarlock.backends.cpu.kernels.sink import Epilogue, Sink
-from oarlock.backends.cpu.kernels.tile import prefetch_step, row_tiles
+from oarlock.backends.cpu.kernels.tile import PREFETCH_EVERY, prefetch_step, row_tiles
 
 _ROW_MULTIPLE = 24  # Whole tiles of every height.
 _TILE_FLOATS = 8 * 64
@@ -48,7 +48,7 @@ class Gemm(Kernel):
             block = k.variable((a + row * k.size("a_row")).address)
             with k.when(k.size("is_produced").differs(0)):
                 made = k.scratch + k.size("made_start")
-                k.closure("a")(k.scratch + k.size("producer_start"), row, rows, inner, made)
+                k.closure("a")(k.scratch + k.size("producer_start"), row, rows, outer * k.size("inners") + inner, made)
                 block.value = made.address
             self._block(k, Ptr.at(block.value, a.dtype), w, rows, (first_panel, end_panel), sink_row + row, sink_column)
 
@@ -89,7 +89,7 @@ class Gemm(Kernel):
                         ahead.value,
                         ahead_step,
                     )
-                    ahead.value += (count * full * ahead_step) >> 6
+                    ahead.value += count * full * ahead_step // PREFETCH_EVERY
                     with k.when(is_last):
                         self._finish(k, sums, width, height, columns, sink_row + row, sink_column + column)
 
@@ -108,7 +108,7 @@ class Gemm(Kernel):
 
 @dataclass(slots=True)
 class Produced:
-    """A left-hand side that a closure makes: `f(scratch, first row, rows, inner batch index, destination)`."""
+    """A left-hand side that a closure makes: `f(scratch, first row, rows, index in the batch, destination)`."""
 
     closure: Tensor
     stride: int  # Floats between the rows that it writes.

@@ -9,11 +9,15 @@ import numpy as np
 
 from oarlock.backends.cpu.codegen.kernel import KernelBuilder
 from oarlock.backends.cpu.codegen.target import Target
-from oarlock.backends.cpu.codegen.values import Val
+from oarlock.backends.cpu.codegen.values import Ptr, Val
 from oarlock.backends.cpu.execution.binder import Binder
 from oarlock.backends.cpu.execution.tensor import Tensor, dense_strides
 from oarlock.backends.cpu.kernels.copy import copy, reshape
-from oarlock.backends.cpu.kernels.tile import Tile, tile_rows, widest_tile
+from oarlock.backends.cpu.kernels.tile import PREFETCH_EVERY, Tile, row_tiles, tile_rows, widest_tile
+from oarlock.ir.constants import strips
+
+_HUGE = 1 << 20  # Elements.
+_STRIP = 192  # A multiple of every panel's width.
 
 
 @dataclass(frozen=True)
@@ -34,18 +38,20 @@ class PanelLayout:
     def padded(self) -> int:
         return ((self.count - 1) * self.vectors + self.last_vectors) * self.lanes
 
-    def fill(self, packed: np.ndarray, w: np.ndarray) -> None:
-        """Packs [..., depth, columns] into zeroed [..., depth * padded]."""
-        *batch, depth, _ = w.shape
-        split = (self.count - 1) * self.width
+    def fill(self, packed: np.ndarray, w: np.ndarray, row: int = 0, column: int = 0) -> None:
+        """Packs [..., depth, columns], or a part of it that starts on a panel, into zeroed [..., depth * padded]."""
+        *batch, rows, columns = w.shape
+        depth, split = packed.shape[-1] // self.padded, (self.count - 1) * self.width
+        whole = max(min(columns, split - column), 0)
         main = packed[..., : depth * split].reshape(*batch, self.count - 1, depth, self.width)
-        for first in range(0, depth, 256):  # In strips, so that the source stays in cache whichever way it lies.
-            strip = w[..., first : first + 256, :split]
-            main[..., first : first + 256, :] = strip.reshape(*strip.shape[:-1], self.count - 1, self.width).swapaxes(
-                -2, -3
-            )
-        last = packed[..., depth * split :].reshape(*batch, depth, self.padded - split)
-        last[..., : self.columns - split] = w[..., split:]
+        main = main[..., column // self.width : (column + whole) // self.width, row : row + rows, :]
+        for first in range(0, rows, 256):  # So that the source stays in cache, whichever way it lies.
+            strip = w[..., first : first + 256, :whole]
+            strip = strip.reshape(*strip.shape[:-1], whole // self.width, self.width)
+            main[..., first : first + 256, :] = strip.swapaxes(-2, -3)
+        if whole < columns:
+            last = packed[..., depth * split :].reshape(*batch, depth, self.padded - split)
+            last[..., row : row + rows, column + whole - split : column + columns - split] = w[..., whole:]
 
     def arguments(self, b: Binder, transposed: bool = False) -> dict[str, int]:
         """What `panel_at` reads."""
@@ -60,18 +66,16 @@ class PanelLayout:
         }
 
 
-def panel_at(k: KernelBuilder, index: Val, prefix: str = "") -> list[Val]:
+def panel_at(k: KernelBuilder, index: Val) -> list[Val]:
     """A panel's tile routine, that tile's greatest height, and the panel's width."""
-    is_last = (index + 1).equals(k.size(f"{prefix}panels"))
-    return [
-        k.select(is_last, *k.sizes(f"{prefix}last_{name} {prefix}{name}")) for name in ("tile", "tile_rows", "width")
-    ]
+    is_last = (index + 1).equals(k.size("panels"))
+    return [k.select(is_last, *k.sizes(f"last_{name} {name}")) for name in ("tile", "tile_rows", "width")]
 
 
 @lru_cache(1024)
 def panel_layout(target: Target, columns: int) -> PanelLayout:
     """The cut that needs the fewest loads, with a preference for the tile that suits the registers best."""
-    needed, widest = -(-columns // target.lanes), widest_tile(target)
+    needed, widest = max(-(-columns // target.lanes), 1), widest_tile(target)
     best = 4 if widest == 4 else 2
 
     def cost(vectors: int) -> float:
@@ -93,9 +97,13 @@ def pack(b: Binder, w: Tensor) -> Tensor:
     layout = panel_layout(b.target, columns)
     shape = (*batch, depth * layout.padded)
     if constant := w.buffer.constant:
-        return b.weights.arranged(
-            constant, (w.shape, w.strides, w.offset), shape, lambda out: layout.fill(out, read_constant(w))
-        )
+
+        def fill(packed: np.ndarray) -> None:
+            is_huge = w.constant and not batch and w.size > _HUGE and constant.shape == w.shape
+            for row, column, part in strips(constant, _STRIP) if is_huge else [(0, 0, read_constant(w))]:
+                layout.fill(packed, part, row, column)
+
+        return b.weights.arranged(constant, (w.shape, w.strides, w.offset), shape, fill)
     if (packed := b.shared.get(("panels", w))) is None:
         packed = b.shared["panels", w] = b.empty(shape)
         split, leading = (layout.count - 1) * layout.width, dense_strides(shape)[:-1]
@@ -117,3 +125,27 @@ def read_constant(w: Tensor) -> np.ndarray:
         return whole.reshape(w.shape)  # As it lies, so a transposed weight is not copied first.
     strides = [stride * whole.itemsize for stride in w.strides]
     return np.lib.stride_tricks.as_strided(np.ascontiguousarray(whole).ravel()[w.offset :], w.shape, strides)
+
+
+def multiply_panel(
+    k: KernelBuilder, panel: Val, a: Ptr, a_stride: Val, w: Ptr, c: Ptr, c_stride: Val, rows: Val, ahead: Ptr
+) -> None:
+    """One panel's columns of c = a @ w, with no epilogue. It prefetches as much from `ahead` as it reads."""
+    (tile, tallest, _), depth, step = panel_at(k, panel), k.size("depth"), k.size("ahead_step")
+    column, fetched = panel * k.size("width"), k.variable(ahead.address)
+    for row, height in row_tiles(k, rows, tallest):
+        sums = c + row * c_stride + column
+        k.call(
+            tile,
+            a + row * a_stride,
+            a_stride,
+            w + column * depth,
+            depth,
+            sums,
+            c_stride,
+            height,
+            0,
+            fetched.value,
+            step,
+        )
+        fetched.value += depth * k.size("width") * step // PREFETCH_EVERY

@@ -7,6 +7,7 @@ element-wise chain, and can write straight into a concatenation.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -92,19 +93,26 @@ def result_sink(b: Binder, *read: Tensor) -> Sink:
     else:
         sink = plain_sink(b.result())
     if b.epilogue:
-        chain, operands = b.epilogue
-        kinds, used = [], []
-        for n, operand in enumerate(operands):
-            varies, operand = _as_operand(b, operand, shape)
-            sink.arguments[f"operand{n}"] = operand
-            if varies in ("by row", "by both"):
-                sink.arguments[f"operand_stride{n}"] = operand.strides[0]
-            kinds.append((operand.dtype, varies))
-            used.append(operand)
-        sink.epilogue = Epilogue(chain, tuple(kinds))
-        if any(varies == "by both" for _, varies in kinds):
-            overwrite_if_dead(sink.arguments["out"].reshaped((math.prod(shape[:-1]), shape[-1])), used, read)
+        sink.epilogue, arguments = bind_epilogue(b, *b.epilogue, shape)
+        sink.arguments |= arguments
+        if any(varies == "by both" for _, varies in sink.epilogue.operands):
+            operands = [x for x in arguments.values() if isinstance(x, Tensor)]
+            overwrite_if_dead(sink.arguments["out"].reshaped((math.prod(shape[:-1]), shape[-1])), operands, read)
     return sink
+
+
+def bind_epilogue(
+    b: Binder, chain: Chain, operands: Sequence[Tensor], shape: tuple[int, ...]
+) -> tuple[Epilogue, dict[str, Any]]:
+    """A chain that follows a result of `shape`, and the arguments that its code reads."""
+    kinds = []
+    arguments: dict[str, Any] = {}
+    for n, operand in enumerate(operands):
+        varies, arguments[f"operand{n}"] = _as_operand(b, operand, shape)
+        if varies in ("by row", "by both"):
+            arguments[f"operand_stride{n}"] = arguments[f"operand{n}"].strides[0]
+        kinds.append((operand.dtype, varies))
+    return Epilogue(chain, tuple(kinds)), arguments
 
 
 def _as_operand(b: Binder, x: Tensor, shape: tuple[int, ...]) -> tuple[Varies, Tensor]:

@@ -1,0 +1,266 @@
+"""3x3 convolution by Winograd's minimal filtering, with 2.25 or 4 times fewer products.
+
+A tile of side m reads m + 2 pixels each way. Its transform evaluates polynomials at 0, at pairs ±p and at infinity.
+Each of those (m + 2)² positions is then a matrix product over channels, and the inverse transform gives the tile.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
+from oarlock.backends.cpu.codegen.values import Lanes, Ptr, Val
+from oarlock.backends.cpu.execution.binder import Binder
+from oarlock.backends.cpu.execution.tensor import Ints, Tensor
+from oarlock.backends.cpu.kernels.copy import dense
+from oarlock.backends.cpu.kernels.panels import PanelLayout, multiply_panel, panel_layout, read_constant
+from oarlock.backends.cpu.kernels.sink import Epilogue, Sink
+from oarlock.backends.cpu.kernels.tile import prefetch_step, tile_rows
+from oarlock.ir.types import FLOAT32, INT64
+
+# The squares of the points p. For side 4 these lose a sixth as much precision as the usual 1 and 2.
+_SQUARES = {2: (1.0,), 4: (0.5, 2.0)}
+_BYTES_PER_CYCLE = 4  # What one busy core can expect of main memory.
+
+
+def _weighted(k: KernelBuilder, weights: Sequence[float], terms: Sequence[Val]) -> Val:
+    (weight, total), *rest = sorted(zip(weights, terms, strict=True), key=lambda pair: pair[0] != 1)
+    total = total if weight == 1 else total * weight
+    for weight, term in rest:
+        total = total + term if weight == 1 else k.fma(term, weight, total)
+    return total
+
+
+def _with_roots(roots: Sequence[float]) -> list[float]:
+    """A polynomial's coefficients, lowest power first."""
+    return np.atleast_1d(np.poly(roots))[::-1].tolist()
+
+
+def _forward(k: KernelBuilder, pixels: Sequence[Val]) -> list[Val]:
+    squares = _SQUARES[len(pixels) - 2]
+    result = [_weighted(k, _with_roots(squares), pixels[::2])]
+    for square in squares:
+        others = _with_roots([other for other in squares if other != square])
+        even, odd = _weighted(k, others, pixels[2::2]), _weighted(k, others, pixels[1:-1:2])
+        result += [k.fma(odd, sign * math.sqrt(square), even) for sign in (1, -1)]
+    return [*result, _weighted(k, _with_roots(squares), pixels[1::2])]
+
+
+def _inverse(k: KernelBuilder, products: Sequence[Val]) -> list[Val]:
+    side, pairs = len(products) - 2, list(zip(products[1:-1:2], products[2:-1:2]))
+    by_parity = [a + b for a, b in pairs], [a - b for a, b in pairs]
+    result = []
+    for power in range(side):
+        ends = [products[0]] if power == 0 else [products[-1]] if power == side - 1 else []
+        weights = [1.0] * len(ends) + [square ** (power / 2) for square in _SQUARES[side]]
+        result.append(_weighted(k, weights, ends + by_parity[power % 2]))
+    return result
+
+
+@cache
+def _filter_transform(side: int) -> np.ndarray:
+    """[positions, 9]"""
+    points = [0.0, *(sign * math.sqrt(square) for square in _SQUARES[side] for sign in (1, -1))]
+    rows = [np.array([1, p, p * p]) / math.prod(p - q for q in points if q != p) for p in points]
+    one_axis = np.array([*rows, [0, 0, 1]])
+    return np.kron(one_axis, one_axis).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class TileTransform(Kernel):
+    """A closure that transforms a range of tiles into [position, tile, channel]."""
+
+    side: int
+    ragged: bool
+
+    def emit(self, k: KernelBuilder) -> None:
+        count, out, span = k.int_parameter(), k.pointer_parameter(), self.side + 2
+        channels, plane, pixel_stride = k.sizes("channels plane pixel_stride")
+        table, halfway, steps = k.stack(span * 8, INT64), k.stack(span * span * k.lanes), k.integers(range(8), INT64)
+        with k.loop(count) as tile:
+            image, down, across = k.unravel(k.task + tile, k.sizes("tiles_down tiles_across"))
+            top, left = down * self.side - k.size("above"), across * self.side - k.size("before")
+            corner = k.pointer("x") + image * k.size("image_stride") + left * pixel_stride
+            inside = (steps + left >= 0) & (steps + left < k.size("width"))
+            with k.loop(span) as row:  # Padding points at zeros.
+                places = steps * (pixel_stride * 4) + (corner + (top + row) * k.size("line_stride")).address
+                exists = inside & (top + row >= 0) & (top + row < k.size("height"))
+                table[Lanes(row * 8, 8)] = k.select(exists, places, k.pointer("zeros").address)
+            with k.loop(0, channels, k.lanes) as channel:
+                lanes = k.vector(channel, channels if self.ragged else None)
+                for row_ in range(span):
+                    pixels = [Ptr.at(table[row_ * 8 + column], FLOAT32)[lanes] for column in range(span)]
+                    for column, value in enumerate(_forward(k, pixels)):
+                        halfway[k.vector((column * span + row_) * k.lanes)] = value
+                first = out + tile * k.size("stride") + channel
+                with k.loop(span) as at:
+                    values = [(halfway + at * span * k.lanes)[k.vector(n * k.lanes)] for n in range(span)]
+                    for n, value in enumerate(_forward(k, values)):
+                        (first + at * plane)[k.vector(plane * (n * span))] = value
+
+
+@dataclass(frozen=True)
+class Winograd(Kernel):
+    """A task takes a block of tiles and a range of panels through all three stages."""
+
+    side: int
+    ragged: bool
+    epilogue: Epilogue
+
+    def __str__(self) -> str:
+        return f"winograd{self.side}"
+
+    def emit(self, k: KernelBuilder) -> None:
+        block, part = k.unravel(k.task, [k.size("panel_tasks")])
+        first, first_panel = block * k.size("block"), part * k.size("panel_step")
+        count = k.minimum(k.size("tiles") - first, k.size("block"))
+        end_panel = k.minimum(first_panel + k.size("panel_step"), k.size("panels"))
+        first_column, depth, width = first_panel * k.size("width"), k.size("depth"), k.size("width")
+        inputs, products = k.scratch, k.scratch + k.size("products_start") + -first_column
+        k.closure("transform")(k.scratch, first, count, inputs)
+
+        with k.loop((self.side + 2) ** 2) as position, k.loop(first_panel, end_panel) as panel:
+            w = k.pointer("w") + position * k.size("w_plane")
+            following = k.select(
+                panel + 1 < end_panel, (panel + 1) * width * depth, k.size("w_plane") + first_column * depth
+            )
+            a, c = inputs + position * k.size("input_plane"), products + position * k.size("product_plane")
+            multiply_panel(k, panel, a, k.size("input_stride"), w, c, k.size("product_stride"), count, w + following)
+
+        end_column = k.select(end_panel < k.size("panels"), end_panel * width, k.size("columns"))
+        with k.loop(count) as tile:
+            place = k.unravel(first + tile, k.sizes("tiles_down tiles_across"))
+            with k.loop(first_column, end_column, k.lanes) as column:
+                lanes = k.vector(column, end_column if self.ragged else None)
+                self._finish(k, products + tile * k.size("product_stride") + column, place, lanes)
+
+    def _finish(self, k: KernelBuilder, products: Ptr, place: Sequence[Val], lanes: Lanes) -> None:
+        (image, down, across), span = place, self.side + 2
+        height, width, plane = k.sizes("out_height out_width product_plane")
+        halfway = k.stack(self.side * span * k.lanes)
+        with k.loop(span) as at:
+            values = [(products + at * plane)[k.vector(plane * (n * span))] for n in range(span)]
+            for n, value in enumerate(_inverse(k, values)):
+                (halfway + at * k.lanes)[k.vector(n * span * k.lanes)] = value
+        top, left = down * self.side, across * self.side
+        with k.loop(k.minimum(height - top, self.side)) as line:
+            values = [(halfway + line * span * k.lanes)[k.vector(n * k.lanes)] for n in range(span)]
+            out = self.epilogue.row(k, (image * height + top + line) * width + left)
+            for n, value in enumerate(_inverse(k, values)):
+                with k.when(left + n < width):
+                    out[lanes] = value
+                out = out.next()
+
+
+def best_tile_side(b: Binder, op: Any, w: Tensor, shape: Ints) -> int:
+    """The side of tile that should be fastest for a result of `shape`, or 0 for the direct way."""
+    if w.shape[:-2] != (3, 3) or (op.strides, op.dilations, op.groups) != ((1, 1), (1, 1), 1) or not w.buffer.constant:
+        return 0
+    (images, height, width, filters), channels, lanes = shape, w.shape[2], b.target.lanes
+    inward, outward = -(-channels // lanes), -(-filters // lanes)
+
+    def cycles(side: int) -> float:
+        positions = (side + 2) ** 2 if side else 9
+        tiles = images * (-(-height // side) * -(-width // side) if side else height * width)
+        moving = positions * (4 * inward + 5 * outward + 2) if side else 9 * inward + outward
+        arithmetic = tiles * (positions * channels * outward / 2 + moving)
+        streaming = positions * channels * outward * lanes * 4 / _BYTES_PER_CYCLE
+        return max(arithmetic, streaming) + min(arithmetic, streaming) / 4
+
+    return min((0, *_SQUARES), key=cycles)
+
+
+def launch_winograd(b: Binder, op: Any, x: Tensor, w: Tensor, sink: Sink, side: int) -> None:
+    x, lanes, positions = x if x.strides[3] == 1 else dense(b, x), b.target.lanes, (side + 2) ** 2
+    (images, height, width, filters), channels = sink.tensor.shape, w.shape[2]
+    layout, grid = (
+        panel_layout(b.target, filters),
+        {"tiles_down": -(-height // side), "tiles_across": -(-width // side)},
+    )
+    packed, tiles = _transformed_filters(b, w, layout, side), images * math.prod(grid.values())
+    block, panel_step = _blocking(b, layout, tiles, packed.size)
+    input_stride = _odd_lines(channels)
+    product_stride = _odd_lines(
+        min((panel_step - 1) * layout.width + max(layout.width, layout.last_vectors * lanes), layout.padded)
+    )
+    input_plane, product_plane = _odd_lines(block * input_stride), _odd_lines(block * product_stride)
+    transform = b.closure(
+        TileTransform(side, channels % lanes != 0),
+        x=x,
+        zeros=b.weights.zeros(channels),
+        channels=channels,
+        height=x.shape[1],
+        width=x.shape[2],
+        image_stride=x.strides[0],
+        line_stride=x.strides[1],
+        pixel_stride=x.strides[2],
+        above=op.pads[0][0],
+        before=op.pads[1][0],
+        stride=input_stride,
+        plane=input_plane,
+        **grid,
+    )
+    panel_tasks = -(-layout.count // panel_step)
+    b.launch(
+        Winograd(side, filters % lanes != 0, sink.epilogue),
+        -(-tiles // block) * panel_tasks,
+        scratch_bytes=positions * (input_plane + product_plane) * 4,
+        transform=transform,
+        w=packed,
+        w_plane=packed.strides[0],
+        depth=channels,
+        columns=filters,
+        tiles=tiles,
+        block=block,
+        panel_tasks=panel_tasks,
+        panel_step=panel_step,
+        input_stride=input_stride,
+        input_plane=input_plane,
+        products_start=positions * input_plane,
+        product_stride=product_stride,
+        product_plane=product_plane,
+        out_height=height,
+        out_width=width,
+        ahead_step=prefetch_step(-(-block // tile_rows(b.target, layout.vectors))),
+        **grid,
+        **layout.arguments(b),
+        **sink.arguments,
+    )
+
+
+def _odd_lines(floats: int) -> int:
+    """At least `floats`, in an odd number of cache lines, so that things this far apart fall in different sets."""
+    return (-(-floats // 16) | 1) * 16
+
+
+def _blocking(b: Binder, layout: PanelLayout, tiles: int, weights: int) -> tuple[int, int]:
+    """Tiles and panels in a task. Every block reads all the filters, so larger filters want larger blocks."""
+    nbytes, l2 = weights * 4, b.target.l2_bytes
+    wanted = 12 if nbytes <= l2 else 24 if nbytes <= 6 * l2 else 60
+    blocks = -(-tiles // wanted)
+    if blocks >= b.threads:
+        blocks = -(-blocks // b.threads) * b.threads
+        return (wanted if blocks >= 8 * b.threads else -(-tiles // blocks)), layout.count
+    return -(-tiles // blocks), -(-layout.count // (b.threads // math.gcd(b.threads, blocks)))
+
+
+def _transformed_filters(b: Binder, w: Tensor, layout: PanelLayout, side: int) -> Tensor:
+    assert w.buffer.constant
+    size = w.shape[2] * layout.padded
+
+    def fill(packed: np.ndarray) -> None:
+        taps = np.zeros((9, size), np.float32)
+        layout.fill(taps, read_constant(w).reshape(9, *w.shape[2:]))
+        with np.errstate(all="ignore"):
+            for first in range(0, size, 512):  # Too little at a time to wake NumPy's own threads, which would spin.
+                np.matmul(transform, taps[:, first : first + 512], out=packed[:, first : first + 512])
+
+    transform = _filter_transform(side)
+    form = "winograd", side, w.shape, w.strides, w.offset
+    return b.weights.arranged(w.buffer.constant, form, (len(transform), size), fill)

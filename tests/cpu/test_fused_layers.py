@@ -1,0 +1,111 @@
+"""Winograd convolution, separable convolution, attention, and the passes that lead to them."""
+
+import numpy as np
+import pytest
+
+from oarlock.backends.cpu.kernels import conv, panels
+from oarlock.formats.files import FileTensor, MemoryBlob
+from oarlock.ir import activations
+from oarlock.ir.ops.linear import Conv
+from oarlock.ir.ops.reduction import Softmax
+
+SAME, NONE = ((1, 1), (1, 1)), ((0, 0), (0, 0))
+
+
+@pytest.mark.parametrize("side", [2, 4])
+@pytest.mark.parametrize(
+    "image, filters, pads",
+    [
+        ((1, 1, 1, 3), 5, SAME),
+        ((2, 9, 14, 19), 40, ((0, 2), (3, 0))),
+        ((1, 7, 7, 32), 200, SAME),
+        ((1, 61, 50, 16), 16, NONE),
+    ],
+)
+def test_winograd(cpu, monkeypatch, side, image, filters, pads):
+    monkeypatch.setattr(conv, "best_tile_side", lambda *_: side)
+    op, x, w = Conv((1, 1), (1, 1), pads, 1), cpu.normal(*image), cpu.normal(3, 3, image[3], filters)
+    residual = cpu.normal(*op.reference(x, w).shape)
+    ops = cpu.check(lambda g, x, r: activations.relu(g, g.add(g.apply(op, x, g.constant(w)), r)), x, residual)
+    assert [op.kernel for op in ops] == [f"winograd{side}"]
+
+
+@pytest.mark.parametrize("size, channels, kernel", [(40, 64, "winograd4"), (40, 3, "gemm"), (2, 256, "gemm")])
+def test_winograd_is_chosen_where_it_pays(host, size, channels, kernel):
+    x, w = host.normal(1, size, size, channels), host.normal(3, 3, channels, 64)
+    ops = host.check(lambda g, x: g.apply(Conv((1, 1), (1, 1), SAME, 1), x, g.constant(w)), x)
+    assert [op.kernel for op in ops] == [kernel]
+
+
+@pytest.mark.parametrize(
+    "image, stride, filters", [((2, 23, 31, 20), 1, 20), ((1, 3, 2, 48), 2, 300), ((1, 90, 1, 8), 1, 8)]
+)
+def test_separable_convolution_is_one_instruction(cpu, image, stride, filters):
+    channels = image[3]
+    depthwise, pointwise, bias = (
+        cpu.normal(3, 3, 1, channels),
+        cpu.normal(1, 1, channels, filters),
+        cpu.normal(channels),
+    )
+
+    def build(g, x):
+        y = g.apply(Conv((stride, stride), (1, 1), SAME, channels), x, g.constant(depthwise))
+        y = activations.hard_swish(g, g.add(y, g.constant(bias)))
+        y = g.apply(Conv((1, 1), (1, 1), NONE, 1), y, g.constant(pointwise))
+        return g.add(y, x) if y.shape == x.shape else y
+
+    assert len(cpu.check(build, cpu.normal(*image), free=[(0, 0), (0, 1), (0, 2)])) == 1
+
+
+@pytest.mark.parametrize("mask", [None, (2, 1, 1, 37), (29, 37), (2, 3, 29, 1)])
+@pytest.mark.parametrize("width", [15, 64])
+def test_attention(cpu, mask, width):
+    def build(g, queries, keys, values, *masks):
+        scores = g.matmul(g.mul(g.transpose(queries, (0, 2, 1, 3)), 0.5), g.transpose(keys, (0, 2, 3, 1)))
+        scores = g.div(scores, 3)
+        weights = g.apply(Softmax(3), g.add(masks[0], scores) if masks else scores)
+        return g.transpose(g.matmul(weights, g.transpose(values, (0, 2, 1, 3))), (0, 2, 1, 3))
+
+    masks = [] if mask is None else [np.where(cpu.normal(*mask) > 1, -np.inf, 0).astype(np.float32)]
+    ops = cpu.check(build, cpu.normal(2, 29, 3, width), cpu.normal(2, 37, 3, width), cpu.normal(2, 37, 3, 20), *masks)
+    assert [op.name for op in ops] == ["Attention"]
+
+
+@pytest.mark.parametrize("by_reciprocal", [False, True])
+def test_spelled_out_layer_norm(host, by_reciprocal):
+    def build(g, x):
+        centred = g.sub(x, g.reduce("mean", x, [-1], keep=True))
+        variance = g.add(g.reduce("mean", g.elementwise("pow", centred, 2), [-1], keep=True), 1e-3)
+        if by_reciprocal:
+            return g.mul(centred, g.elementwise("pow", variance, -0.5))
+        return g.div(centred, g.elementwise("sqrt", variance))
+
+    assert [op.name for op in host.check(build, host.normal(3, 5, 40))] == ["Normalize"]
+
+
+def test_a_sum_of_products_is_one_product(host):
+    def build(g, x, y):
+        total = None
+        for step in range(5):
+            term = g.matmul(g.narrow(x, 0, step * 4, 4), g.narrow(y, 0, step * 4, 4), transpose_a=True)
+            total = g.add(total, term) if total else term
+        return total
+
+    assert sum(op.name == "MatMul" for op in host.check(build, host.normal(20, 30), host.normal(20, 50))) == 1
+
+
+def test_operands_that_come_from_different_reshapes(host):
+    def build(g, x, y, w):
+        a, b = g.matmul(x, w), g.matmul(y, w)
+        return g.add(g.reshape(a, (2, 3, 8)), b), g.mul(g.reshape(g.mul(x, x), (48,)), g.reshape(g.mul(y, y), (48,)))
+
+    host.check(build, host.normal(6, 8), host.normal(2, 3, 8), host.normal(8, 8))
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("columns", [200, 400, 393])
+def test_huge_weights_are_packed_strip_by_strip(cpu, monkeypatch, transposed, columns):
+    monkeypatch.setattr(panels, "_HUGE", 0)
+    w = cpu.normal(columns, 210) if transposed else cpu.normal(210, columns)
+    stored = FileTensor(MemoryBlob(w.tobytes(), "weights"), 0, w.dtype, w.shape)
+    cpu.check(lambda g, x: g.matmul(x, g.stored(stored), transpose_b=transposed), cpu.normal(2, 210))
