@@ -10,7 +10,7 @@ import numpy as np
 import paddle
 
 # Each free dimension's least and greatest size. Z is also zero in the last run.
-FREE = {"N": (1, 3), "T": (2, 5), "H": (4, 7), "W": (4, 7), "Z": (1, 3), "BIG": (9, 40)}
+FREE = {"N": (1, 3), "T": (2, 5), "H": (4, 7), "W": (4, 7), "Z": (1, 3), "BIG": (9, 40), "HUGE": (30, 150)}
 
 Draw = Callable[[np.random.Generator, tuple[int, ...]], Any]
 

@@ -39,10 +39,7 @@ class Recorder:
             labels = _save(expressions, inputs, prefix, executor)
             program, names, fetch = paddle.static.load_inference_model(prefix, executor)
             feeds = [{name: feed[name] for name in names} for feed in inputs.feeds]
-            results = [
-                [np.array(tensor) for tensor in executor.run(program, _copied(feed), fetch, return_numpy=False)]
-                for feed in feeds
-            ]
+            results = [_run(program, feed, fetch, executor) for feed in feeds]
         if len(results[0]) != len(labels):
             raise ValueError("Paddle dropped an output")
         np.savez(folder / "inputs.npz", **_numbered("i", [feed.values() for feed in feeds]))
@@ -87,8 +84,11 @@ def _remove_call_stacks(program: paddle.static.Program) -> None:
                 operator._remove_attr("op_callstack")
 
 
-def _copied(feed: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {name: array.copy() for name, array in feed.items()}
+def _run(program: paddle.static.Program, feed: dict, fetch: list, executor: paddle.static.Executor) -> list[np.ndarray]:
+    if program.num_blocks > 1:  # An executor keeps tensor arrays from one run to the next.
+        executor = paddle.static.Executor(paddle.CPUPlace())
+    copies = {name: array.copy() for name, array in feed.items()}
+    return [np.array(tensor) for tensor in executor.run(program, copies, fetch, return_numpy=False)]
 
 
 def _numbered(letter: str, runs: Sequence) -> dict[str, np.ndarray]:

@@ -25,7 +25,7 @@ def evaluate(expression: str, inputs: Inputs) -> list[Any]:
         **{name: name for name in FREE},
         **{name: getattr(inputs, name) for name in _SOURCES},
         **{name: getattr(layers, name) for name in dir(layers) if not name.startswith("_")},
-        **{helper.__name__: helper for helper in (op, const, size, put, pipe, repeat, collect, last, first)},
+        **{helper.__name__: helper for helper in (op, const, size, put, pipe, repeat, collect, last, first, frozen)},
     }
     return _flattened(eval(expression, names))
 
@@ -83,6 +83,11 @@ def collect(count: Any, element: Callable[[Any], Any], dtype: str = "float32") -
 
     start = [paddle.full([1], 0, "int64"), paddle.tensor.create_array(dtype)]
     return paddle.static.nn.while_loop(lambda i, _: i < count, body, start)[1]
+
+
+def frozen(layer: Any) -> Any:
+    layer.eval()
+    return layer
 
 
 def first(tensor: Any) -> Any:
