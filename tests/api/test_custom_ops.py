@@ -52,7 +52,8 @@ def test_custom_ops_give_the_answers_of_their_cpp_twins(path, device):
     oarlock.register_op("above", above, infer=above_types, outputs=["Values", "Places"])
     model = oarlock.load(path, device=device)
     for got, expected in zip(model.predict(X), EXPECTED, strict=True):
-        np.testing.assert_allclose(got, expected, atol=1e-5, strict=True)
+        assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
+        np.testing.assert_allclose(got, expected, atol=1e-5)
     assert [output.shape for output in model.predict(np.zeros((8, 4)))] == [(8, 4), (0,), (0,)]
     assert {"snake", "above"} <= {op.name for op in model.dry_run(X).ops if op.device == "reference"}
 
@@ -61,6 +62,11 @@ def test_a_mindspore_primitive_takes_the_same_kernel_and_the_last_one_registered
     oarlock.register_op("Snake", lambda x, *, frequency: x)
     oarlock.register_op("Snake", snake)
     np.testing.assert_allclose(oarlock.load(MINDIR).predict(X)[0], EXPECTED[0], atol=1e-5)
+
+
+def test_mindspores_ops_custom_tells_its_kernel_which_function_it_is():
+    oarlock.register_op("Custom", lambda x, *, func_name: {"./kernels.so:Sine": np.sin}[func_name](x))
+    np.testing.assert_allclose(oarlock.load(FIXTURES / "custom_aot.mindir").predict(X)[0], np.sin(X * 2) + X, atol=1e-6)
 
 
 def test_what_the_file_leaves_out_takes_its_default():

@@ -20,6 +20,10 @@ from oarlock.ir.op import Op
 Factory = Callable[[Sequence[Value | None], Mapping[str, Any]], Op]
 
 _PIR_DIALECT = "custom_op."
+
+# What MindSpore notes on every `ops.Custom`. Its `func_name` says which one it is, and so is the kernel's to take.
+_BOOKKEEPING = frozenset({"autodiff", "fake_output", "func_type", "imply_path", "single_scalar_output", "uniq_name"})
+
 _registered: set[str] = set()
 
 
@@ -43,7 +47,7 @@ def add_rule(name: str, parameters: Sequence[Parameter], outputs: Sequence[str],
     vars(rule)["__signature__"] = inspect.Signature([builder, *map(_annotated, parameters)])
     SIGNATURES["ProgramDesc"][name] = Signature(rule, f"-> {' '.join(outputs)}", {}, None)
     SIGNATURES["PIR"][name] = SIGNATURES["PIR"][_PIR_DIALECT + name] = Signature(rule, "", {}, None)
-    RULES[name] = Rule(rule)
+    RULES[name] = Rule(rule, _BOOKKEEPING)
     _registered.add(name)
 
 
