@@ -19,8 +19,8 @@ from oarlock.cli.terminal import duration, megabytes, say, say_json, typed
 
 def bench(
     path: options.ModelPath,
-    steps: Annotated[int, typer.Argument(metavar="[STEPS]", min=1, help="Predictions to time.")] = 20,
-    warmup: Annotated[int, typer.Argument(metavar="[WARMUP]", min=0, help="Predictions to make first.")] = 3,
+    steps: Annotated[int, typer.Argument(metavar="STEPS", min=1, help="Predictions to time.")] = 20,
+    warmup: Annotated[int, typer.Argument(metavar="WARMUP", min=0, help="Predictions to make first.")] = 3,
     shape: options.Shape = None,
     inputs: options.Inputs = None,
     params: options.Params = None,

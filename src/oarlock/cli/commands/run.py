@@ -19,7 +19,7 @@ _LEADING = 8  # Elements of each output to show.
 def run(
     path: options.ModelPath,
     inputs: Annotated[
-        list[str] | None, typer.Argument(metavar="[INPUT]...", help="X.npy in input order, NAME=X.npy or ALL.npz.")
+        list[str] | None, typer.Argument(metavar="INPUT", help="X.npy in input order, NAME=X.npy or ALL.npz.")
     ] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Save the outputs in this .npz file.")] = None,
     shape: options.Shape = None,
