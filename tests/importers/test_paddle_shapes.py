@@ -117,3 +117,27 @@ def test_parts_must_use_up_a_free_axis():
 def test_a_count_of_parts_is_checked_before_they_are_made():
     with pytest.raises((FormatError, InputError), match="the file expects 2"):
         runner([op("split", {"X": "x"}, {"Out": "y z"}, num=2**31 - 1)])(X)
+
+
+@pytest.mark.parametrize(
+    "version, axes, wanted",
+    [
+        (2_006_002, 2, [1, 2, 3, 3]),
+        (2_006_002, 3, [0, 2, 3, 0]),
+        (3_002_002, 2, [1, 1, 3, 3]),
+        (3_002_002, 3, [1, 1, 3, 3]),
+    ],
+)
+def test_nearest_sampling_rounds_as_the_producer_did(version, axes, wanted):
+    grid = np.zeros((1, *[1] * (axes - 1), 4, axes), np.float32)
+    grid[..., 0] = -1.25, -0.5, 0.5, 1.25  # A quarter of a pixel outside, and halfway between pixels.
+    image = np.array([1, 2, 3], np.float32).reshape(*[1] * (axes + 1), 3)
+    ops = [
+        op("feed", {}, {"Out": "x"}, col=0),
+        op("feed", {}, {"Out": "grid"}, col=1),
+        op("grid_sampler", {"X": "x", "Grid": "grid"}, {"Output": "y"}, mode=b"nearest"),
+        op("fetch", {"X": "y"}, {}, col=0),
+    ]
+    variables = [variable("x", image.shape), variable("grid", grid.shape), variable("y", ())]
+    model = oarlock.load(program_desc((variables, ops), version=version), device="reference")
+    assert model.predict([image, grid])[0].ravel().tolist() == wanted

@@ -34,6 +34,9 @@ def grid_sample(
 ) -> Value:
     places = grid_in_pixels(g, grid, x.shape[2:], padding_mode, align_corners)
     if mode == "nearest" and op.version < _FIRST_ROUNDING_TO_EVEN:
+        if x.rank == 5:  # A volume's bounds are tested before rounding.
+            inside = g.clip(places, 0, g.sub(g.cast(g.size_tensor(x.shape[:1:-1]), grid.dtype), 1))
+            places = g.where(g.elementwise("eq", places, inside), places, -1)
         places = g.elementwise("trunc", g.add(places, g.mul(g.elementwise("sign", places), 0.5)))
     sample = Sample("nearest" if mode == "nearest" else "linear")
     return g.move_axis(g.apply(sample, g.move_axis(x, 1, -1), places), -1, 1)
