@@ -13,8 +13,7 @@ from oarlock.backends.cpu.segment import CpuSegment
 from oarlock.backends.device import Device, Segment
 from oarlock.ir.graph import Graph, Node
 from oarlock.ir.ops.elementwise import Cast
-from oarlock.ir.ops.fused import Fused
-from oarlock.ir.types import FLOAT16, FLOAT64, ListType
+from oarlock.ir.types import FLOAT16, FLOAT64
 from oarlock.passes import decompose, layout, products, recognise, simplify, subpixel, weights
 from oarlock.passes.fusion import fuse, pipe
 from oarlock.passes.rewriter import run_rules
@@ -37,13 +36,10 @@ class CpuDevice(Device):
     def prepare(self, graph: Graph) -> Graph:
         for rules in _PASSES:
             graph = run_rules(graph, rules)
-        return pipe(fuse(graph, self._can_chain, self._takes_epilogue), is_separable)
+        return pipe(fuse(graph, self._can_chain, LOWERINGS.takes_epilogue), is_separable)
 
     def has_kernel(self, node: Node) -> bool:
-        if isinstance(node.op, Fused):
-            return True
-        lowering, types = LOWERINGS.get(type(node.op)), [value.type for value in node.inputs]
-        return bool(lowering and not any(isinstance(x, ListType) for x in types) and lowering.accepts(node.op, *types))
+        return LOWERINGS.has_kernel(node)
 
     def segment(self, graph: Graph) -> Segment:
         return CpuSegment(graph, self._compiler, self._arena, self._pool)
@@ -53,6 +49,3 @@ class CpuDevice(Device):
         if FLOAT16 in dtypes:
             return isinstance(node.op, Cast) and self._compiler.target.converts_halves and FLOAT64 not in dtypes
         return True
-
-    def _takes_epilogue(self, node: Node) -> bool:
-        return self.has_kernel(node) and LOWERINGS[type(node.op)].takes_epilogue

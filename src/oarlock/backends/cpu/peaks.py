@@ -16,9 +16,9 @@ from oarlock.backends.cpu.execution.binder import Binder
 from oarlock.backends.cpu.execution.binding import CpuBinding
 from oarlock.backends.cpu.execution.cores import usable_cores
 from oarlock.backends.cpu.execution.pool import pool_for
-from oarlock.backends.cpu.execution.tensor import Tensor
 from oarlock.backends.cpu.execution.weights import Weights
 from oarlock.backends.device import Instance
+from oarlock.backends.lowering.tensor import Tensor
 from oarlock.ir.graph import Node
 from oarlock.ir.op import Op
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
 import struct
-from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,11 +11,11 @@ import numpy as np
 from oarlock.backends.cpu.codegen.builder import Routine
 from oarlock.backends.cpu.codegen.compiler import Compiler
 from oarlock.backends.cpu.codegen.kernel import Kernel
-from oarlock.backends.cpu.execution.tensor import Buffer, Ints, Tensor
 from oarlock.backends.cpu.execution.weights import Weights
 from oarlock.backends.device import Instance
-from oarlock.ir.ops.fused import Chain
-from oarlock.ir.types import FLOAT32, INT64
+from oarlock.backends.lowering.binder import BaseBinder
+from oarlock.backends.lowering.tensor import Buffer, Tensor
+from oarlock.ir.types import INT64
 
 _LEAST_CYCLES = 6000  # A task shorter than this costs more to hand to another core than it saves.
 _TASKS_PER_THREAD = 12
@@ -32,16 +30,10 @@ class Launch:
     instance: Instance
 
 
-class Binder:
-    """What a lowering is given. It describes the node that is being lowered, and takes its launches."""
-
-    instance: Instance
-    epilogue: tuple[Chain, Sequence[Tensor]] | None  # The chain that ends the node, and its other operands.
-    destination: Tensor | None  # Where a later node would like the result: a strided part of a concatenation.
-
+class Binder(BaseBinder):
     def __init__(self, compiler: Compiler, weights: Weights, threads: int) -> None:
+        super().__init__()
         self.target, self.weights, self.threads = compiler.target, weights, threads
-        self.shared: dict[Hashable, Any] = {}  # Copies made so far, for any later node that wants the same.
         self.launches: list[Launch] = []
         self.words: list[int] = []
         self.pointers: list[tuple[int, Buffer]] = []  # The words to which a buffer's base is still to be added.
@@ -50,14 +42,13 @@ class Binder:
         self._compiler = compiler
         self._captured: dict[int, list[Buffer]] = {}  # What each closure reads: it must live until the closure's call.
 
-    def empty(self, shape: Ints, dtype: np.dtype = FLOAT32) -> Tensor:
-        """A dense temporary. It lives from the first launch that is given it to the last."""
-        return Tensor.over(Buffer(math.prod(shape) * dtype.itemsize), dtype, shape)
+    def holding(self, array: np.ndarray) -> Tensor:
+        return Tensor.holding(array)
 
-    def result(self, index: int = 0) -> Tensor:
-        """Dense memory for one of the node's results."""
-        type_: Any = self.instance.outputs[index]
-        return self.empty(type_.shape, type_.dtype)
+    def copy(self, x: Tensor, out: Tensor) -> None:
+        from oarlock.backends.cpu.kernels.copy import copy  # Kernels import the binder.
+
+        copy(self, x, out)
 
     def address(self, routine: Routine) -> int:
         return self._compiler[routine].address

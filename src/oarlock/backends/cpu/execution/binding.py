@@ -8,13 +8,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from oarlock.backends.cpu.codegen.kernel import ARENA, FAULT_ARGUMENTS, FAULT_INDEX, FAULT_SIZE, FIRST_ARRAY
-from oarlock.backends.cpu.execution.arena import Arena, in_lines, lay_out
+from oarlock.backends.cpu.codegen.kernel import ARENA, FAULT_ARGUMENTS, FAULT_INDEX, FAULT_SIZE, FIRST_ARRAY, SLOT_SHIFT
+from oarlock.backends.cpu.execution.arena import Arena
 from oarlock.backends.cpu.execution.binder import Binder
 from oarlock.backends.cpu.execution.dispatcher import LAUNCH_WORDS
 from oarlock.backends.cpu.execution.pool import Pool
-from oarlock.backends.cpu.execution.tensor import Tensor, aligned_empty
 from oarlock.backends.device import Binding, Report, blamed
+from oarlock.backends.lowering.lifetimes import in_lines, lay_out
+from oarlock.backends.lowering.tensor import Tensor, aligned_empty
 from oarlock.errors import OarlockError
 from oarlock.ir.ops.indexing import index_error
 
@@ -34,7 +35,7 @@ class CpuBinding(Binding):
                 b.weights.load(buffer)
         self._constants = [buffer.array for buffer in buffers]  # Kept alive: the words point into them.
         self._scratch_stride = in_lines(b.scratch_bytes)
-        self._scratch_start = lay_out([buffer for buffer in buffers if buffer.base is None])
+        self._scratch_start = lay_out([buffer for buffer in buffers if buffer.base is None], ARENA << SLOT_SHIFT)
         self._arena_bytes = self._scratch_start + self._scratch_stride * pool.threads
         self.held_bytes = self._arena_bytes + b.weights.nbytes
 

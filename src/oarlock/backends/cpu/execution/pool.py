@@ -11,7 +11,7 @@ from functools import cache
 
 from oarlock.backends.cpu.codegen.compiler import Compiler
 from oarlock.backends.cpu.execution.dispatcher import CLOSED, RANGES, SPACING, THREADS, YIELD, Lead, Serve
-from oarlock.backends.cpu.execution.tensor import aligned_empty
+from oarlock.backends.lowering.tensor import aligned_empty
 from oarlock.ir.types import INT64
 
 

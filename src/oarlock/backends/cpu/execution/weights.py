@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from oarlock.backends.cpu.execution.tensor import LINE, Buffer, Ints, Tensor, aligned_empty
+from oarlock.backends.lowering.tensor import LINE, Buffer, Ints, Tensor, aligned_empty
 from oarlock.ir.constants import Stored
 
 _WORTH_ALIGNING = 1 << 20  # Bytes. Anything larger that is read as it is, such as an embedding, is not copied.

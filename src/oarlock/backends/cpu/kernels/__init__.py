@@ -7,7 +7,6 @@ from oarlock.backends.cpu.kernels import (  # noqa: F401
     indexing,
     map,
     matmul,
-    movement,
     random,
     ranking,
     recurrent,

@@ -7,13 +7,13 @@ from typing import Any
 
 from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
 from oarlock.backends.cpu.execution.binder import Binder
-from oarlock.backends.cpu.execution.tensor import Tensor
-from oarlock.backends.cpu.kernels.copy import dense, reshape
 from oarlock.backends.cpu.kernels.gemm import Batch, Produced, launch_gemm
 from oarlock.backends.cpu.kernels.panels import multiply_panel, pack, panel_layout
 from oarlock.backends.cpu.kernels.registry import lowers
 from oarlock.backends.cpu.kernels.rows import exponentiate
 from oarlock.backends.cpu.kernels.sink import plain_sink
+from oarlock.backends.lowering.tensor import Tensor
+from oarlock.backends.lowering.views import dense, reshape
 from oarlock.ir.ops.attention import Attention
 
 

@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 
 from oarlock.backends.cpu.execution.binder import Binder
-from oarlock.backends.cpu.execution.tensor import Tensor
-from oarlock.backends.cpu.kernels.copy import as_rows, dense, reshape
 from oarlock.backends.cpu.kernels.depthwise import is_depthwise, launch_depthwise
 from oarlock.backends.cpu.kernels.gemm import Batch, Produced, launch_gemm
 from oarlock.backends.cpu.kernels.panels import pack, panel_layout, read_constant
@@ -17,6 +15,8 @@ from oarlock.backends.cpu.kernels.patches import is_planar, patches
 from oarlock.backends.cpu.kernels.registry import lowers
 from oarlock.backends.cpu.kernels.sink import Sink, result_sink
 from oarlock.backends.cpu.kernels.winograd import best_tile_side, launch_winograd
+from oarlock.backends.lowering.tensor import Tensor
+from oarlock.backends.lowering.views import as_rows, dense, reshape
 from oarlock.ir.ops.linear import Conv
 
 _MOST_PLANES = 8  # An image with more channels is worth making channels-last first.

@@ -1,4 +1,4 @@
-"""Copies between strided tensors, and ways to get a tensor in the layout that a kernel needs."""
+"""Copies between strided tensors."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
 from oarlock.backends.cpu.codegen.values import Lanes, Val
 from oarlock.backends.cpu.execution.binder import Binder
-from oarlock.backends.cpu.execution.tensor import Ints, Tensor, merge_axes
 from oarlock.backends.cpu.kernels.map import launch_map, plane_arguments, plane_starts
+from oarlock.backends.lowering.tensor import Tensor, merge_axes
 from oarlock.ir.types import FLOAT32
 
 _STRIP = 64  # Rows of the result that a transposing copy fills together: whole cache lines of the source.
@@ -76,27 +76,3 @@ def copy(b: Binder, x: Tensor, out: Tensor) -> None:
     sizes = {"rows": rows, "columns": columns, "x_stride": x_stride, "out_stride": out_stride, "strips": strips}
     cycles = min(rows, _STRIP) * columns / 2
     b.launch_over(TransposingCopy(), items, cycles, items=items, **sizes, **plane_arguments(loops, [x, out]))
-
-
-def dense(b: Binder, x: Tensor) -> Tensor:
-    """`x` in row-major order with no gaps: itself, or a copy."""
-    if x.is_dense:
-        return x
-    if (made := b.shared.get(x)) is None:
-        made = b.shared[x] = b.empty(x.shape, x.dtype)
-        copy(b, x, made)
-    return made
-
-
-def reshape(b: Binder, x: Tensor, shape: Ints) -> Tensor:
-    """A view of `x`, or of a copy."""
-    view = x.reshaped(shape) or dense(b, x).reshaped(shape)
-    assert view
-    return view
-
-
-def as_rows(b: Binder, x: Tensor) -> Tensor:
-    """`x` as a matrix whose rows are its last axis. Each row is dense, but there may be gaps between rows."""
-    shape = math.prod(x.shape[:-1]), x.shape[-1]
-    view = x.reshaped(shape)
-    return view if view and (view.strides[1] == 1 or shape[1] == 1) else reshape(b, dense(b, x), shape)

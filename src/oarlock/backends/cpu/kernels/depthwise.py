@@ -10,11 +10,12 @@ import numpy as np
 from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
 from oarlock.backends.cpu.codegen.values import Lanes, Ptr, Val
 from oarlock.backends.cpu.execution.binder import Binder
-from oarlock.backends.cpu.execution.tensor import Ints, Tensor
-from oarlock.backends.cpu.kernels.copy import copy, dense
+from oarlock.backends.cpu.kernels.copy import copy
 from oarlock.backends.cpu.kernels.gemm import Produced
 from oarlock.backends.cpu.kernels.panels import read_constant
 from oarlock.backends.cpu.kernels.sink import Epilogue, Sink
+from oarlock.backends.lowering.tensor import Ints, Tensor
+from oarlock.backends.lowering.views import dense
 from oarlock.ir.ops.linear import Conv
 from oarlock.ir.types import FLOAT32, INT64
 

@@ -11,13 +11,13 @@ from typing import Any
 
 from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
 from oarlock.backends.cpu.execution.binder import Binder
-from oarlock.backends.cpu.execution.tensor import Tensor
-from oarlock.backends.cpu.kernels.copy import dense, reshape
 from oarlock.backends.cpu.kernels.panels import pack, panel_at, panel_layout
 from oarlock.backends.cpu.kernels.patches import patches
 from oarlock.backends.cpu.kernels.reduce import reduce_middle
 from oarlock.backends.cpu.kernels.registry import lowers
 from oarlock.backends.cpu.kernels.tile import row_tiles
+from oarlock.backends.lowering.tensor import Tensor
+from oarlock.backends.lowering.views import dense, reshape
 from oarlock.ir.ops.linear import ConvFilterGrad
 
 _BLOCK = 96  # Pixels. So many rows of a panel stay in L1 while every tile of the filters uses them.

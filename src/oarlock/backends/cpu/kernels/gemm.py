@@ -9,10 +9,10 @@ from typing import Any
 from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
 from oarlock.backends.cpu.codegen.values import Ptr, Val
 from oarlock.backends.cpu.execution.binder import Binder
-from oarlock.backends.cpu.execution.tensor import Tensor
 from oarlock.backends.cpu.kernels.panels import PanelLayout, panel_at
 from oarlock.backends.cpu.kernels.sink import Epilogue, Sink
 from oarlock.backends.cpu.kernels.tile import PREFETCH_EVERY, prefetch_step, row_tiles
+from oarlock.backends.lowering.tensor import Tensor
 
 _ROW_MULTIPLE = 24  # Whole tiles of every height.
 _TILE_FLOATS = 8 * 64

@@ -15,10 +15,12 @@ from oarlock.backends.cpu.codegen.builder import Index
 from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
 from oarlock.backends.cpu.codegen.values import Lanes, Ptr, Val
 from oarlock.backends.cpu.execution.binder import Binder
-from oarlock.backends.cpu.execution.tensor import Ints, Tensor
-from oarlock.backends.cpu.kernels.copy import copy, dense, reshape
-from oarlock.backends.cpu.kernels.registry import lowers, on_anything
+from oarlock.backends.cpu.kernels.copy import copy
+from oarlock.backends.cpu.kernels.registry import lowers
 from oarlock.backends.device import blamed
+from oarlock.backends.lowering.registry import on_anything
+from oarlock.backends.lowering.tensor import Ints, Tensor
+from oarlock.backends.lowering.views import dense, reshape
 from oarlock.errors import InputError
 from oarlock.ir.ops.indexing import Gather, GatherElements, GatherND, ScatterElements, ScatterND
 from oarlock.ir.types import FLOAT16, TensorType

@@ -13,8 +13,9 @@ from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
 from oarlock.backends.cpu.codegen.pointwise import evaluate
 from oarlock.backends.cpu.codegen.values import Lanes, Ptr, Val
 from oarlock.backends.cpu.execution.binder import Binder
-from oarlock.backends.cpu.execution.tensor import Tensor, merge_axes
-from oarlock.backends.cpu.kernels.registry import lowers, on_anything
+from oarlock.backends.cpu.kernels.registry import lowers
+from oarlock.backends.lowering.registry import on_anything
+from oarlock.backends.lowering.tensor import Tensor, merge_axes
 from oarlock.ir.ops.fused import Chain
 from oarlock.ir.types import INT64
 

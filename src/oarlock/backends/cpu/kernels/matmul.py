@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 
 from oarlock.backends.cpu.execution.binder import Binder
-from oarlock.backends.cpu.execution.tensor import Tensor, merge_axes
-from oarlock.backends.cpu.kernels.copy import dense, reshape
 from oarlock.backends.cpu.kernels.gemm import Batch, launch_gemm
 from oarlock.backends.cpu.kernels.panels import pack, panel_layout
 from oarlock.backends.cpu.kernels.registry import lowers
 from oarlock.backends.cpu.kernels.sink import Sink, result_sink
+from oarlock.backends.lowering.tensor import Tensor, merge_axes
+from oarlock.backends.lowering.views import dense, reshape
 from oarlock.ir.ops.linear import MatMul
 
 

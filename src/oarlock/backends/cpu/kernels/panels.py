@@ -11,9 +11,10 @@ from oarlock.backends.cpu.codegen.kernel import KernelBuilder
 from oarlock.backends.cpu.codegen.target import Target
 from oarlock.backends.cpu.codegen.values import Ptr, Val
 from oarlock.backends.cpu.execution.binder import Binder
-from oarlock.backends.cpu.execution.tensor import Tensor, dense_strides
-from oarlock.backends.cpu.kernels.copy import copy, reshape
+from oarlock.backends.cpu.kernels.copy import copy
 from oarlock.backends.cpu.kernels.tile import PREFETCH_EVERY, Tile, row_tiles, tile_rows, widest_tile
+from oarlock.backends.lowering.tensor import Tensor, dense_strides
+from oarlock.backends.lowering.views import reshape
 from oarlock.ir.constants import strips
 
 _HUGE = 1 << 20  # Elements.

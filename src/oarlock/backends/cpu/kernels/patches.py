@@ -10,8 +10,8 @@ from typing import Any
 from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
 from oarlock.backends.cpu.codegen.values import Ptr, Val
 from oarlock.backends.cpu.execution.binder import Binder
-from oarlock.backends.cpu.execution.tensor import Ints, Tensor
 from oarlock.backends.cpu.kernels.gemm import Produced
+from oarlock.backends.lowering.tensor import Ints, Tensor
 from oarlock.ir.types import BOOL
 
 _MOST_UNROLLED = 3  # Vectors.

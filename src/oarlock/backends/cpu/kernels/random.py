@@ -9,9 +9,10 @@ import numpy as np
 from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
 from oarlock.backends.cpu.codegen.values import Val
 from oarlock.backends.cpu.execution.binder import Binder
-from oarlock.backends.cpu.execution.tensor import Tensor
-from oarlock.backends.cpu.kernels.copy import dense
-from oarlock.backends.cpu.kernels.registry import lowers, on_anything
+from oarlock.backends.cpu.kernels.registry import lowers
+from oarlock.backends.lowering.registry import on_anything
+from oarlock.backends.lowering.tensor import Tensor
+from oarlock.backends.lowering.views import dense
 from oarlock.ir.ops.random import GAMMA, ROUNDS, Uniform
 
 _WORD = np.dtype(np.uint64)

@@ -11,11 +11,11 @@ import numpy as np
 from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
 from oarlock.backends.cpu.codegen.values import Lanes, Ptr, Val
 from oarlock.backends.cpu.execution.binder import Binder
-from oarlock.backends.cpu.execution.tensor import Tensor
-from oarlock.backends.cpu.kernels.copy import as_rows, dense
 from oarlock.backends.cpu.kernels.indexing import bits_of, cube_shape
 from oarlock.backends.cpu.kernels.reduce import fold_row
 from oarlock.backends.cpu.kernels.registry import lowers
+from oarlock.backends.lowering.tensor import Tensor
+from oarlock.backends.lowering.views import as_rows, dense
 from oarlock.ir.op import Op
 from oarlock.ir.ops.reduction import ArgReduce, TopK
 from oarlock.ir.types import BOOL, INT64, TensorType

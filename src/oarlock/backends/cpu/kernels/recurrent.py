@@ -13,11 +13,12 @@ from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
 from oarlock.backends.cpu.codegen.maths import sigmoid, tanh
 from oarlock.backends.cpu.codegen.values import Lanes, Ptr, Val
 from oarlock.backends.cpu.execution.binder import Binder
-from oarlock.backends.cpu.execution.tensor import Tensor
-from oarlock.backends.cpu.kernels.copy import copy, dense
+from oarlock.backends.cpu.kernels.copy import copy
 from oarlock.backends.cpu.kernels.panels import pack, panel_at, panel_layout
 from oarlock.backends.cpu.kernels.registry import lowers
 from oarlock.backends.cpu.kernels.tile import row_tiles
+from oarlock.backends.lowering.tensor import Tensor
+from oarlock.backends.lowering.views import dense
 from oarlock.ir.ops.gradients import RecurrentGrad
 from oarlock.ir.ops.recurrent import GATES, Cell, Recurrent
 

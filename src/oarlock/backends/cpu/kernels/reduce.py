@@ -14,9 +14,9 @@ from oarlock.backends.cpu.codegen import pointwise
 from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
 from oarlock.backends.cpu.codegen.values import Lanes, Val
 from oarlock.backends.cpu.execution.binder import Binder
-from oarlock.backends.cpu.execution.tensor import Tensor
-from oarlock.backends.cpu.kernels.copy import dense, reshape
 from oarlock.backends.cpu.kernels.registry import lowers
+from oarlock.backends.lowering.tensor import Tensor
+from oarlock.backends.lowering.views import dense, reshape
 from oarlock.ir.ops.reduction import Reduce
 from oarlock.ir.types import FLOAT16, TensorType
 

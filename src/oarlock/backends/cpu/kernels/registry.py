@@ -1,46 +1,7 @@
-"""Which ops have kernels, and the function that launches each."""
+"""The ops that have CPU kernels."""
 
-from __future__ import annotations
+from oarlock.backends.lowering.movement import MOVEMENT
+from oarlock.backends.lowering.registry import Lowerings
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, TypeVar
-
-from oarlock.ir.op import Op
-from oarlock.ir.types import FLOAT32, TensorType
-
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-@dataclass(frozen=True)
-class Lowering:
-    """`bind(b, op, *operands)` runs once for each input shape. It makes the op's launches and gives its result.
-
-    Operands are strided `Tensor`s, whose shapes have passed the op's type rule; `dense` makes a copy if a kernel
-    needs one. It is not called when all results are empty, but an operand may be.
-    """
-
-    bind: Callable[..., Any]
-    accepts: Callable[..., bool]  # Takes the op and its operands' types, whose sizes may be symbolic.
-    takes_epilogue: bool  # It writes its one result through a `Sink`.
-
-
-LOWERINGS: dict[type[Op], Lowering] = {}
-
-
-def on_float32(op: Op, first: TensorType, *others: TensorType) -> bool:
-    return first.dtype == FLOAT32
-
-
-def on_anything(op: Op, *operands: TensorType) -> bool:
-    return True
-
-
-def lowers(
-    *kinds: type[Op], accepts: Callable[..., bool] = on_float32, takes_epilogue: bool = False
-) -> Callable[[Function], Function]:
-    def register(bind: Function) -> Function:
-        LOWERINGS.update(dict.fromkeys(kinds, Lowering(bind, accepts, takes_epilogue)))
-        return bind
-
-    return register
+LOWERINGS = Lowerings(MOVEMENT)
+lowers = LOWERINGS.lowers

@@ -10,11 +10,11 @@ from oarlock.backends.cpu.codegen import maths
 from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
 from oarlock.backends.cpu.codegen.values import Lanes, Ptr, Val
 from oarlock.backends.cpu.execution.binder import Binder
-from oarlock.backends.cpu.execution.tensor import Tensor
-from oarlock.backends.cpu.kernels.copy import as_rows
 from oarlock.backends.cpu.kernels.reduce import fold_row
 from oarlock.backends.cpu.kernels.registry import lowers
 from oarlock.backends.cpu.kernels.sink import Epilogue, result_sink
+from oarlock.backends.lowering.tensor import Tensor
+from oarlock.backends.lowering.views import as_rows
 from oarlock.ir.ops.reduction import Normalize, Softmax
 from oarlock.ir.types import FLOAT32, TensorType
 

@@ -15,10 +15,10 @@ from oarlock.backends.cpu.codegen import pointwise
 from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
 from oarlock.backends.cpu.codegen.values import Lanes, Ptr, Val
 from oarlock.backends.cpu.execution.binder import Binder
-from oarlock.backends.cpu.execution.tensor import Tensor
-from oarlock.backends.cpu.kernels.copy import dense
 from oarlock.backends.cpu.kernels.registry import lowers
 from oarlock.backends.cpu.kernels.sink import Epilogue, Sink, result_sink
+from oarlock.backends.lowering.tensor import Tensor
+from oarlock.backends.lowering.views import dense
 from oarlock.ir.ops.pooling import AdaptivePool, Pool
 from oarlock.ir.ops.resize import Resize
 from oarlock.ir.types import FLOAT32, INT64

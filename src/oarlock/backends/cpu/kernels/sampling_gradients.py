@@ -13,11 +13,11 @@ import numpy as np
 from oarlock.backends.cpu.codegen.kernel import KernelBuilder
 from oarlock.backends.cpu.codegen.values import Lanes, Ptr, Val
 from oarlock.backends.cpu.execution.binder import Binder
-from oarlock.backends.cpu.execution.tensor import Tensor, dense_strides
-from oarlock.backends.cpu.kernels.copy import dense
 from oarlock.backends.cpu.kernels.registry import lowers
 from oarlock.backends.cpu.kernels.sampling import Sampler, launch_sampler
 from oarlock.backends.cpu.kernels.sink import Sink, plain_sink, result_sink
+from oarlock.backends.lowering.tensor import Tensor, dense_strides
+from oarlock.backends.lowering.views import dense
 from oarlock.ir.ops.gradients import MaxPoolGrad, ResampleGrad, window_pixels
 from oarlock.ir.types import FLOAT32, INT32, INT64
 

@@ -6,13 +6,13 @@ import math
 from typing import Any
 
 from oarlock.backends.cpu.execution.binder import Binder
-from oarlock.backends.cpu.execution.tensor import Tensor
 from oarlock.backends.cpu.kernels.conv import pack_filters
 from oarlock.backends.cpu.kernels.depthwise import depthwise_producer, is_depthwise
 from oarlock.backends.cpu.kernels.gemm import launch_gemm
 from oarlock.backends.cpu.kernels.panels import panel_layout
 from oarlock.backends.cpu.kernels.registry import lowers
 from oarlock.backends.cpu.kernels.sink import Epilogue, bind_epilogue, result_sink
+from oarlock.backends.lowering.tensor import Tensor
 from oarlock.ir.dims import product
 from oarlock.ir.graph import Node
 from oarlock.ir.ops.fused import Fused, Piped, core_of, may_stretch

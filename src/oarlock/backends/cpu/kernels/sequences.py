@@ -9,11 +9,11 @@ import numpy as np
 from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
 from oarlock.backends.cpu.codegen.values import Ptr, Val
 from oarlock.backends.cpu.execution.binder import Binder
-from oarlock.backends.cpu.execution.tensor import Tensor
-from oarlock.backends.cpu.kernels.copy import dense
 from oarlock.backends.cpu.kernels.indexing import cube_shape
 from oarlock.backends.cpu.kernels.ranking import column_vector, launch_over_columns
 from oarlock.backends.cpu.kernels.registry import lowers
+from oarlock.backends.lowering.tensor import Tensor
+from oarlock.backends.lowering.views import dense
 from oarlock.ir.ops.decoding import Viterbi
 from oarlock.ir.ops.reduction import Scan
 from oarlock.ir.types import FLOAT16, INT32, INT64, TensorType

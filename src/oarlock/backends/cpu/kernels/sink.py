@@ -17,9 +17,9 @@ from oarlock.backends.cpu.codegen.kernel import KernelBuilder
 from oarlock.backends.cpu.codegen.pointwise import evaluate
 from oarlock.backends.cpu.codegen.values import Lanes, Ptr, Val
 from oarlock.backends.cpu.execution.binder import Binder
-from oarlock.backends.cpu.execution.tensor import Tensor
-from oarlock.backends.cpu.kernels.copy import as_rows
 from oarlock.backends.cpu.kernels.map import overwrite_if_dead
+from oarlock.backends.lowering.tensor import Tensor
+from oarlock.backends.lowering.views import as_rows
 from oarlock.ir.ops.fused import Chain
 
 Varies = Literal["never", "by column", "by row", "by both"]

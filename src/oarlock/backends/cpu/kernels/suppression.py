@@ -12,10 +12,10 @@ from oarlock.backends.cpu.codegen import maths
 from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
 from oarlock.backends.cpu.codegen.values import Lanes, Ptr, Val
 from oarlock.backends.cpu.execution.binder import Binder
-from oarlock.backends.cpu.execution.tensor import Tensor
-from oarlock.backends.cpu.kernels.copy import dense
 from oarlock.backends.cpu.kernels.ranking import HEAP_BYTES, Heap, order_key
 from oarlock.backends.cpu.kernels.registry import lowers
+from oarlock.backends.lowering.tensor import Tensor
+from oarlock.backends.lowering.views import dense
 from oarlock.ir.ops.suppression import Decay, Suppress
 from oarlock.ir.types import BOOL, FLOAT32, TensorType
 

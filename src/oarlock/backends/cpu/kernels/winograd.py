@@ -17,11 +17,11 @@ import numpy as np
 from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
 from oarlock.backends.cpu.codegen.values import Lanes, Ptr, Val
 from oarlock.backends.cpu.execution.binder import Binder
-from oarlock.backends.cpu.execution.tensor import Ints, Tensor
-from oarlock.backends.cpu.kernels.copy import dense
 from oarlock.backends.cpu.kernels.panels import PanelLayout, multiply_panel, panel_layout, read_constant
 from oarlock.backends.cpu.kernels.sink import Epilogue, Sink
 from oarlock.backends.cpu.kernels.tile import prefetch_step, tile_rows
+from oarlock.backends.lowering.tensor import Ints, Tensor
+from oarlock.backends.lowering.views import dense
 from oarlock.ir.types import FLOAT32, INT64
 
 # The squares of the points p. For side 4 these lose a sixth as much precision as the usual 1 and 2.

@@ -1,0 +1,43 @@
+"""What a lowering can ask for on any device."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from oarlock.backends.device import Instance
+from oarlock.backends.lowering.tensor import Buffer, Ints, Tensor
+from oarlock.ir.ops.fused import Chain
+from oarlock.ir.types import FLOAT32
+
+
+class BaseBinder(ABC):
+    """What a lowering is given. It describes the node that is being lowered, and takes its launches."""
+
+    instance: Instance
+    epilogue: tuple[Chain, Sequence[Tensor]] | None  # The chain that ends the node, and its other operands.
+    destination: Tensor | None  # Where a later node would like the result: a strided part of a concatenation.
+
+    def __init__(self) -> None:
+        self.shared: dict[Hashable, Any] = {}  # Copies made so far, for any later node that wants the same.
+
+    def empty(self, shape: Ints, dtype: np.dtype = FLOAT32) -> Tensor:
+        """A dense temporary. It lives from the first launch that is given it to the last."""
+        return Tensor.over(Buffer(math.prod(shape) * dtype.itemsize), dtype, shape)
+
+    def result(self, index: int = 0) -> Tensor:
+        """Dense memory for one of the node's results."""
+        type_: Any = self.instance.outputs[index]
+        return self.empty(type_.shape, type_.dtype)
+
+    @abstractmethod
+    def holding(self, array: np.ndarray) -> Tensor:
+        """A table that was worked out while binding, where kernels can read it."""
+
+    @abstractmethod
+    def copy(self, x: Tensor, out: Tensor) -> None:
+        """out = x, with broadcasting."""
