@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from oarlock.errors import InputError, ShapeError, UnsupportedError
+from oarlock.errors import ShapeError, UnsupportedError
 from oarlock.formats.files import FileTensor
 from oarlock.formats.mindir.records import Function, Model, Node, Token
 from oarlock.importers.mindir import merging
@@ -42,8 +42,8 @@ def origin_of(node: Node) -> Origin:
     return Origin(node.operator or "call", f"{node.output!r} in {node.scope}" if node.scope else repr(node.output))
 
 
-class _Raised(Exception):
-    """The model raises an exception, so nothing after this point runs."""
+class _Failed(Exception):
+    """Every path through a call fails, so nothing after it runs."""
 
 
 class Evaluator:
@@ -53,6 +53,7 @@ class Evaluator:
         self._globals.update({name: _loaded(root, item) for name, item in model.constants.items()}, **weights)
         self._running: set[Function] = set()
         self._depth = 0
+        self._last_failure = ""
         self._visits_left = _VISITS_PER_NODE * (500 + sum(len(block.nodes) for block in calls.blocks.values()))
         self.seen: dict[str, Callable[[], Any]] = {}  # The result of each node that every run reaches.
 
@@ -60,15 +61,15 @@ class Evaluator:
         """The result of a function value. What it writes goes into `memory`."""
         outcome = self._run(g, self._jump(g, callee, arguments, memory), self._calls.blocks.keys())
         if RETURN not in outcome.jumps:
-            raise _Raised
+            raise _Failed
         memory.update(outcome.memory)
         return outcome.jumps[RETURN].arguments[0]
 
     def evaluate(self, main: Function, inputs: Sequence[Cell], memory: Memory) -> Any:
         try:
             return self.call(self._root, Closure(main), tuple(inputs), memory)
-        except _Raised:
-            raise UnsupportedError("every path through it raises an exception") from None
+        except _Failed:
+            raise ShapeError(self._last_failure) from None
 
     # Jumps, into branches and loops
 
@@ -133,17 +134,13 @@ class Evaluator:
             return merging.branch(g, guards[0], lambda _: sides[0], lambda _: sides[1])
         for n, target in enumerate(targets):
             if target and self._calls.blocks[target].raises:  # An argument check, which needs no branch.
-                g.emit(Check(self._complaint(g.region(), target, sides[n])), [guards[1 - n]])
+                self._step(g.region(), target, sides[n])  # For its message.
+                g.emit(Check(self._last_failure), [guards[1 - n]])
                 return sides[1 - n]
         jumps = {
             target: replace(side.jumps[target], guard=guard) for target, side, guard in zip(targets, sides, guards)
         }
         return Outcome(jumps, memory)
-
-    def _complaint(self, scratch: GraphBuilder, function: Function, outcome: Outcome) -> str:
-        self._step(scratch, function, outcome)
-        checks = [node.op for node in scratch.graph.nodes if isinstance(node.op, Check)]
-        return checks[-1].message if checks else "the model raises an exception"
 
     @contextmanager
     def _nested(self) -> Iterator[None]:
@@ -190,7 +187,13 @@ class Evaluator:
             if block.jump:
                 return self._jump(g, look_up(block.jump.callee), arguments_of(block.jump), memory)
             return Outcome({RETURN: Jump((look_up(function.output),))}, memory)
-        except _Raised:
+        except _Failed:
+            return Outcome({}, memory)
+        except ShapeError as error:  # A fault only of the runs that come this way.
+            if g is self._root:
+                raise
+            self._last_failure = str(error)
+            g.emit(Check(self._last_failure), [g.constant(False)])
             return Outcome({}, memory)
         finally:
             self._running.remove(function)
@@ -214,11 +217,7 @@ class Evaluator:
             case "JoinedStr", _:
                 return "".join("?" if isinstance(item, Cell) else str(item) for item in inputs)
             case "raise", _:
-                words = ": ".join(item for item in inputs[:2] if isinstance(item, str))
-                if g is self._root:
-                    raise InputError(f"the model raises {words}")
-                g.emit(Check(f"the model raises {words}"), [g.constant(False)])
-                raise _Raised
+                raise ShapeError(": ".join(item for item in inputs[:2] if isinstance(item, str)))
         if node.operator not in RULES:
             raise ShapeError("its inputs are not of the kinds that it takes")
         attributes = {name: _loaded(g, item) for name, item in node.attributes.items()}

@@ -40,7 +40,8 @@ def apply_operator(
 
 def _conformed(g: GraphBuilder, result: Any, recorded: RecordedType) -> Any:
     """Releases differ in dtypes, such as those of indices. A different shape means that the rule misread the node."""
-    if isinstance(result, tuple) and isinstance(recorded, tuple) and len(result) <= len(recorded):
+    is_tensors = isinstance(result, tuple) and any(isinstance(item, Value) for item in result)
+    if is_tensors and isinstance(recorded, tuple) and len(result) <= len(recorded):
         missing = [Opaque("a result that serves only training")] * (len(recorded) - len(result))
         return (*(_conformed(g, item, type_) for item, type_ in zip(result, recorded)), *missing)
     if not isinstance(result, Value) or not isinstance(recorded, Recorded):

@@ -48,14 +48,17 @@ class Rule:
     def apply(self, g: GraphBuilder, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
         if unknown := self.unknown(attributes):
             raise UnsupportedError(f"it has the unknown attributes {unknown}")
-        if len(inputs) > len(self.parameters):
-            raise UnsupportedError(f"it has {len(inputs)} inputs, but at most {len(self.parameters)} are known")
-        given = {_SYNONYMS[name]: attributes[name] for name in _SYNONYMS if name in attributes}
-        given.update(attributes)
-        given.update(zip(self.parameters, inputs))
-        arguments = [_converted(g, parameter, given.get(name)) for name, parameter in self.parameters.items()]
+        positional = [p for p in self.parameters.values() if p.kind is not p.KEYWORD_ONLY]
+        if positional[-1].kind is positional[-1].VAR_POSITIONAL:
+            positional += positional[-1:] * (len(inputs) - len(positional))
+        if len(inputs) > len(positional):
+            raise UnsupportedError(f"it has {len(inputs)} inputs, but at most {len(positional)} are known")
+        named = {_SYNONYMS[name]: attributes[name] for name in _SYNONYMS if name in attributes} | dict(attributes)
+        arguments = [_converted(g, parameter, item) for parameter, item in zip(positional, inputs)]
+        filled = {parameter.name for parameter in positional[: len(inputs)]}
+        rest = {name: _converted(g, p, named.get(name)) for name, p in self.parameters.items() if name not in filled}
         try:
-            return self.function(g, *arguments)
+            return self.function(g, *arguments, **rest)
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:  # MindSpore would not export these.
             raise ShapeError(f"its arguments do not fit together ({error})") from error
 

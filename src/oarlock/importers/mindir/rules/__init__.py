@@ -16,4 +16,5 @@ from oarlock.importers.mindir.rules import (  # noqa: F401
     reductions,
     resize,
     slicing,
+    subscripts,
 )

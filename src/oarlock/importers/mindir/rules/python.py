@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -44,17 +45,26 @@ def _register_arithmetic(names: str, function: str, on_sizes: Callable[[Any, Any
 def _register_comparison(names: str, function: str) -> None:
     @mindir_op(names)
     def rule(g: GraphBuilder, a: Operand, b: Operand) -> Any:
-        if isinstance(a, int | Expr) and isinstance(b, int | Expr):
-            answers = {getattr(operator, function)(sign, 0) for sign in _possible_signs(a - b)}
-            if len(answers) == 1:
-                return answers.pop()
-        return _number(binary(g, function, a, b))
+        return _compared(g, function, a, b)
 
 
 for _names, (_function, _on_sizes) in _ARITHMETIC.items():
     _register_arithmetic(_names, _function, _on_sizes)
 for _names, _function in _COMPARISONS.items():
     _register_comparison(_names, _function)
+
+
+def _compared(g: GraphBuilder, function: str, a: Operand, b: Operand) -> Any:
+    if isinstance(a, int | Expr) and isinstance(b, int | Expr):
+        answers = {getattr(operator, function)(sign, 0) for sign in _possible_signs(a - b)}
+        if len(answers) == 1:
+            return answers.pop()
+    return _number(binary(g, function, a, b))
+
+
+def _any(g: GraphBuilder, tests: Iterable[Any]) -> Any:
+    open_tests = [test for test in tests if test is not False]
+    return True in open_tests or (bool(open_tests) and reduce(partial(g.elementwise, "or"), open_tests))
 
 
 def _possible_signs(size: Dim) -> list[int]:
@@ -145,6 +155,22 @@ def shape_product(g: GraphBuilder, shape: Dims) -> Dim:
     return dims.product(shape)
 
 
+@mindir_op("SequenceMax")
+def largest_size(g: GraphBuilder, sizes: Dims) -> Dim:
+    return reduce(dims.maximum, sizes)
+
+
+@mindir_op("SequenceMin")
+def smallest_size(g: GraphBuilder, sizes: Dims) -> Dim:
+    return reduce(dims.minimum, sizes)
+
+
+@mindir_op("TileSize")
+def repeats_to_broadcast(g: GraphBuilder, shape: Dims, out_shape: Dims, ndim: int) -> Dims:
+    repeats = [dims.if_negative(old - 2, new, 1) for old, new in zip(shape, out_shape)]
+    return (*repeats, *[1] * (ndim - len(repeats)))
+
+
 @mindir_op("TupleGetItem RealTupleGetItem ListGetItem list_getitem")
 def get_item(g: GraphBuilder, items: Items, index: Operand) -> Any:
     at = as_tensor(g, index)
@@ -172,6 +198,28 @@ def same_items(g: GraphBuilder, items: Items) -> Items:
 @mindir_op("sequence_len")
 def length(g: GraphBuilder, items: Items) -> int:
     return len(items)
+
+
+@mindir_op("InSequence")
+def contains(g: GraphBuilder, item: Operand, items: Items) -> Any:
+    return _any(g, (_compared(g, "eq", item, other) for other in items))
+
+
+@mindir_op("tuple_equal list_equal")
+def same_sequence(g: GraphBuilder, first: Items, second: Items) -> Any:
+    differences = (_compared(g, "ne", a, b) for a, b in zip(first, second))
+    return len(first) == len(second) and bool_not(g, as_tensor(g, _any(g, differences)))
+
+
+@mindir_op("is_")
+def is_same(g: GraphBuilder, a: Any, b: Any) -> Any:
+    """Only ever asked about `None`, `True` and `False`."""
+    return _compared(g, "eq", a, b) if isinstance(a, Value) and isinstance(b, bool) else a is b
+
+
+@mindir_op("is_not")
+def is_other(g: GraphBuilder, a: Any, b: Any) -> Any:
+    return bool_not(g, as_tensor(g, is_same(g, a, b)))
 
 
 @mindir_op("SequenceSlice")
