@@ -90,11 +90,6 @@ def resizing(t):
         f"mint.nn.functional.interpolate({x}, (5, 7), mode='bilinear')",
         f"ops.interpolate({x}, (5, 7), mode='bilinear')",
     )
-    yield f"{t.op('P.DepthToSpace', 2)}({t.floats(1, 8, 2, 3)})"
-    yield f"{t.op('P.SpaceToDepth', 2)}({t.floats(1, 2, 4, 6)})"
-    x = t.floats(2, 8, 2, 3)
-    yield f"ops.pixel_shuffle({x}, 2)"
-    yield f"gen.PixelShuffle()({x}, 2)", f"ops.pixel_shuffle({x}, 2)"
     regions = t.input([[0, 0.5, 1.2, 7.5, 6.3], [1, 3.0, 2.0, 4.2, 9.1]], np.float32)
     for samples in (1, 2):
         yield f"{t.op('P.ROIAlign', 2, 3, 0.5, samples, t.number(0, 1))}({t.floats(2, 2, 5, 6)}, {regions})"
@@ -103,6 +98,23 @@ def resizing(t):
         for padding in ("zeros", "border", "reflection"):
             grid = t.floats(2, 2, 3, 2, low=-1.7, high=1.6)
             yield f"ops.grid_sample({t.floats(2, 2, 3, 4)}, {grid}, {mode!r}, {padding!r}, {t.flag()})"
+
+
+def blocks(t):
+    x = t.floats(2, 2, 5, 4)
+    yield f"{t.op('P.DepthToSpace', 2)}({t.floats(1, 8, 2, 3)})"
+    yield f"{t.op('P.SpaceToDepth', 2)}({t.floats(1, 2, 4, 6)})"
+    yield f"{t.op('P.SpaceToBatchND', [2, 3], [[1, 0], [1, 1]])}({x})"
+    yield f"{t.op('P.BatchToSpaceND', [2, 1], [[1, 0], [0, 1]])}({x})"
+    yield f"ops.batch_to_space_nd({x}, [1, 2], [[0, 0], [2, 1]])"
+    taps = f"ops.unfold({x}, (2, 3), (2, 1), 0, (2, 1)).reshape(2, 2, 6, 4).swapaxes(1, 2).reshape(2, 12, 2, 2)"
+    yield f"{t.op('nn.Unfold', [1, 2, 3, 1], [1, 2, 1, 1], [1, 2, 1, 1])}({x})", taps
+    yield f"ops.unfold({x}, (2, 3), (2, 1), (1, 0), (1, 2))"
+    yield f"mint.nn.functional.unfold({x}, 2, 1, 1, 2)", f"ops.unfold({x}, 2, 1, 1, 2).reshape(2, 8, -1)"
+    yield from (f"ops.diagonal({x}, {t.number(-2, 2)}, 3, 2)", f"ops.cdist({x}[0], {x}[1])")
+    x = t.floats(2, 8, 2, 3)
+    yield f"ops.pixel_shuffle({x}, 2)"
+    yield f"gen.PixelShuffle()({x}, 2)", f"ops.pixel_shuffle({x}, 2)"
 
 
 def padding(t):
@@ -192,5 +204,5 @@ def sequences(t):
 
 FAMILIES = {
     family.__name__: family
-    for family in (convolutions, pooling, resizing, padding, normalization, activations, products, sequences)
+    for family in (convolutions, pooling, resizing, blocks, padding, normalization, activations, products, sequences)
 }

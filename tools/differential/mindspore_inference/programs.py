@@ -129,6 +129,14 @@ y[..., 1] += 2
 y[y > 2] = -1
 y *= 2
 return y, x0""",
+    "slice_assignment": """\
+y, z = x0 * 1, ops.stack((x0, x0 * 2), 2)
+y[1:3] = x0[:2] * 3
+y[:, -1] = x0[:, 0]
+y[x1] = 7
+z[..., 0] = y
+z[1:, ::2, 1] = -1
+return y, z, z[..., [1, 0]], z[[3, 1], :, [0, 1]], z[1:, x1 % 3]""",
     "scatter_state": """\
 old = self.m0 * 1
 ops.scatter_add(self.m0, x1.reshape(1), x0[:1])

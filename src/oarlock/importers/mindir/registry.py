@@ -49,7 +49,7 @@ class Rule:
         if unknown := self.unknown(attributes):
             raise UnsupportedError(f"it has the unknown attributes {unknown}")
         positional = [p for p in self.parameters.values() if p.kind is not p.KEYWORD_ONLY]
-        if positional[-1].kind is positional[-1].VAR_POSITIONAL:
+        if positional[-1].kind is inspect.Parameter.VAR_POSITIONAL:
             positional += positional[-1:] * (len(inputs) - len(positional))
         if len(inputs) > len(positional):
             raise UnsupportedError(f"it has {len(inputs)} inputs, but at most {len(positional)} are known")

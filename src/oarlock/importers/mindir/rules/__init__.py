@@ -3,6 +3,7 @@
 from oarlock.importers.mindir.rules import (  # noqa: F401
     activations,
     arithmetic,
+    blocks,
     convolution,
     creation,
     detection,

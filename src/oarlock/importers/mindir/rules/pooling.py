@@ -62,20 +62,9 @@ class _Pooling:
 
 def _places_of_largest(g: GraphBuilder, pool: Pool, image: Value) -> Value:
     """The index, among an image's pixels, of each window's largest. Almost no model reads it, and then it is pruned."""
-    spatial = image.shape[1:-1]
-
-    def windows(x: Value, fill: float) -> Value:
-        """[batch, *positions, channels, taps]"""
-        x = g.pad(x, [(0, 0), *((a, b + stride) for (a, b), stride in zip(pool.pads, pool.strides)), (0, 0)], fill=fill)
-        for axis, (count, size, stride, dilation) in enumerate(
-            zip(pool.size, pool.window, pool.strides, pool.dilations)
-        ):
-            places = g.add(g.unsqueeze(g.mul(g.iota(count), stride), 1), g.mul(g.iota(size), dilation))
-            x = g.move_axis(g.gather(x, places, axis + 1), axis + 2, -1)
-        return g.reshape(x, (*x.shape[: image.rank], product(pool.window)))
-
-    taps = g.apply(ArgReduce("max", image.rank), windows(image, -math.inf))
-    pixels = windows(g.reshape(g.iota(product(spatial)), (1, *spatial, 1)), 0)
+    spatial, window = image.shape[1:-1], Window(pool.window, pool.strides, pool.dilations)
+    taps = g.apply(ArgReduce("max", image.rank), window.gather(g, image, pool.pads, pool.size, -math.inf))
+    pixels = window.gather(g, g.reshape(g.iota(product(spatial)), (1, *spatial, 1)), pool.pads, pool.size, 0)
     pixels = g.broadcast(pixels, (*taps.shape[:-1], pixels.shape[-1]))
     return g.squeeze(g.apply(GatherElements(image.rank), pixels, taps), [-1])
 

@@ -125,6 +125,11 @@ def tensor_to_tuple(g: GraphBuilder, x: Value) -> Items:
     return tuple(tensor_to_scalar(g, g.narrow(flat, 0, n, 1)) for n in range(g.fixed(x.size)))
 
 
+@mindir_op("Print ScalarSummary TensorSummary ImageSummary HistogramSummary", ignores="channel_name")
+def report(g: GraphBuilder, *items: Any) -> None:
+    """Messages left in for debugging are not shown."""
+
+
 @mindir_op("Shape")
 def shape(g: GraphBuilder, x: Value) -> Dims:
     return x.shape

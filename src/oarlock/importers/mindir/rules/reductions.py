@@ -140,6 +140,11 @@ def norm(
     return g.elementwise("pow", g.reduce("sum", g.elementwise("pow", size, p), axes, keepdim), 1 / p)
 
 
+@mindir_op("Cdist")
+def distances(g: GraphBuilder, x: Value, y: Value, p: float = 2) -> Value:
+    return norm(g, g.sub(g.unsqueeze(x, -2), g.unsqueeze(y, -3)), p, (-1,))
+
+
 @mindir_op("LpNorm")
 def floored_norm(
     g: GraphBuilder, x: Value, axis: Ints = (), p: float = 2, keep_dims: bool = False, epsilon: float = 1e-12

@@ -1,4 +1,4 @@
-"""Resizing images, and trading their pixels for channels."""
+"""Resizing images."""
 
 from __future__ import annotations
 
@@ -84,30 +84,3 @@ def resize_bicubic(
         weights = g.reshape(g.cast(weights, x.dtype), (new, 4, *[1] * (3 - axis)))
         x = g.reduce("sum", g.mul(g.gather(x, g.cast(inside, INT64), axis), weights), [axis + 1])
     return x
-
-
-@mindir_op("DepthToSpace")
-def depth_to_space(g: GraphBuilder, x: Value, block_size: int, format: Option = "NCHW") -> Value:
-    def spread(image: Value) -> Value:
-        n, h, w, c = image.shape
-        blocks = g.reshape(image, (n, h, w, block_size, block_size, c // block_size**2))
-        return g.reshape(g.move_axis(blocks, 3, 2), (n, h * block_size, w * block_size, blocks.shape[-1]))
-
-    return on_image(g, x, 2, format, spread)
-
-
-@mindir_op("SpaceToDepth")
-def space_to_depth(g: GraphBuilder, x: Value, block_size: int, format: Option = "NCHW") -> Value:
-    def collect(image: Value) -> Value:
-        n, h, w, c = image.shape
-        blocks = g.reshape(image, (n, h // block_size, block_size, w // block_size, block_size, c))
-        return g.reshape(g.move_axis(blocks, 2, 3), (n, h // block_size, w // block_size, c * block_size**2))
-
-    return on_image(g, x, 2, format, collect)
-
-
-@mindir_op("PixelShuffle")
-def pixel_shuffle(g: GraphBuilder, x: Value, factor: int) -> Value:
-    *batch, c, h, w = x.shape
-    blocks = g.transpose(g.reshape(x, (-1, factor, factor, h, w)), (0, 3, 1, 4, 2))
-    return g.reshape(blocks, (*batch, c // factor**2, h * factor, w * factor))

@@ -83,3 +83,13 @@ def replace_slice(g: GraphBuilder, x: Value, value: Value, begin: Dims, end: Dim
     starts, sizes, steps = zip(*spans)
     value = g.broadcast(value, sizes) if dims.differ(value.size, dims.product(sizes)) else g.reshape(value, sizes)
     return g.apply(UpdateSlice(starts, steps), x, g.cast(value, x.dtype))
+
+
+@mindir_op("Diagonal DiagonalView")
+def diagonal(g: GraphBuilder, x: Value, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Value:
+    pair = normal_axis(dim1, x.rank), normal_axis(dim2, x.rank)
+    matrices = g.transpose(x, (*(axis for axis in range(x.rank) if axis not in pair), *pair))
+    *batch, rows, columns = matrices.shape
+    row, column = max(-offset, 0), max(offset, 0)
+    count = dims.maximum(dims.minimum(rows - row, columns - column), 0)
+    return g.slice(g.reshape(matrices, (*batch, rows * columns)), {-1: (row * columns + column, count, columns + 1)})

@@ -74,3 +74,12 @@ class Window:
             else:
                 counts.append(room // stride + 1)
         return tuple(counts)
+
+    def gather(self, g: GraphBuilder, image: Value, pads: Pads, positions: Dims, fill: float) -> Value:
+        """What each window holds of a channels-last image: [batch, *positions, channels, taps]."""
+        roomy = ((before, after + stride) for (before, after), stride in zip(pads, self.strides))
+        x = g.pad(image, [(0, 0), *roomy, (0, 0)], fill=fill)
+        for axis, (count, size, stride, dilation) in enumerate(zip(positions, self.size, self.strides, self.dilations)):
+            places = g.add(g.unsqueeze(g.mul(g.iota(count), stride), 1), g.mul(g.iota(size), dilation))
+            x = g.move_axis(g.gather(x, places, axis + 1), axis + 2, -1)
+        return g.reshape(x, (*x.shape[: image.rank], dims.product(self.size)))

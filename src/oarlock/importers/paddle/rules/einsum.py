@@ -8,6 +8,7 @@ from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Value
 
 
-@paddle_op("einsum", "x=Operands")
-def summation(g: GraphBuilder, x: list[Value], *, equation: str) -> Value:
-    return einsum(g, x, equation)
+@paddle_op("einsum", "x=Operands -> Out _ XShape")
+def summation(g: GraphBuilder, x: list[Value], *, equation: str) -> tuple[Value, None, list[Value]]:
+    """The last result hands the operands on to the gradient."""
+    return einsum(g, x, equation), None, x
