@@ -7,11 +7,10 @@ from collections.abc import Sequence
 
 from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder
-from oarlock.ir.derivatives.tape import Applied, derivative, zeros_like
+from oarlock.ir.derivatives.tape import Applied, derivative
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.elementwise import Cast, Elementwise
-from oarlock.ir.ops.indexing import ScatterElements
-from oarlock.ir.ops.reduction import Normalize, Reduce, Scan, Softmax, TopK
+from oarlock.ir.ops.reduction import Normalize, Reduce, Scan, Softmax
 
 
 def gradient_from_result(g: GraphBuilder, function: str, y: Value, dy: Value) -> Value | None:
@@ -133,11 +132,6 @@ def _scan(g: GraphBuilder, op: Scan, at: Applied, n: int) -> Value:
     at_first_zero = sums_to_end(g.mul(at.dy, g.apply(op, g.where(is_first_zero, 1, at.x))))
     elsewhere = g.div(sums_to_end(g.mul(at.dy, at.y)), g.add(at.x, is_zero))
     return g.where(is_first_zero, at_first_zero, elsewhere)
-
-
-@derivative(TopK)
-def _top_k(g: GraphBuilder, op: TopK, at: Applied, n: int) -> Value:
-    return g.apply(ScatterElements(op.axis), zeros_like(g, at.x), at.results[1], at.dy)
 
 
 def softmax_gradient(g: GraphBuilder, y: Value, dy: Value, axis: int, log: bool) -> Value:

@@ -11,7 +11,6 @@ from oarlock.importers.paddle.registry import legacy, paddle_op, pir
 from oarlock.importers.paddle.rules.common import along
 from oarlock.ir.builder import GraphBuilder, normal_axis
 from oarlock.ir.graph import Value
-from oarlock.ir.ops.control import Check
 from oarlock.ir.ops.indexing import GatherElements
 from oarlock.ir.ops.reduction import Softmax
 from oarlock.ir.types import INT32, INT64
@@ -27,7 +26,7 @@ class _Labels:
     g: GraphBuilder
     scores: Value
     axis: int
-    classes: Value  # 0 where ignored.
+    classes: Value  # Int32, and 0 where ignored.
     counted: Value
 
     @classmethod
@@ -38,10 +37,8 @@ class _Labels:
         count = scores.shape[axis]
         label = g.cast(g.reshape(label, scores.type.with_dim(axis, 1).shape), INT64)
         counted = g.elementwise("ne", label, ignore_index)
-        classes = g.where(counted, label, 0)
-        is_class = g.elementwise("and", g.elementwise("ge", classes, 0), g.elementwise("lt", classes, count))
-        limit = f"0 to {count - 1}" if isinstance(count, int) else "below the number of classes"
-        g.apply_all(Check(f"a label is out of range: it must be {limit}, or {ignore_index} to be ignored"), is_class)
+        # Looking each label up among the classes fails the run on a bad one, whatever goes on to use it.
+        classes = g.gather(g.iota(count, INT32), g.where(counted, label, 0), 0, wraps=False)
         return cls(g, scores, axis, classes, counted)
 
     def picked(self) -> Value:
@@ -50,9 +47,7 @@ class _Labels:
     def is_labelled(self) -> Value:
         """For each score, whether it is its label's."""
         g, shape = self.g, self.scores.shape
-        return g.elementwise(
-            "eq", along(g, g.iota(shape[self.axis], INT32), self.axis, len(shape)), g.cast(self.classes, INT32)
-        )
+        return g.elementwise("eq", along(g, g.iota(shape[self.axis], INT32), self.axis, len(shape)), self.classes)
 
     def masked(self, x: Value) -> Value:
         """One number for each label, or 0 if that is ignored."""

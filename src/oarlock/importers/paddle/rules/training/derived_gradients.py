@@ -12,10 +12,8 @@ from oarlock.importers.paddle.rules import (  # noqa: F401  (their rules must be
     products,
     reductions,
     resizing,
-    sampling,
     shaping,
     slicing,
-    sorting,
     triangles,
     unary,
 )
@@ -29,7 +27,6 @@ derive("hard_swish hard_shrink brelu / hardswish hardshrink hardtanh", "x out_gr
 derive("silu maxout", "x _ out_grad -> x")
 derive("prelu", "x alpha out_grad -> x alpha")
 derive("/ swiglu", "x y out_grad -> x y")
-derive("clip", "x out_grad min max -> x")
 derive("elementwise_add elementwise_sub elementwise_mul / add subtract multiply", "x y out_grad -> x y")
 derive("elementwise_pow elementwise_mod / elementwise_pow remainder", "x y out_grad -> x y")
 derive("elementwise_heaviside / heaviside", "x y out_grad -> x y")
@@ -45,9 +42,6 @@ derive("reduce_prod frobenius_norm / prod frobenius_norm", "x _ out_grad axis ->
 derive("mean squared_l2_norm l1_norm / mean_all squared_l2_norm l1_norm", "x out_grad -> x")
 derive("cumsum", "x out_grad axis -> x")
 derive("cumprod", "x _ out_grad -> x")
-derive("top_k top_k_v2 / topk", "x _ out_grad k -> x")
-derive("argsort", "_ x out_grad -> x")
-derive("kthvalue", "x _ out_grad -> x")
 
 # Products
 derive("matmul matmul_v2 bmm mul / matmul legacy_matmul bmm matmul_with_flatten", "x y out_grad -> x y")
@@ -55,7 +49,7 @@ derive("dot kron cross", "x y out_grad -> x y")
 derive("mv", "x y out_grad -> x y:Vec")
 derive("addmm / addmm baddbmm", "input x y out_grad -> input x y")
 derive("bilinear_tensor_product / bilinear", "x y weight out_grad -> x y weight bias")
-derive("einsum", "x _ out_grad _=InnerCache|XShape -> x:Operands")
+derive("einsum", "x _ out_grad x=x_shape _=InnerCache|Operands -> x:Operands")
 
 # Images
 derive("conv2d depthwise_conv2d conv3d", "x filter out_grad _=Bias -> x:Input filter")
@@ -71,19 +65,18 @@ derive("nearest_interp_v2 linear_interp_v2 bilinear_interp_v2 trilinear_interp_v
 derive("pad2d pad3d / pad3d", "x out_grad paddings -> x")
 derive("unfold fold", "x out_grad -> x")
 derive("shuffle_channel channel_shuffle temporal_shift", "out_grad x=out_grad -> x")
-derive("grid_sampler / grid_sample", "x grid out_grad -> x grid")
 
 # Normalisation
 derive("layer_norm", "x scale bias _ _ out_grad -> x scale bias")
 derive("group_norm", "x scale bias _ _ _ out_grad -> x scale bias")
 derive("instance_norm", "x scale bias _ _ out_grad -> x scale bias")
-derive("affine_channel", "x scale bias out_grad -> x scale bias")
+derive("affine_channel", "x scale bias out_grad scale=Scale bias=Scale _=Bias -> x scale bias")
 derive("lrn", "x _ _ out_grad -> x")
 derive("norm", "x _ out_grad -> x")
 
 # Shapes
 derive("concat", "x out_grad axis -> x")
-derive("broadcast_tensors meshgrid", "x out_grad -> x")
+derive("broadcast_tensors meshgrid", "x out_grad out_grad=outputs_grad -> x")
 derive("expand_v2 / expand", "x out_grad shape -> x")
 derive("expand tile / tile", "x out_grad repeats -> x")
 derive("expand_as /", "-> x")

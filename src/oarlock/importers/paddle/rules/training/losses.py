@@ -12,7 +12,7 @@ from oarlock.ir import activations
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Value
 
-_FIRST_WITH_TRUE_POSITIVE_WEIGHT = (3, 0)
+_FIRST_WITH_TRUE_POSITIVE_WEIGHT = (3, 0)  # Before it, the loss and its gradient each misplace `pos_weight`.
 
 
 def _counted(g: GraphBuilder, x: Value, label: Value, normalize: bool, ignore_index: int) -> Value:
@@ -59,8 +59,7 @@ def sigmoid_cross_entropy_grad(
     elif op.version >= _FIRST_WITH_TRUE_POSITIVE_WEIGHT:
         slope = g.sub(g.sub(1, label), g.mul(pos_weight, g.sub(1, p)))
     else:
-        step = g.cast(g.elementwise("gt", x, 0), x.dtype)
-        slope = g.add(g.sub(step, label), g.mul(pos_weight, g.sub(p, step)))
+        slope = g.sub(g.mul(p, pos_weight), label)
     return _counted(g, g.mul(slope, out_grad), label, normalize, ignore_index)
 
 

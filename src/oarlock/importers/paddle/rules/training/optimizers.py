@@ -1,7 +1,8 @@
 """Optimizers. Each gives the new values of the variables that it overwrites.
 
 A sparse gradient is held as a dense one. Paddle too updates every row, as if the others' gradient were 0, except in
-Adam's lazy mode.
+Adam's lazy mode. Its sparse Adam also advances the powers of beta before it uses them, and corrects epsilon only in the
+rows that are listed.
 """
 
 from __future__ import annotations
@@ -116,21 +117,22 @@ def adam(
     old = param, moment1, moment2, moment2_max, beta1_pow, beta2_pow, master_param
     first, second = step.average(moment1, step.grad, beta1), step.average(moment2, g.mul(step.grad, step.grad), beta2)
     largest = g.maximum(moment2_max, second) if amsgrad and moment2_max else None
-    correction = g.elementwise("sqrt", g.sub(1, step.number(beta2_pow)))
-    rate = g.div(g.mul(step.rate, correction), g.sub(1, step.number(beta1_pow)))
-    deviation = g.add(g.elementwise("sqrt", largest or second), g.mul(correction, step.number(epsilon)))
-    change = g.mul(g.div(first, deviation), rate)
-    if lazy_mode and op.frame.variable(op.step.inputs["grad"][0]).is_sparse:
-        unlisted = g.elementwise("not", listed_rows(g, grad))
-        change, moments = g.where(unlisted, 0, change), _unless(g, unlisted, old[1:], (first, second, largest))
-    else:
-        moments = first, second, largest
-    if with_decay:
-        step.weights = g.mul(step.weights, g.sub(1, g.mul(step.rate, coeff)))
     powers = [
-        None if use_global_beta_pow else g.mul(power, scalar(g, beta, power.dtype))
+        power if use_global_beta_pow else g.mul(power, scalar(g, beta, power.dtype))
         for power, beta in ((beta1_pow, beta1), (beta2_pow, beta2))
     ]
+    is_sparse = op.frame.variable(op.step.inputs["grad"][0]).is_sparse
+    power1, power2 = powers if is_sparse else (beta1_pow, beta2_pow)
+    correction = g.elementwise("sqrt", g.sub(1, step.number(power2)))
+    rate = g.div(g.mul(step.rate, correction), g.sub(1, step.number(power1)))
+    unlisted = g.elementwise("not", listed_rows(g, grad)) if is_sparse else None
+    margin = g.mul(g.where(unlisted, 1, correction) if unlisted else correction, step.number(epsilon))
+    change = g.mul(g.div(first, g.add(g.elementwise("sqrt", largest or second), margin)), rate)
+    moments: Updated = first, second, largest
+    if lazy_mode and unlisted:
+        change, moments = g.where(unlisted, 0, change), _unless(g, unlisted, old[1:], moments)
+    if with_decay:
+        step.weights = g.mul(step.weights, g.sub(1, g.mul(step.rate, coeff)))
     new = step.taken(change, *moments, *powers)
     return _unless(g, scalar(g, skip_update, BOOL), old, new) if skip_update else new
 

@@ -9,17 +9,19 @@ from oarlock.errors import ShapeError
 from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
 from oarlock.importers.paddle.rules import images, shaping
-from oarlock.importers.paddle.rules.common import Layout
+from oarlock.importers.paddle.rules.common import Layout, scalar
 from oarlock.importers.paddle.rules.elementwise import aligned, is_nan
 from oarlock.importers.paddle.rules.reductions import reduced_axes, vector_norm
-from oarlock.ir.builder import GraphBuilder
+from oarlock.ir.builder import GraphBuilder, Operand, normal_axis
 from oarlock.ir.derivatives.tape import unbroadcast, zeros_like
 from oarlock.ir.dims import Dim
 from oarlock.ir.graph import Value
+from oarlock.ir.ops.indexing import ScatterElements
 
 _BY_X = "-> X@GRAD"
 _REDUCED = f"x out out_grad axis axis=AxisTensor|AxisTensorList|dim _=keepdim|keep_dim|in_dtype|out_dtype {_BY_X}"
-_FIRST_TO_SHARE_TIES = (3, 1)
+_ORDER = "_=k|K|largest|sorted|keepdim|descending|stable"
+_FIRST_WITH_NEW_TIES = (3, 1)
 
 
 @legacy(
@@ -42,7 +44,7 @@ def expand_as_grad(g: GraphBuilder, x: Value, out_grad: Value) -> Value:
     return unbroadcast(g, out_grad, x.shape)
 
 
-@paddle_op("stack_grad", f"_ out_grad out_grad=Y@GRAD {_BY_X}")
+@paddle_op("stack_grad", f"_ out_grad out_grad=Y@GRAD _=x {_BY_X}")
 def stack_grad(g: GraphBuilder, op: Context, out_grad: Value, *, axis: int = 0) -> list[Value]:
     return shaping.unstack(g, op, out_grad, axis=axis)
 
@@ -72,6 +74,20 @@ def pixel_unshuffle_grad(g: GraphBuilder, out_grad: Value, *, factor: int = 1, d
     return images.pixel_shuffle(g, out_grad, factor=factor, data_format=data_format)
 
 
+@pir("set_value_grad")
+def set_value_grad(g: GraphBuilder, out_grad: Value) -> Value:
+    """The op is not told which elements were set to numbers, so Paddle lets their gradient through too."""
+    return out_grad
+
+
+@paddle_op("clip_grad", _BY_X)
+def clip_grad(g: GraphBuilder, op: Context, x: Value, out_grad: Value, min: Operand, max: Operand) -> Value:
+    """Newer releases count the bounds as inside."""
+    below = "le" if op.version >= _FIRST_WITH_NEW_TIES else "lt"
+    low, high = scalar(g, min, x.dtype), scalar(g, max, x.dtype)
+    return g.where(g.elementwise("and", g.elementwise(below, low, x), g.elementwise(below, x, high)), out_grad, 0)
+
+
 @paddle_op("elementwise_max_grad / maximum_grad", "-> X@GRAD Y@GRAD", wins="gt")
 @paddle_op("elementwise_min_grad / minimum_grad", "-> X@GRAD Y@GRAD", wins="lt")
 @paddle_op("elementwise_fmax_grad / fmax_grad", "-> X@GRAD Y@GRAD", wins="ge")
@@ -83,7 +99,7 @@ def extreme_grad(
     a, b = aligned(g, x, y, axis)
     first = g.elementwise(wins, a, b)
     share = g.cast(g.elementwise("or", first, is_nan(g, b)) if wins in ("ge", "le") else first, out_grad.dtype)
-    if wins in ("gt", "lt") and op.version >= _FIRST_TO_SHARE_TIES:
+    if wins in ("gt", "lt") and op.version >= _FIRST_WITH_NEW_TIES:
         share = g.where(g.elementwise("eq", a, b), 0.5, share)
     da, db = unbroadcast(g, g.mul(out_grad, share), a.shape), unbroadcast(g, g.mul(out_grad, g.sub(1, share)), b.shape)
     return g.reshape(da, x.shape), g.reshape(db, y.shape)
@@ -111,6 +127,16 @@ def reduce_extreme_grad(
     if shares_ties:
         dy = g.div(dy, g.reduce("sum", g.cast(is_extreme, dy.dtype), axes, keep=True))
     return g.where(is_extreme, dy, 0)
+
+
+@paddle_op("top_k_grad top_k_v2_grad kthvalue_grad / topk_grad kthvalue_grad", f"x indices out_grad _ {_ORDER} {_BY_X}")
+@paddle_op("argsort_grad", f"indices x out_grad {_ORDER} {_BY_X}")
+def ranking_grad(g: GraphBuilder, x: Value, indices: Value, out_grad: Value, *, axis: int = -1) -> Value:
+    rows = g.with_rank(x, max(x.rank, 1))
+    axis = normal_axis(axis, rows.rank)
+    shape = indices.shape if indices.rank == rows.rank else rows.type.with_dim(axis, 1).shape
+    dx = g.apply(ScatterElements(axis), zeros_like(g, rows), g.reshape(indices, shape), g.reshape(out_grad, shape))
+    return g.reshape(dx, x.shape)
 
 
 @paddle_op("logsumexp_grad", _REDUCED)
