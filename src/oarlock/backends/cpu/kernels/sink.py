@@ -97,6 +97,8 @@ def result_sink(b: Binder, *read: Tensor) -> Sink:
         sink.arguments |= arguments
         if any(varies == "by both" for _, varies in sink.epilogue.operands):
             operands = [x for x in arguments.values() if isinstance(x, Tensor)]
+            # An operand may be a dense copy of what the launch reads, which the kernel will then share.
+            read += tuple(made for x, made in b.shared.items() for y in read if getattr(x, "buffer", 0) is y.buffer)
             overwrite_if_dead(sink.arguments["out"].reshaped((math.prod(shape[:-1]), shape[-1])), operands, read)
     return sink
 
