@@ -10,6 +10,7 @@ import typer
 import oarlock
 from oarlock.cli.commands.bench import bench
 from oarlock.cli.commands.demo import demo
+from oarlock.cli.commands.exec import execute
 from oarlock.cli.commands.profile import profile
 from oarlock.cli.commands.run import run
 from oarlock.cli.commands.train import train
@@ -18,6 +19,7 @@ from oarlock.cli.terminal import warn
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (demo, run, bench, profile, train):
     app.command()(command)
+app.command("exec", context_settings={"allow_interspersed_args": False})(execute)  # The rest is the script's.
 
 
 def _show_version(asked: bool) -> None:

@@ -1,0 +1,52 @@
+"""`oarlock exec`: a Paddle application, unchanged, on the stand-in."""
+
+import builtins
+import os
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Annotated
+
+import typer
+
+import oarlock
+from oarlock.cli import options
+
+
+def execute(
+    script: Annotated[str, typer.Argument(metavar="SCRIPT", help="A Python file.")],
+    arguments: Annotated[list[str] | None, typer.Argument(metavar="[ARG ...]", help="The script's own.")] = None,
+    device: Annotated[str | None, typer.Option(help="Overrides the script's choice, as do the next two.")] = None,
+    precision: Annotated[options.Precisions | None, typer.Option(help="fp16 needs a device that has it.")] = None,
+    threads: Annotated[int | None, typer.Option(min=1, help="For each predictor.")] = None,
+) -> None:
+    """Run a Paddle application, unchanged, on oarlock."""
+    from oarlock.compat import hook, placement
+
+    try:
+        text = Path(script).read_bytes()
+    except OSError as error:
+        raise oarlock.FormatError(f"cannot read the script {script}: {error.strerror}") from None
+    devices = device.split(",") if device and "," in device else device
+    placement.override(device=devices, precision=precision, threads=threads)
+
+    sys.argv = [script, *(arguments or ())]
+    if not sys.flags.safe_path:
+        sys.path[0] = str(Path(script).resolve().parent)
+    hook.install()
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [hook.FOLDER, os.environ.get("PYTHONPATH")]))
+    _run_as_main(text, os.path.abspath(script))
+
+
+def _run_as_main(text: bytes, path: str) -> None:
+    """Unlike `runpy`, this leaves the script as `__main__` for its threads and exit handlers, which may outlive it."""
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    vars(main).update(__file__=path, __builtins__=builtins)
+    try:
+        exec(compile(text, path, "exec", dont_inherit=True), vars(main))
+    except oarlock.OarlockError:
+        raise
+    except Exception as error:  # Shown as Python shows it, from the script's own first frame.
+        frames = error.__traceback__ and error.__traceback__.tb_next
+        sys.excepthook(type(error), error.with_traceback(frames), frames)
+        raise typer.Exit(1) from None

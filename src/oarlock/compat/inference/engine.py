@@ -1,0 +1,64 @@
+"""A loaded model as a predictor uses it: with Paddle's rules for what may be fed."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from oarlock.api.executor import Executor
+from oarlock.api.model import Model
+from oarlock.api.program import Program, TensorSpec
+from oarlock.api.scope import Scope
+from oarlock.errors import FormatError, InputError
+from oarlock.importers.source import Source
+
+
+class Engine:
+    """Its runs take turns."""
+
+    def __init__(self, source: Source, scope: Scope, placement: dict[str, Any]) -> None:
+        if not source.outputs:
+            raise FormatError(f"{source.label} has no outputs, so it is not an inference model")
+        self._source, self._scope, self._placement = source, scope, placement
+        self._as_declared = self._load(source)
+        self._for_any_sizes: Model | None = None
+        self.inputs, self.outputs = self._as_declared.inputs, self._as_declared.outputs
+
+    def model_for(self, arrays: Sequence[np.ndarray]) -> Model:
+        """Paddle never compares an input with the sizes that its file declares, and clients rely on that.
+
+        PaddleOCR's older recognisers, for one, declare a width of 100 and are fed lines of any width.
+        """
+        for array, spec in zip(arrays, self.inputs):
+            _check_dtype(array, spec)
+        if not any(map(_differs_in_size, arrays, self.inputs)):
+            return self._as_declared
+        self._for_any_sizes = self._for_any_sizes or self._load(_with_free_sizes(self._source))
+        return self._for_any_sizes
+
+    def _load(self, source: Source) -> Model:
+        program = Program(source)
+        return Model(program, Executor(program, scope=self._scope, **self._placement))
+
+
+def _check_dtype(array: np.ndarray, spec: TensorSpec) -> None:
+    """Paddle casts nothing, but its look-ups take indices of either width."""
+    if array.dtype.name != spec.dtype.name and not array.dtype.kind == spec.dtype.kind == "i":
+        raise InputError(f"input {spec.name!r} must be {spec.dtype}, but is {array.dtype}")
+
+
+def _differs_in_size(array: np.ndarray, spec: TensorSpec) -> bool:
+    shape = spec.shape or ()
+    return array.ndim == len(shape) and any(want not in (None, have) for want, have in zip(shape, array.shape))
+
+
+def _with_free_sizes(source: Source) -> Source:
+    freed = copy.copy(source)
+    freed.inputs = [replace(x, shape=x.shape and (None,) * len(x.shape)) for x in source.inputs]
+    by_name = {x.name: x for x in freed.inputs}
+    freed.variables = {name: by_name.get(x.name, x) for name, x in source.variables.items()}
+    return freed

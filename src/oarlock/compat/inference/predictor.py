@@ -1,0 +1,113 @@
+"""Predictors: a model, and a handle for each of its inputs and outputs."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+
+from oarlock import importers
+from oarlock.api.scope import Scope
+from oarlock.compat.errors import InputRuntimeError, InputTypeError, InputValueError, Partial, raising_as_paddle
+from oarlock.compat.inference.config import Config
+from oarlock.compat.inference.engine import Engine
+from oarlock.compat.inference.profile import Profile
+from oarlock.compat.inference.tensors import EagerTensor, Tensor
+from oarlock.compat.placement import runs_at_once
+
+
+class Predictor(Partial):
+    """From `create_predictor`. Threads may share it."""
+
+    def __init__(self, next_engine: Callable[[], Engine], profiled: bool) -> None:
+        with raising_as_paddle():
+            self._next_engine, self._engine = next_engine, next_engine()
+        self._inputs = {spec.name: Tensor(spec, "call its copy_from_cpu") for spec in self._engine.inputs}
+        self._outputs = {spec.name: Tensor(spec, "run the predictor") for spec in self._engine.outputs}
+        self._profile = Profile() if profiled else None
+        if self._profile:
+            weakref.finalize(self, self._profile.show)
+
+    def get_input_names(self) -> list[str]:
+        return [spec.name for spec in self._engine.inputs]
+
+    def get_output_names(self) -> list[str]:
+        return [spec.name for spec in self._engine.outputs]
+
+    def get_input_handle(self, name: str) -> Tensor:
+        return _handle(self._inputs, name, "input")
+
+    def get_output_handle(self, name: str) -> Tensor:
+        return _handle(self._outputs, name, "output")
+
+    def run(self, inputs: Sequence[EagerTensor] | None = None) -> list[EagerTensor] | None:
+        """Runs on what this thread has put in the input handles. Given tensors instead, it returns tensors."""
+        if inputs is None:
+            self._run()
+            return None
+        if not isinstance(inputs, list | tuple) or not all(isinstance(x, EagerTensor) for x in inputs):
+            raise InputTypeError("run takes a list of paddle.Tensor; arrays go in through a handle's copy_from_cpu")
+        if len(inputs) != len(self._inputs):
+            raise InputValueError(f"the model takes the inputs {self.get_input_names()}, but got {len(inputs)} tensors")
+        for handle, tensor in zip(self._inputs.values(), inputs):
+            handle._hold(tensor._array)
+        self._run()
+        return [EagerTensor(self._outputs[name]._held()) for name in self.get_output_names()]
+
+    def clone(self, stream: object = None) -> Predictor:
+        """A predictor with the same weights, and handles of its own."""
+        return Predictor(self._next_engine, self._profile is not None)
+
+    def try_shrink_memory(self) -> int:
+        """Frees nothing. Clients call it after every run, and the next one would have to get it all back."""
+        return 0
+
+    def clear_intermediate_tensor(self) -> None:
+        """None outlives a run."""
+
+    def _run(self) -> None:
+        for handle in self._outputs.values():
+            handle._hold(None)  # The new results can take their memory, and a failed run leaves no old ones.
+        arrays = [handle._held() for handle in self._inputs.values()]
+        with raising_as_paddle():
+            model = self._engine.model_for(arrays)
+            if self._profile:
+                self._profile.add(model.dry_run(arrays))
+            results = model.predict(arrays)
+        for spec, result in zip(self._engine.outputs, results):
+            self._outputs[spec.name]._hold(result)
+
+
+def _handle(handles: Mapping[str, Tensor], name: str, role: str) -> Tensor:
+    if name not in handles:
+        raise InputRuntimeError(f"the model has no {role} named {name!r}; its {role}s are {list(handles)}")
+    return handles[name]
+
+
+def create_predictor(config: Config) -> Predictor:
+    if not isinstance(config, Config):
+        raise InputTypeError(f"create_predictor takes a Config of oarlock's, but got {type(config).__name__}")
+    with raising_as_paddle():
+        source = importers.open_source(*config._files())
+    scope, placement = Scope(), config._placement()
+
+    # Each engine packs the weights for itself, so clones share as few as will keep every core busy.
+    engine_number = functools.cache(lambda number: Engine(source, scope, placement))
+    turns = itertools.cycle(range(1 if source.written else runs_at_once(placement["threads"])))
+    return Predictor(lambda: engine_number(next(turns)), config._profile)
+
+
+class PredictorPool(Partial):
+    def __init__(self, config: Config, size: int) -> None:
+        if size < 1:
+            raise InputValueError(f"a PredictorPool holds at least one predictor, not {size}")
+        first = create_predictor(config)
+        self._predictors = [first, *(first.clone() for _ in range(size - 1))]
+
+    def retrieve(self, index: int) -> Predictor:
+        if not 0 <= index < len(self._predictors):
+            raise InputValueError(f"the pool has {len(self._predictors)} predictors, so there is no number {index}")
+        return self._predictors[index]
+
+    retrive = retrieve  # Paddle's spelling until 2.6.

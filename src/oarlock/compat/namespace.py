@@ -1,0 +1,88 @@
+"""Every name in the stand-in: `paddle.inference`, and the little else that applications touch on their way to it."""
+
+from __future__ import annotations
+
+import importlib
+import itertools
+import sys
+from functools import partial
+from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec
+from types import ModuleType
+from typing import Any, NoReturn
+
+from oarlock.compat import inference
+from oarlock.compat.errors import UnsupportedAttributeError, UnsupportedRuntimeError, outside_the_stand_in
+from oarlock.compat.inference.tensors import EagerTensor
+from oarlock.compat.placement import has_gpu
+
+_VERSION = "3.2.2"  # Whose behaviour this follows. Clients parse it, so it takes no suffix.
+_MOST_GPUS = 64
+
+
+def populate(paddle: ModuleType) -> None:
+    for name, members in _modules().items():
+        parent, _, child = name.rpartition(".")
+        module = paddle
+        if parent:
+            module = sys.modules[name] = module_from_spec(ModuleSpec(name, None, is_package=True))
+            setattr(sys.modules[parent], child, module)
+        vars(module).update(members, __path__=[], __getattr__=partial(_refuse, name))
+
+
+def _modules() -> dict[str, dict[str, Any]]:
+    """Parents come before their children."""
+    device_queries = {
+        "get_device": lambda: "gpu:0" if has_gpu() else "cpu",
+        "is_compiled_with_cuda": has_gpu,
+        "is_compiled_with_rocm": lambda: False,
+    }
+    return {
+        "paddle": {
+            "__version__": _VERSION,
+            "Tensor": EagerTensor,
+            "enable_static": lambda: None,
+            **device_queries,
+        },
+        "paddle.device": {"synchronize": _synchronize, **device_queries},
+        "paddle.device.cuda": {"device_count": _gpu_count, "synchronize": _synchronize},
+        "paddle.distributed": {"get_rank": lambda: 0},
+        "paddle.framework": {"use_pir_api": lambda: True},
+        "paddle.inference": {name: getattr(inference, name) for name in ("__all__", *inference.__all__)},
+        "paddle.io": _placeholders("paddle.io", "BatchSampler DataLoader Dataset DistributedBatchSampler Sampler"),
+        "paddle.nn": {},
+        "paddle.nn.functional": {},
+        "paddle.utils": {"try_import": _try_import},
+        "paddle.version": {"cuda": lambda: "False", "cudnn": lambda: "False"},  # Strings, as on Paddle's CPU build.
+        "paddle.vision": {},
+        "paddle.vision.transforms": _placeholders("paddle.vision.transforms", "ColorJitter Compose"),
+    }
+
+
+def _refuse(module: str, name: str) -> NoReturn:
+    raise UnsupportedAttributeError(outside_the_stand_in(f"{module}.{name}"))
+
+
+def _placeholders(module: str, names: str) -> dict[str, type]:
+    """Classes for training, which applications import and subclass even when they only predict."""
+
+    def refuse_to_make(self: object, *arguments: object, **options: object) -> None:
+        if type(self).__module__ == module:
+            raise UnsupportedRuntimeError(outside_the_stand_in(f"a working {module}.{type(self).__name__}"))
+
+    return {name: type(name, (), {"__module__": module, "__init__": refuse_to_make}) for name in names.split()}
+
+
+def _synchronize(device: object = None) -> None:
+    """A run has finished by the time that it returns."""
+
+
+def _gpu_count() -> int:
+    return len(list(itertools.takewhile(has_gpu, range(_MOST_GPUS))))
+
+
+def _try_import(module_name: str, err_msg: str | None = None) -> ModuleType:
+    try:
+        return importlib.import_module(module_name)
+    except ImportError as error:
+        raise ImportError(err_msg or f"{module_name} is needed, but cannot be imported: {error}") from error
