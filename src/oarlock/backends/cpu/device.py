@@ -14,15 +14,8 @@ from oarlock.backends.device import Device, Segment
 from oarlock.ir.graph import Graph, Node
 from oarlock.ir.ops.elementwise import Cast
 from oarlock.ir.types import FLOAT16, FLOAT64
-from oarlock.passes import decompose, layout, products, recognise, simplify, subpixel, weights
 from oarlock.passes.fusion import fuse, pipe
-from oarlock.passes.rewriter import run_rules
-
-_PASSES = [
-    [*decompose.HALF_PRECISION, *layout.RULES, *products.RULES],
-    [*simplify.RULES, *weights.RULES, *recognise.RULES],
-    [*simplify.RULES, *decompose.RULES, *subpixel.RULES],
-]
+from oarlock.passes.pipeline import optimise
 
 
 class CpuDevice(Device):
@@ -34,8 +27,7 @@ class CpuDevice(Device):
         self._arena = Arena()
 
     def prepare(self, graph: Graph) -> Graph:
-        for rules in _PASSES:
-            graph = run_rules(graph, rules)
+        graph = optimise(graph)
         return pipe(fuse(graph, self._can_chain, LOWERINGS.takes_epilogue), is_separable)
 
     def has_kernel(self, node: Node) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 
 from oarlock.backends.device import Instance
 from oarlock.backends.lowering.tensor import Buffer, Ints, Tensor
+from oarlock.ir.graph import Value
 from oarlock.ir.ops.fused import Chain
 from oarlock.ir.types import FLOAT32
 
@@ -31,7 +32,10 @@ class BaseBinder(ABC):
 
     def result(self, index: int = 0) -> Tensor:
         """Dense memory for one of the node's results."""
-        type_: Any = self.instance.outputs[index]
+        return self.memory_for(self.instance.node.outputs[index], self.instance.outputs[index])
+
+    def memory_for(self, value: Value, type_: Any) -> Tensor:
+        """A device may choose a narrower dtype than the type's, if its kernels and its `copy` convert."""
         return self.empty(type_.shape, type_.dtype)
 
     @abstractmethod

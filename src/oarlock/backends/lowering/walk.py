@@ -42,9 +42,9 @@ class Walk:
         outputs, by_node = [], {instance.node: instance for instance in instances}
         for value in self._graph.results:
             out = tensors[value]
-            if out.buffer.base is not None or out.buffer.constant or not out.fills_buffer:
+            if out.buffer.base is not None or out.buffer.constant or not out.fills_buffer or out.dtype != value.dtype:
                 assert value.node
-                b.instance, view, out = by_node[value.node], out, b.empty(out.shape, out.dtype)
+                b.instance, view, out = by_node[value.node], out, b.empty(out.shape, value.dtype)
                 b.copy(view, out)
             out.buffer.base = next(bases)  # Kernels write straight into the array that the caller gets.
             outputs.append(out)
@@ -89,8 +89,7 @@ class _Concatenations:
 
     def _whole(self, concat: Node) -> Tensor:
         if concat not in self._wholes:
-            (type_,) = self._instances[concat].outputs
-            self._wholes[concat] = self._b.empty(type_.shape, type_.dtype)
+            self._wholes[concat] = self._b.memory_for(concat.outputs[0], self._instances[concat].outputs[0])
         return self._wholes[concat]
 
 

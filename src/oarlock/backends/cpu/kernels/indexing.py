@@ -17,11 +17,10 @@ from oarlock.backends.cpu.codegen.values import Lanes, Ptr, Val
 from oarlock.backends.cpu.execution.binder import Binder
 from oarlock.backends.cpu.kernels.copy import copy
 from oarlock.backends.cpu.kernels.registry import lowers
-from oarlock.backends.device import blamed
+from oarlock.backends.lowering.axes import check_not_empty, covered, cube_shape
 from oarlock.backends.lowering.registry import on_anything
-from oarlock.backends.lowering.tensor import Ints, Tensor
+from oarlock.backends.lowering.tensor import Tensor
 from oarlock.backends.lowering.views import dense, reshape
-from oarlock.errors import InputError
 from oarlock.ir.ops.indexing import Gather, GatherElements, GatherND, ScatterElements, ScatterND
 from oarlock.ir.types import FLOAT16, TensorType
 
@@ -32,11 +31,6 @@ _COMBINE: dict[str, Callable[[Val, Val], Val]] = {
     "min": pointwise.minimum,
 }
 _COLUMN_BLOCK = 256  # Scattering threads share out columns, since any two updates may be of one row.
-
-
-def cube_shape(shape: Ints, axis: int) -> Ints:
-    """[outer, length, inner]: an axis, between those before it and those after."""
-    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
 
 
 def bits_of(dtype: np.dtype) -> np.dtype:
@@ -162,17 +156,6 @@ def _cubes(b: Binder, axis: int, **tensors: Tensor) -> dict[str, Tensor | int]:
     return arguments
 
 
-def check_not_empty(b: Binder, sizes: Ints) -> None:
-    """A bad index is replaced by 0 until the run can stop, so there must be something there to read."""
-    if 0 in sizes:
-        raise blamed(b.instance.node, InputError("every index is out of range for an axis of size 0"))
-
-
-def _covered(x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    """The part of `x` that indices along an axis can reach."""
-    return x.view((*indices.shape[:axis], x.shape[axis], *indices.shape[axis + 1 :]), x.strides)
-
-
 @lowers(Gather, GatherND, accepts=on_anything)
 def gather(b: Binder, op: Gather | GatherND, x: Tensor, indices: Tensor) -> Tensor:
     axis, depth, wraps = (op.axis, 1, op.wraps) if isinstance(op, Gather) else (0, indices.shape[-1], True)
@@ -202,7 +185,7 @@ def gather(b: Binder, op: Gather | GatherND, x: Tensor, indices: Tensor) -> Tens
 def gather_elements(b: Binder, op: GatherElements, x: Tensor, indices: Tensor) -> Tensor:
     (outer, count, inner), length, out = cube_shape(indices.shape, op.axis), x.shape[op.axis], b.result()
     check_not_empty(b, (length,))
-    cubes = _cubes(b, op.axis, x=_covered(x, indices, op.axis), indices=indices)
+    cubes = _cubes(b, op.axis, x=covered(x, indices, op.axis), indices=indices)
     kernel = GatherAlong(bits_of(x.dtype), indices.dtype, op.wraps, "set")
     b.launch_over(
         kernel, outer * count, inner * 3, out=out, outer=outer, count=count, inner=inner, length=length, **cubes
@@ -244,14 +227,14 @@ def scatter_elements(b: Binder, op: ScatterElements, x: Tensor, indices: Tensor,
     (outer, count, inner), out = cube_shape(indices.shape, op.axis), b.result()
     copy(b, x, out)
     if indices.size:
-        covered = work = _covered(out, indices, op.axis)
-        if not covered.is_dense:
-            copy(b, covered, work := b.empty(covered.shape, x.dtype))
+        reached = work = covered(out, indices, op.axis)
+        if not reached.is_dense:
+            copy(b, reached, work := b.empty(reached.shape, x.dtype))
         cubes = _cubes(b, op.axis, x=work, indices=indices, updates=updates)
         kernel = ScatterAlong(_updated_dtype(op, x), indices.dtype, True, op.combine)
         b.launch_over(
             kernel, outer * inner, count * 4, outer=outer, count=count, inner=inner, length=x.shape[op.axis], **cubes
         )
-        if work is not covered:
-            copy(b, work, covered)
+        if work is not reached:
+            copy(b, work, reached)
     return out

@@ -11,9 +11,10 @@ import numpy as np
 from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
 from oarlock.backends.cpu.codegen.values import Lanes, Ptr, Val
 from oarlock.backends.cpu.execution.binder import Binder
-from oarlock.backends.cpu.kernels.indexing import bits_of, cube_shape
+from oarlock.backends.cpu.kernels.indexing import bits_of
 from oarlock.backends.cpu.kernels.reduce import fold_row
 from oarlock.backends.cpu.kernels.registry import lowers
+from oarlock.backends.lowering.axes import cube_shape
 from oarlock.backends.lowering.tensor import Tensor
 from oarlock.backends.lowering.views import as_rows, dense
 from oarlock.ir.op import Op

@@ -15,8 +15,9 @@ from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
 from oarlock.backends.cpu.codegen.values import Lanes, Val
 from oarlock.backends.cpu.execution.binder import Binder
 from oarlock.backends.cpu.kernels.registry import lowers
+from oarlock.backends.lowering.axes import reduce_by_runs
 from oarlock.backends.lowering.tensor import Tensor
-from oarlock.backends.lowering.views import dense, reshape
+from oarlock.backends.lowering.views import dense
 from oarlock.ir.ops.reduction import Reduce
 from oarlock.ir.types import FLOAT16, TensorType
 
@@ -106,17 +107,7 @@ def _accepts(op: Reduce, x: TensorType) -> bool:
 
 @lowers(Reduce, accepts=_accepts)
 def reduce(b: Binder, op: Reduce, x: Tensor) -> Tensor:
-    """Takes each run of neighbouring axes in turn."""
-    axes = sorted(op.axes)
-    while axes:
-        end = first = axes.pop() + 1
-        first -= 1
-        while axes and axes[-1] == first - 1:
-            first = axes.pop()
-        before, after = x.shape[:first], x.shape[end:]
-        cube = reshape(b, x, (math.prod(before), math.prod(x.shape[first:end]), math.prod(after)))
-        x = reshape(b, reduce_middle(b, op.kind, cube), (*before, *[1] * (end - first), *after))
-    return x
+    return reduce_by_runs(b, x, op.axes, lambda cube: reduce_middle(b, op.kind, cube))
 
 
 def reduce_middle(b: Binder, kind: str, x: Tensor) -> Tensor:

@@ -9,9 +9,9 @@ import numpy as np
 from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
 from oarlock.backends.cpu.codegen.values import Ptr, Val
 from oarlock.backends.cpu.execution.binder import Binder
-from oarlock.backends.cpu.kernels.indexing import cube_shape
 from oarlock.backends.cpu.kernels.ranking import column_vector, launch_over_columns
 from oarlock.backends.cpu.kernels.registry import lowers
+from oarlock.backends.lowering.axes import cube_shape
 from oarlock.backends.lowering.tensor import Tensor
 from oarlock.backends.lowering.views import dense
 from oarlock.ir.ops.decoding import Viterbi

@@ -16,8 +16,8 @@ import numpy as np
 from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
 from oarlock.backends.cpu.codegen.values import Lanes, Ptr, Val
 from oarlock.backends.cpu.execution.binder import Binder
-from oarlock.backends.cpu.kernels.indexing import check_not_empty
 from oarlock.backends.cpu.kernels.registry import lowers
+from oarlock.backends.lowering.axes import check_not_empty
 from oarlock.backends.lowering.tensor import Tensor
 from oarlock.backends.lowering.views import dense
 from oarlock.ir.ops.sampling import MOST_SAMPLES, RoiAlign, Sample

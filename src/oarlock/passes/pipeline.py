@@ -1,0 +1,19 @@
+"""The rewrites that every device wants, before it fuses what it can."""
+
+from __future__ import annotations
+
+from oarlock.ir.graph import Graph
+from oarlock.passes import decompose, layout, products, recognise, simplify, subpixel, weights
+from oarlock.passes.rewriter import run_rules
+
+_PASSES = [
+    [*decompose.HALF_PRECISION, *layout.RULES, *products.RULES],
+    [*simplify.RULES, *weights.RULES, *recognise.RULES],
+    [*simplify.RULES, *decompose.RULES, *subpixel.RULES],
+]
+
+
+def optimise(graph: Graph) -> Graph:
+    for rules in _PASSES:
+        graph = run_rules(graph, rules)
+    return graph
