@@ -41,6 +41,16 @@ def blamed(node: Node, error: OarlockError) -> OarlockError:
     return type(error)(f"{node}: {error}")
 
 
+@dataclass(frozen=True, slots=True)
+class Temporary:
+    """A stretch of an arena, and the nodes between which it is in use."""
+
+    offset: int
+    nbytes: int
+    first: Node
+    last: Node
+
+
 class Binding(ABC):
     """A segment made ready for one set of shapes."""
 
@@ -49,6 +59,10 @@ class Binding(ABC):
     @abstractmethod
     def run(self, inputs: Sequence[np.ndarray], report: Report | None = None) -> list[np.ndarray]:
         """The segment's results, each in memory of its own. With `report`, each node is timed."""
+
+    def temporaries(self) -> list[Temporary]:
+        """For people to look at. A device need not tell."""
+        return []
 
 
 class Segment(ABC):

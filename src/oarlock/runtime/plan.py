@@ -16,6 +16,7 @@ from oarlock.ir.dims import Symbol
 from oarlock.ir.graph import Value
 from oarlock.ir.types import ListType, TensorType
 from oarlock.passes.prune import prune
+from oarlock.runtime import log
 from oarlock.runtime.cost import Meter
 from oarlock.runtime.feeds import conform
 from oarlock.runtime.schedule import Schedule
@@ -60,6 +61,9 @@ class Plan:
         self.fetched_types = [value.type for value in lowered.fetched]
         self.graph = devices[0].prepare(graph) if devices else graph
         self._schedule = Schedule(self.graph, devices)
+        self._is_logged = log.is_on()  # Asked once, so that runs pay nothing for a log that is off.
+        if self._is_logged:
+            log.describe_plan(source.label, graph, self.graph, devices)
         results = self.graph.results
         self._unshared = [x in self._schedule.unshared and x not in results[:n] for n, x in enumerate(results)]
         del self._builder, self._read
@@ -73,7 +77,7 @@ class Plan:
     def run(self, feed: Mapping[str, np.ndarray], meter: Meter | None = None) -> tuple[list[Any], dict[str, Stored]]:
         """The fetched arrays, and the variables' new contents. It changes nothing itself."""
         arguments = [feed[name] if name in feed else self._array_of(name) for name, _ in self._parameters]
-        run = Run(meter)
+        run = Run(log.LoggingMeter() if self._is_logged and not meter and log.is_on() else meter)
         run.learn(self._symbols, (type_ for _, type_ in self._parameters), arguments)
         results = self._schedule(run, arguments)
         results = [x if unshared else np.array(x, order="C") for x, unshared in zip(results, self._unshared)]

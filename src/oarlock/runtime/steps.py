@@ -69,7 +69,7 @@ class SegmentStep(Step):
         binding = self._bindings.get(key) or self._bindings.put(key, self._bind(run.sizes, arrays))
         if run.meter is None:
             return binding.run(arrays)
-        run.meter.hold(self, binding.held_bytes)
+        run.meter.see_binding(self, binding)
         return binding.run(arrays, partial(run.meter.record, self._device))
 
     def _bind(self, sizes: Sizes, arrays: list[np.ndarray]) -> Binding:

@@ -13,7 +13,7 @@ from oarlock.backends.cpu.execution.arena import Arena
 from oarlock.backends.cpu.execution.binder import Binder
 from oarlock.backends.cpu.execution.dispatcher import LAUNCH_WORDS
 from oarlock.backends.cpu.execution.pool import Pool
-from oarlock.backends.device import Binding, Report, blamed
+from oarlock.backends.device import Binding, Report, Temporary, blamed
 from oarlock.backends.lowering.lifetimes import in_lines, lay_out
 from oarlock.backends.lowering.tensor import Tensor, aligned_empty
 from oarlock.errors import OarlockError
@@ -35,7 +35,8 @@ class CpuBinding(Binding):
                 b.weights.load(buffer)
         self._constants = [buffer.array for buffer in buffers]  # Kept alive: the words point into them.
         self._scratch_stride = in_lines(b.scratch_bytes)
-        self._scratch_start = lay_out([buffer for buffer in buffers if buffer.base is None], ARENA << SLOT_SHIFT)
+        self._temporaries = [buffer for buffer in buffers if buffer.base is None]
+        self._scratch_start = lay_out(self._temporaries, ARENA << SLOT_SHIFT)
         self._arena_bytes = self._scratch_start + self._scratch_stride * pool.threads
         self.held_bytes = self._arena_bytes + b.weights.nbytes
 
@@ -63,6 +64,10 @@ class CpuBinding(Binding):
             report(launches[0].instance, ", ".join(dict.fromkeys(str(launch.kernel) for launch in launches)), seconds)
             first += len(launches)
         return outputs
+
+    def temporaries(self) -> list[Temporary]:
+        nodes, start = [launch.instance.node for launch in self._launches], ARENA << SLOT_SHIFT
+        return [Temporary((x.base or 0) - start, x.nbytes, nodes[x.first], nodes[x.last]) for x in self._temporaries]
 
     def _dispatch(self, first: int, count: int, arena: int) -> None:
         table = self._table_address + first * LAUNCH_WORDS * 8

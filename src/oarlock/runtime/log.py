@@ -1,0 +1,56 @@
+"""Debug logging: each op as it is created, given to a device's kernels, and run."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+
+from oarlock.backends.device import Device, Instance
+from oarlock.ir.graph import Graph, Node
+from oarlock.ir.ops.control import Control
+from oarlock.ir.types import TensorType
+from oarlock.runtime.cost import Meter
+from oarlock.runtime.steps import REFERENCE
+
+LOGGER = "oarlock"
+
+
+def is_on() -> bool:
+    """Importing `logging` takes time, and until someone has, nobody can be listening."""
+    logging = sys.modules.get("logging")
+    return logging is not None and logging.getLogger(LOGGER).isEnabledFor(logging.DEBUG)
+
+
+def describe_plan(label: str, lowered: Graph, prepared: Graph, devices: Sequence[Device]) -> None:
+    _debug(f"planning {label}")
+    for node in _nodes(lowered):
+        _debug(f"created {node.op.name}: {_declared(node)}")
+    for node in _nodes(prepared):
+        device = next((device.name for device in devices if device.has_kernel(node)), REFERENCE)
+        _debug(f"placed {node.op.name} on {device}: {_declared(node)}")
+
+
+class LoggingMeter(Meter):
+    def record(self, device: str, instance: Instance, kernel: str, seconds: float) -> None:
+        work = _described(instance.node, instance.inputs, instance.outputs)
+        _debug(f"ran {instance.op.name} on {device} with {kernel} in {seconds * 1e3:.3f} ms: {work}")
+
+
+def _nodes(graph: Graph) -> Iterator[Node]:
+    for node in graph.nodes:
+        yield node
+        for region in node.op.regions if isinstance(node.op, Control) else ():
+            yield from _nodes(region)
+
+
+def _declared(node: Node) -> str:
+    return _described(node, (x.type for x in node.inputs), (x.type for x in node.outputs))
+
+
+def _described(node: Node, inputs: Iterable[TensorType], outputs: Iterable[TensorType]) -> str:
+    shapes = " -> ".join(", ".join(map(str, side)) for side in (inputs, outputs))
+    return f"{shapes}, for {'; '.join(map(str, node.origins))}" if node.origins else shapes
+
+
+def _debug(line: str) -> None:
+    sys.modules["logging"].getLogger(LOGGER).debug("%s", line)
