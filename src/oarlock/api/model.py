@@ -18,10 +18,12 @@ Inputs = Mapping[str, Any] | Sequence[Any] | np.ndarray
 
 
 class Model:
-    """A loaded model, from `load`. Threads may share it."""
+    """A loaded model, from `load`. Threads may share it, and it pickles with its weights."""
 
-    def __init__(self, program: Program, executor: Executor) -> None:
-        self._program, self._executor, self._session = program, executor, executor._session
+    def __init__(self, program: Program, placement: Mapping[str, Any], scope: Scope | None = None) -> None:
+        self._program, self._placement = program, placement
+        self._executor = Executor(program, scope=scope, **placement)
+        self._session = self._executor._session
         self._names = [spec.name for spec in program.inputs]
         self._outputs = program.outputs
         if plan := self._session.plan_ahead():  # Faults show now, and the IR knows shapes better than the file does.
@@ -59,6 +61,9 @@ class Model:
             raise InputError(f"the model takes {len(self._names)} inputs {self._names}, but got {len(arrays)}")
         return dict(zip(self._names, arrays))
 
+    def __reduce__(self) -> tuple[type[Model], tuple[Program, Mapping[str, Any], Scope]]:
+        return Model, (self._program, self._placement, self.scope)
+
     def __repr__(self) -> str:
         return f"<oarlock.Model {self._session.source.label!r}>"
 
@@ -75,8 +80,12 @@ def load(
     `path` is a .pdmodel, .json, .mindir or __model__ file, a folder that holds one model, Paddle's prefix without
     a suffix, or a file's bytes. `params` names Paddle's weights where they are not beside the program.
     """
+    return Model(open_for_inference(path, params), {"device": device, "precision": precision, "threads": threads})
+
+
+def open_for_inference(path: File, params: File | None = None) -> Program:
     source = importers.open_source(path, params)
     if not source.outputs:
         raise FormatError(f"{source.label} has no outputs; open a training program with oarlock.load_program")
-    program = Program(source)
-    return Model(program, Executor(program, device=device, precision=precision, threads=threads))
+    source.check_supported()
+    return Program(source)

@@ -23,7 +23,7 @@ class TensorSpec:
 
 
 class Program:
-    """A saved program, from `load_program`. It never changes."""
+    """A saved program, from `load_program`. It never changes, and pickles with its weights."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
@@ -35,6 +35,11 @@ class Program:
     @property
     def outputs(self) -> list[TensorSpec]:
         return [TensorSpec(spec.name, spec.dtype, spec.shape) for spec in self._source.outputs]
+
+    def __reduce__(self) -> tuple[type[Program], tuple[Source]]:
+        import oarlock.importers.pickling  # noqa: F401  (It loads every importer, which most programs need not.)
+
+        return Program, (self._source,)
 
     def __repr__(self) -> str:
         return f"<oarlock.Program {self._source.label!r}: {self._source.op_counts.total()} ops>"

@@ -8,16 +8,17 @@ from typing import Annotated
 import typer
 
 import oarlock
+from oarlock.cli.commands.batch import batch
 from oarlock.cli.commands.bench import bench
 from oarlock.cli.commands.demo import demo
 from oarlock.cli.commands.exec import execute
 from oarlock.cli.commands.profile import profile
 from oarlock.cli.commands.run import run
 from oarlock.cli.commands.train import train
-from oarlock.cli.terminal import warn
+from oarlock.cli.terminal import debug_log, warn
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (demo, run, bench, profile, train):
+for command in (demo, run, bench, profile, train, batch):
     app.command()(command)
 app.command("exec", context_settings={"allow_interspersed_args": False})(execute)  # The rest is the script's.
 
@@ -30,9 +31,13 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def _overview(
+    context: typer.Context,
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+    debug: Annotated[bool, typer.Option("--debug", help="Log each op as it is created, placed and run.")] = False,
 ) -> None:
     """Runs saved PaddlePaddle and MindSpore programs, with neither framework installed."""
+    if debug:
+        context.with_resource(debug_log())
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -1,36 +1,17 @@
 """Where a command's inputs come from: NumPy files, or dummies made to the model's own specs."""
 
 import os
-import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from tokenize import TokenError
 
 import numpy as np
 
-from oarlock import FormatError, InputError, TensorSpec
+from oarlock import InputError, TensorSpec
 from oarlock.cli.options import Shapes
+from oarlock.formats.arrays import are_unnamed, read_arrays
 from oarlock.runtime.feeds import shown, unknown_name
 
 Feed = dict[str, np.ndarray]
-
-# NumPy has no error of its own for a damaged file.
-_DAMAGE = (ValueError, EOFError, TypeError, SyntaxError, TokenError, RuntimeError, zipfile.BadZipFile, zlib.error)
-
-
-def read_arrays(path: Path) -> np.ndarray | Feed:
-    """The array in a .npy file, or those in a .npz file by name. Nothing is unpickled."""
-    try:
-        with path.open("rb") as file:
-            contents = np.load(file, allow_pickle=False)
-            return contents if isinstance(contents, np.ndarray) else {k: np.asarray(v) for k, v in contents.items()}
-    except OSError as error:
-        raise FormatError(f"cannot read {path}: {error.strerror or error}") from None
-    except (MemoryError, OverflowError):
-        raise FormatError(f"{path} holds an array that does not fit in memory") from None
-    except _DAMAGE:
-        raise FormatError(f"{path} is damaged, or is not a .npy or .npz file of numbers") from None
 
 
 def read_feed(specs: Sequence[TensorSpec], arguments: Sequence[str]) -> Feed:
@@ -46,7 +27,7 @@ def read_feed(specs: Sequence[TensorSpec], arguments: Sequence[str]) -> Feed:
             contents = {name or "arr_0": contents}
         elif name:
             raise InputError(f"{path} names its own arrays; leave out '{name}='")
-        if list(contents) == [f"arr_{n}" for n in range(len(contents))]:  # What np.savez calls those without names.
+        if are_unnamed(contents):
             unnamed += contents.values()
         elif twice := named.keys() & contents.keys():
             raise InputError(f"input {min(twice)!r} is given twice")

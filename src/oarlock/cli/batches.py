@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from oarlock import FormatError, InputError, TensorSpec
-from oarlock.cli.arrays import Feed, read_arrays
+from oarlock.cli.arrays import Feed
+from oarlock.formats.arrays import read_arrays
 
 
 class Batches:

@@ -4,10 +4,13 @@ import json
 import math
 import shutil
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+
+from oarlock.runtime.log import LOGGER
 
 _UNLIMITED = 10_000  # Columns, in a pipe.
 
@@ -22,6 +25,26 @@ def say(line: str = "") -> None:
 
 def warn(line: str) -> None:
     print(printable(line), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def debug_log() -> Iterator[None]:
+    """Sends oarlock's log to standard error."""
+    import logging
+
+    class Handler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            warn(record.getMessage())
+
+    logger, handler = logging.getLogger(LOGGER), Handler()
+    level = logger.level
+    logger.setLevel(logging.DEBUG)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 def say_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

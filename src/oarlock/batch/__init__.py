@@ -1,0 +1,1 @@
+"""Predicting over a folder of files, in this process or on Ray."""

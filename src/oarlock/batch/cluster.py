@@ -1,0 +1,78 @@
+"""A job on Ray Data. Import it once Ray is connected."""
+
+from __future__ import annotations
+
+import logging
+import os
+import tempfile
+from collections.abc import Generator, Mapping
+from typing import Any
+
+import numpy as np
+import ray
+import ray.data
+from ray.exceptions import RayError
+
+from oarlock.api.program import Program
+from oarlock.batch.job import Job, Outcome
+from oarlock.batch.worker import perform
+from oarlock.errors import DeviceError
+from oarlock.ray import Predictor
+
+_MOST_PER_BLOCK = 16  # Files. A block is the unit of progress, and what is done again when an actor dies.
+_BLOCKS_PER_ACTOR = 4
+_RETRIES = 5  # Not for ever: a file may kill every actor that takes it.
+
+
+class _Actor:
+    def __init__(self, shipment: ray.ObjectRef, placement: Mapping[str, Any], marker: str) -> None:
+        program, self._tasks = ray.get(shipment)
+        self._model, self._marker = Predictor(program, **placement).model, marker
+
+    def __call__(self, block: Mapping[str, np.ndarray]) -> dict[str, Any]:
+        if os.path.exists(self._marker):
+            problems = [perform(self._model, self._tasks[n]).problem for n in block["item"]]
+        else:  # Or else outputs would be left on a disk where nobody looks.
+            problems = [f"node {ray.util.get_node_ip_address()} does not share the output folder"] * len(block["item"])
+        return {
+            "item": block["item"],
+            "problem": [text.encode(errors="backslashreplace").decode() for text in problems],
+        }
+
+
+def perform_on_ray(program: Program, placement: Mapping[str, Any], job: Job) -> Generator[Outcome, None, None]:
+    """The model goes to the cluster once. Actors read and write the files themselves."""
+    needs, actors = _actors_for(placement)
+    actors = min(actors, len(job.tasks))
+    blocks = min(len(job.tasks), max(actors * _BLOCKS_PER_ACTOR, len(job.tasks) // _MOST_PER_BLOCK))
+    ray.data.DataContext.get_current().enable_progress_bars = False
+    logging.getLogger("ray.data").disabled = True
+    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+    with tempfile.NamedTemporaryFile(dir=job.destination, prefix=".oarlock-") as marker:
+        outcomes = ray.data.from_items(list(range(len(job.tasks))), override_num_blocks=blocks).map_batches(
+            _Actor,
+            fn_constructor_args=(ray.put((program, job.tasks)), placement, marker.name),
+            compute=ray.data.ActorPoolStrategy(min_size=1, initial_size=actors, max_size=actors),
+            batch_size=None,
+            max_task_retries=_RETRIES,
+            **needs,
+        )
+        try:
+            for block in outcomes.iter_batches(batch_size=None, prefetch_batches=0):
+                for n, problem in zip(block["item"], block["problem"]):
+                    yield Outcome(job.tasks[n].input, str(problem))
+        except RayError as error:
+            cause = str(error).strip().splitlines()[-1]
+            raise DeviceError(f"Ray gave up: {cause} (finished outputs are kept; run again to resume)") from None
+
+
+def _actors_for(placement: Mapping[str, Any]) -> tuple[dict[str, Any], int]:
+    """What each actor reserves, and how many such the cluster holds."""
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    needs = {"CPU": placement["threads"] or 1}
+    if "cuda" in str(placement["device"]) and any(node.get("GPU") for node in nodes):
+        needs["GPU"] = 1
+    count = sum(int(min(node.get(kind, 0) // amount for kind, amount in needs.items())) for node in nodes)
+    if not count:
+        raise DeviceError(f"no node of the Ray cluster has what one actor needs, {needs}")
+    return {"num_cpus": needs["CPU"], "num_gpus": needs.get("GPU", 0)}, count

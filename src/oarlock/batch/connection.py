@@ -1,0 +1,64 @@
+"""Joining a Ray cluster, or starting one that keeps to this machine."""
+
+from __future__ import annotations
+
+import importlib.util
+import logging
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest import mock
+
+from oarlock.errors import DeviceError
+
+_PATIENCE = 10  # Seconds.
+
+
+@contextmanager
+def connected(address: str | None) -> Iterator[None]:
+    if not all(map(importlib.util.find_spec, ("ray", "pyarrow", "pandas"))):
+        raise DeviceError("Ray Data is not installed; install oarlock with its `ray` extra")
+    if address:
+        _check_reachable(address)
+    with ExitStack() as stack:
+        options = {"address": address} if address else stack.enter_context(_keeping_to_this_machine())
+        import ray
+
+        stack.callback(ray.shutdown)
+        try:
+            ray.init(**options, logging_level=logging.ERROR, log_to_driver=False)
+        except (OSError, ValueError, RuntimeError) as error:
+            raise DeviceError(f"cannot {f'join Ray at {address}' if address else 'start Ray'}: {error}") from None
+        yield
+
+
+@contextmanager
+def _keeping_to_this_machine() -> Iterator[dict[str, Any]]:
+    """Options for `ray.init`. By default Ray would listen on the network, and ask clouds' metadata servers about it."""
+    loopback_only = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}  # Linux heeds both.
+    with (
+        mock.patch.dict(os.environ, loopback_only),
+        mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),  # In case Ray was imported before.
+        # With no dashboard, this process only gathers usage statistics. It probes even when they are off.
+        mock.patch("ray._private.node.Node.start_api_server"),
+    ):
+        yield {"address": "local", "include_dashboard": False, "_node_ip_address": "127.0.0.1", "resources": {"TPU": 0}}
+
+
+def _check_reachable(address: str) -> None:
+    """Ray itself would go on trying for minutes."""
+    if "://" in address:
+        raise DeviceError(
+            f"Ray Data cannot work through {address}; run on a node of the cluster, with HOST:PORT or auto"
+        )
+    if address == "auto":
+        return
+    host, _, port = address.rpartition(":")
+    if not (host and port.isdecimal() and int(port) < 2**16):
+        raise DeviceError(f"{address!r} is not the address of a Ray cluster: give HOST:PORT or auto")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), _PATIENCE).close()
+    except (OSError, UnicodeError) as error:
+        raise DeviceError(f"cannot reach Ray at {address}: {error}") from None
