@@ -14,6 +14,7 @@ from typing import Protocol
 import numpy as np
 
 from oarlock.errors import FormatError
+from oarlock.ir.types import impossible, is_possible
 
 
 class Blob(Protocol):
@@ -95,8 +96,8 @@ class FileTensor:
     shape: tuple[int, ...]
 
     def __post_init__(self) -> None:
-        if min(self.shape, default=0) < 0:
-            raise FormatError(f"{self.blob.label} holds a tensor of the impossible shape {list(self.shape)}")
+        if not is_possible(self.shape):
+            raise FormatError(f"{self.blob.label} holds {impossible(self.shape)}")
         check_range(self.blob, self.offset, self.nbytes, f"a {self.dtype}{list(self.shape)} tensor")
 
     @property

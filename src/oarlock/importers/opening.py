@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from oarlock.errors import FormatError, InputError
+from oarlock.formats.bounds import check_program_size
 from oarlock.formats.files import Blob, FileBlob, MemoryBlob, read_bytes
 from oarlock.formats.foreign import HEAD, looks_like_parameters, refuse_foreign
 from oarlock.importers.source import Source
@@ -16,7 +17,6 @@ Location: TypeAlias = "str | os.PathLike[str] | bytes"
 
 _SUFFIXES = (".json", ".pdmodel", ".mindir")  # In order of preference, where one model is saved in two formats.
 _BARE_NAMES = ("__model__", "model")
-_LARGEST_PROGRAM = 2**31  # Bytes. Protobuf's own limit.
 
 _JSON = re.compile(rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff\x00)?[\s\x00]*\{[\s\x00]*[\"}]")
 _PROGRAM_DESC = re.compile(rb"\x0a[\x80-\xff]{0,4}[\x00-\x7f]\x08\x00\x10")  # Block 0, then its parent's number.
@@ -36,8 +36,7 @@ def open_source(
     if _PROGRAM_DESC.match(head) or _JSON.match(head):
         from oarlock.importers.paddle import open_paddle
 
-        if blob.size >= _LARGEST_PROGRAM:
-            raise FormatError(f"{blob.label} is too large for a Paddle program, at {blob.size} bytes")
+        check_program_size(blob.size, blob.label)
         source = open_paddle(read_bytes(blob, 0, blob.size), blob.label, is_json=not _PROGRAM_DESC.match(head))
         if params is not None:
             source.attach(_open_parameters(params))

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from oarlock import limits
+from oarlock.errors import UnsupportedError
 from oarlock.ir import dims
 from oarlock.ir.constants import SMALL, Derived, Held, Stored
 from oarlock.ir.dims import Dim, Expr, is_static
@@ -103,6 +105,8 @@ class Emitter:
         """Appends a node as it is."""
         if types is None:
             types = op.result_types([value.type for value in inputs])
+        if len(self.graph.nodes) >= limits.MOST_OPS:
+            raise UnsupportedError(f"the program unfolds into more than {limits.MOST_OPS} ops, which is the limit")
         node = Node(op, tuple(map(self.local, inputs)), origins=self.origins)
         node.outputs = tuple(Value(type_, node, owner=self) for type_ in types)
         self.graph.nodes.append(node)

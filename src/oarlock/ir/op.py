@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from oarlock.errors import ShapeError
 from oarlock.ir.dims import Dim, Expr, Sizes, Symbol, expressions_in
-from oarlock.ir.types import ListType, TensorType
+from oarlock.ir.types import ListType, TensorType, impossible, is_possible
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,11 @@ class Op:
 
     def result_types(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
         types = self.infer(*inputs)
-        return types if isinstance(types, tuple) else (types,)
+        types = types if isinstance(types, tuple) else (types,)
+        for type_ in types:
+            if not (is_possible(type_.shape) or isinstance(type_, ListType)):
+                raise ShapeError(f"it would make {impossible(type_.shape)}")
+        return types
 
     def evaluate(self, arrays: Sequence[Any], types: Sequence[TensorType]) -> list[Any]:
         """The reference's results, in the dtypes of `types`. Overflow and NaN are results, not warnings."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from oarlock import limits
 from oarlock.errors import ShapeError
 from oarlock.ir.dims import Dim, Shape, broadcast_dims, differ, product
 
@@ -61,6 +62,25 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 def shapes_differ(a: Shape, b: Shape) -> bool:
     """Whether two shapes are known to be different."""
     return len(a) != len(b) or any(map(differ, a, b))
+
+
+def is_possible(shape: Shape) -> bool:
+    """Whether a tensor of this shape is within the limits, as far as its sizes are known."""
+    count = 1
+    for size in shape:
+        if isinstance(size, int) and size:
+            count *= size
+            if not 0 < count <= limits.MOST_ELEMENTS:
+                return False
+    return len(shape) <= limits.HIGHEST_RANK
+
+
+def impossible(shape: Shape) -> str:
+    """What an error says of a shape that `is_possible` refuses."""
+    return (
+        f"a tensor of the impossible shape {list(shape[: limits.HIGHEST_RANK + 1])} "
+        f"(the limits are {limits.HIGHEST_RANK} axes and {limits.MOST_ELEMENTS} elements)"
+    )
 
 
 def check_axis(axis: int, x: TensorType) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from oarlock.backends.device import Device
 from oarlock.errors import DeviceError, InputError
+from oarlock.limits import MOST_THREADS
 from oarlock.runtime.steps import REFERENCE
 
 
@@ -14,8 +15,8 @@ def open_devices(names: str | Sequence[str], precision: str, threads: int | None
     """The devices to try, in order. The reference is not among them: it takes whatever they leave."""
     if precision not in ("fp32", "fp16"):
         raise InputError(f"precision must be 'fp32' or 'fp16', not {precision!r}")
-    if threads is not None and (type(threads) is not int or threads < 1):
-        raise InputError(f"threads must be a positive whole number or None, not {threads!r}")
+    if threads is not None and (type(threads) is not int or not 1 <= threads <= MOST_THREADS):
+        raise InputError(f"threads must be a whole number from 1 to {MOST_THREADS}, or None, not {threads!r}")
     wanted = list(names) if isinstance(names, list | tuple) else [names]
     for name in wanted:
         if not isinstance(name, str) or not re.fullmatch(rf"cpu|cuda(:\d+)?|{REFERENCE}", name):

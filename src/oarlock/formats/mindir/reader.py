@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from oarlock.errors import FormatError, UnsupportedError
+from oarlock.formats.bounds import check_op_count
 from oarlock.formats.files import Blob
 from oarlock.formats.mindir.records import Function, Model, Node, RecordedType, Weight
 from oarlock.formats.mindir.signature import check_not_encrypted
@@ -23,8 +24,10 @@ def read_mindir(blob: Blob) -> Model:
     check_not_encrypted(blob)
     message = parse_outline(blob, "Model")
     _check_readable(message, blob.label)
+    graphs = message.graph, *message.functions
+    check_op_count(sum(len(graph.node) for graph in graphs), blob.label)
     reader = _Reader(message, Storage(blob))
-    functions = [reader.function(graph) for graph in (message.graph, *message.functions)]
+    functions = [reader.function(graph) for graph in graphs]
     by_name = {function.name: function for function in functions}
     model = Model(blob.label, message.model_version, functions[0], by_name, reader.constants, dict(reader.weights()))
     for function in functions:

@@ -12,6 +12,8 @@ from oarlock.errors import FormatError, UnsupportedError
 from oarlock.formats.files import Blob, FileBlob, FileTensor, MemoryBlob
 from oarlock.formats.mindir.records import Opaque, Recorded
 from oarlock.formats.mindir.signature import check_not_encrypted
+from oarlock.ir.types import is_possible
+from oarlock.limits import HIGHEST_RANK
 
 _DTYPES = {
     1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64", 9: "bool", 10: "float16",
@@ -19,7 +21,6 @@ _DTYPES = {
 }  # fmt: skip
 _OTHER_DTYPES = {8: "string", 14: "complex64", 15: "complex128", 16: "bfloat16", 18: "int4"}
 _UNKNOWN_RANK = -2
-_HIGHEST_RANK = 32
 
 
 def dtype_of(tensor: Any) -> np.dtype | Opaque:
@@ -55,9 +56,8 @@ class Storage:
         if isinstance(dtype, Opaque):
             raise UnsupportedError(f"{where} has {dtype.description}. Export the model in float32 or float16.")
         blob, offset, length = self._place(tensor)
-        fits = len(shape) <= _HIGHEST_RANK and all(dim >= 0 for dim in shape) and math.prod(filter(None, shape)) < 2**48
-        if not fits or length != math.prod(shape) * dtype.itemsize:
-            raise FormatError(f"{where} is {dtype}{list(shape[:_HIGHEST_RANK])}, but has {length} bytes of data")
+        if not is_possible(shape) or length != math.prod(shape) * dtype.itemsize:
+            raise FormatError(f"{where} is {dtype}{list(shape[:HIGHEST_RANK])}, but has {length} bytes of data")
         return FileTensor(blob, offset, dtype, shape)
 
     def neighbour(self, location: str) -> Blob:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from oarlock.errors import FormatError
+from oarlock.formats.bounds import check_program_size
 from oarlock.formats.files import Blob, read_bytes
 from oarlock.formats.mindir.schema import CUT_LENGTH, CUT_OFFSET, PATHS_TO_TENSORS, RAW_DATA, SCHEMA
 
@@ -33,7 +34,7 @@ class _Cutter:
     def __init__(self, blob: Blob) -> None:
         self._blob = blob
         self._window, self._window_start = b"", 0
-        self._fields = 0
+        self._fields = self._copied = 0
 
     def outline(self, message: str, start: int, end: int, depth: int) -> bytes:
         if depth > _DEEPEST:
@@ -52,9 +53,14 @@ class _Cutter:
                 stand_in = _field(number, _DELIMITED, len(outline)) + outline
             else:
                 continue
-            parts += read_bytes(self._blob, copied, opening - copied), stand_in
+            parts += self._copy(copied, opening), stand_in
             copied = at
-        return b"".join([*parts, read_bytes(self._blob, copied, end - copied)])
+        return b"".join([*parts, self._copy(copied, end)])
+
+    def _copy(self, start: int, end: int) -> bytes:
+        self._copied += end - start
+        check_program_size(self._copied, self._blob.label)
+        return read_bytes(self._blob, start, end - start)
 
     def _next_field(self, at: int, end: int) -> tuple[int, int, int]:
         """The number of the field that opens at `at`, and where its contents start and end."""

@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from oarlock.errors import FormatError, UnsupportedError
-from oarlock.formats.paddle.program import DEEPEST_NESTING, OMITTED, Block, Operation, Program, Slots, Variable
+from oarlock.formats.bounds import check_nesting, check_op_count
+from oarlock.formats.paddle.program import OMITTED, Block, Operation, Program, Slots, Variable
 
 T = TypeVar("T")
 
@@ -51,10 +52,10 @@ class _Reader:
         self.variables: dict[str, Variable] = {}
 
     def block(self, region: Any, depth: int) -> Block:
-        if depth > DEEPEST_NESTING:
-            raise UnsupportedError(f"{self._label} nests blocks more than {DEEPEST_NESTING} deep")
+        check_nesting(depth, self._label)
         (block,) = region["blocks"] or [{"ops": []}]
         arguments = tuple(self._define(argument["#"], argument["TT"]) for argument in block.get("args", ()))
+        check_op_count(self.count + len(block["ops"]), self._label)
         operations = [self._operation(op, depth) for op in block["ops"]]
         made = (name for operation in operations for (name,) in operation.outputs.values())
         return Block(operations, frozenset([*arguments, *made]), arguments)

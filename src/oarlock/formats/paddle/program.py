@@ -14,7 +14,6 @@ Format: TypeAlias = Literal["ProgramDesc", "PIR"]
 Slots: TypeAlias = dict[str, tuple[str, ...]]  # Variable names by slot. PIR's slots are "0", "1" and so on.
 
 OMITTED = ""  # In a slot, stands where a variable is left out.
-DEEPEST_NESTING = 48
 
 DTYPE_CODES = {
     0: "bool", 1: "int16", 2: "int32", 3: "int64", 4: "float16", 5: "float32", 6: "float64",

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from oarlock.errors import FormatError, UnsupportedError
-from oarlock.formats.paddle.program import DEEPEST_NESTING, OMITTED, Block, Operation, Program, Variable, dtype_name
+from oarlock.formats.bounds import check_nesting, check_op_count
+from oarlock.formats.paddle.program import OMITTED, Block, Operation, Program, Variable, dtype_name
 from oarlock.formats.protobuf import Schema
 
 SCHEMA = Schema(
@@ -48,6 +49,7 @@ def read_program_desc(data: bytes, label: str) -> Program:
         raise UnsupportedError(f"{label} was written by {producer}, and oarlock reads up to Paddle {_NEWEST_MAJOR}")
     if not number:  # A development build. Paddle 2 is the first to list its ops' versions.
         producer, version = "Paddle", (2 if message.HasField("op_versions") else 1, 0, 0)
+    check_op_count(sum(len(block.ops) for block in message.blocks), label)
     reader = _Reader(message.blocks, label)
     return Program(label, "ProgramDesc", producer, version, reader.block(0, {}, 0), reader.variables)
 
@@ -61,8 +63,7 @@ class _Reader:
         """`renamed` holds the unique names of the variables that hide others of their name."""
         if index not in self._unread:
             raise FormatError(f"{self._label} is damaged: block {index} is missing, or is used twice")
-        if depth > DEEPEST_NESTING:
-            raise UnsupportedError(f"{self._label} nests blocks more than {DEEPEST_NESTING} deep")
+        check_nesting(depth, self._label)
         message, renamed, local = self._unread.pop(index), {"@EMPTY@": OMITTED, **renamed}, set()
         for declared in message.variables:
             name, variable = declared.name, _variable(declared)

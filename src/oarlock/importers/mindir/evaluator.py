@@ -22,13 +22,13 @@ from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Origin, Value
 from oarlock.ir.ops.control import Check
 from oarlock.ir.types import BOOL
+from oarlock.limits import DEEPEST_CALLS
 
 STRUCTURAL = frozenset(
     ["MakeTuple", "make_tuple", "MakeList", "make_list", "RealMakeTuple", "Depend", "UpdateState", "Partial", "Switch",
      "switch_layer", "SwitchLayer", "JoinedStr", "raise"]
 )  # fmt: skip
 
-_DEEPEST = 100  # Calls, branches and loops within one another; or tuples.
 _MOST_ITEMS = 2**16
 _MOST_UNROLLED = 16  # Turns of a loop whose course is known.
 _VISITS_PER_NODE = 200  # Each level of loops builds its body a few times.
@@ -144,8 +144,8 @@ class Evaluator:
 
     @contextmanager
     def _nested(self) -> Iterator[None]:
-        if self._depth == _DEEPEST:
-            raise UnsupportedError(f"its calls, branches and loops nest more than {_DEEPEST} deep")
+        if self._depth == DEEPEST_CALLS:
+            raise UnsupportedError(f"its calls, branches and loops nest more than {DEEPEST_CALLS} deep")
         self._depth += 1
         try:
             yield
@@ -233,13 +233,13 @@ def _loaded(g: GraphBuilder, item: Any) -> Any:
 def _check_size(item: Any) -> None:
     """Tuples of tuples can double at every node."""
     level, count = [item], 0
-    for _ in range(_DEEPEST):
+    for _ in range(DEEPEST_CALLS):
         count += sum(len(part) for part in level if isinstance(part, tuple))
         if count > _MOST_ITEMS:
             break
         if not (level := [inner for part in level if isinstance(part, tuple) for inner in part]):
             return
-    raise UnsupportedError(f"a sequence has over {_MOST_ITEMS} items, or nests more than {_DEEPEST} deep")
+    raise UnsupportedError(f"a sequence has over {_MOST_ITEMS} items, or nests more than {DEEPEST_CALLS} deep")
 
 
 def _snapshot(g: GraphBuilder, memory: Memory, item: Any) -> Callable[[], Any]:

@@ -12,6 +12,7 @@ from oarlock.errors import ShapeError
 from oarlock.ir.dims import Dim, Shape, differ, is_negative, product
 from oarlock.ir.op import Op
 from oarlock.ir.types import TensorType, broadcast_shapes, check_float, check_same_dtype, shapes_differ, widened
+from oarlock.limits import LONGEST_REACH
 
 
 @dataclass(frozen=True)
@@ -42,10 +43,13 @@ class Sliding(Op):
     def check_geometry(self, image: TensorType, window: Shape) -> None:
         if not image.rank - 2 == len(window) == len(self.strides) == len(self.dilations) == len(self.pads) > 0:
             raise ShapeError(f"a window of {list(window)} with strides {list(self.strides)} does not fit {image}")
-        if any(is_negative(size - 1) for size in (*window, *self.strides, *self.dilations)):
-            raise ShapeError(f"window {list(window)}, strides and dilations must all be positive")
-        if any(is_negative(pad) for pair in self.pads for pad in pair):
-            raise ShapeError(f"padding {list(self.pads)} must not be negative")
+        for size in (*window, product(window), *self.strides, *self.dilations):
+            if isinstance(size, int) and not 1 <= size <= LONGEST_REACH:
+                raise ShapeError(
+                    f"window {list(window)}, strides and dilations must be positive, up to {LONGEST_REACH}"
+                )
+        if any(isinstance(pad, int) and not 0 <= pad <= LONGEST_REACH for pair in self.pads for pad in pair):
+            raise ShapeError(f"padding {list(self.pads)} must not be negative, or more than {LONGEST_REACH}")
 
     def positions(self, image: TensorType, window: Shape) -> Shape:
         """How many times the window fits along each spatial axis."""

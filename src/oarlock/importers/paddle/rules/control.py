@@ -14,8 +14,8 @@ from oarlock.ir.dims import Dim
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.control import Check, ListRemove
 from oarlock.ir.types import BOOL
+from oarlock.limits import DEEPEST_LOOPS
 
-_DEEPEST_LOOPS = 8  # A body is built a few times over, so the work grows as a power of the depth.
 _PRINTED = "|".join(f"print_tensor_{detail}" for detail in ("name", "type", "shape", "layout", "lod"))
 
 
@@ -93,8 +93,8 @@ def _loop(
 ) -> list[Contents]:
     """`yielded` names the next condition and arguments. The outer variables that the body writes are state too."""
     (body,) = op.step.bodies
-    if _loop_depth(op.step) > _DEEPEST_LOOPS:
-        raise UnsupportedError(f"it nests loops more than {_DEEPEST_LOOPS} deep")
+    if _loop_depth(op.step) > DEEPEST_LOOPS:
+        raise UnsupportedError(f"it nests loops more than {DEEPEST_LOOPS} deep")
 
     def turn(region: GraphBuilder, state: flow.Values) -> tuple[Value, flow.Values]:
         after = op.frame.enter(region, body, (*body.block.arguments, *body.writes), state)
