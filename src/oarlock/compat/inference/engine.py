@@ -9,22 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.api.executor import Executor
 from oarlock.api.model import Model
 from oarlock.api.program import Program, TensorSpec
 from oarlock.api.scope import Scope
-from oarlock.errors import FormatError, InputError
+from oarlock.errors import InputError
 from oarlock.importers.source import Source
 
 
 class Engine:
     """Its runs take turns."""
 
-    def __init__(self, source: Source, scope: Scope, placement: dict[str, Any]) -> None:
-        if not source.outputs:
-            raise FormatError(f"{source.label} has no outputs, so it is not an inference model")
-        self._source, self._scope, self._placement = source, scope, placement
-        self._as_declared = self._load(source)
+    def __init__(self, program: Program, placement: dict[str, Any], scope: Scope) -> None:
+        self._program, self._placement, self._scope = program, placement, scope
+        self._as_declared = Model(program, placement, scope)
         self._for_any_sizes: Model | None = None
         self.inputs, self.outputs = self._as_declared.inputs, self._as_declared.outputs
 
@@ -37,12 +34,9 @@ class Engine:
             _check_dtype(array, spec)
         if not any(map(_differs_in_size, arrays, self.inputs)):
             return self._as_declared
-        self._for_any_sizes = self._for_any_sizes or self._load(_with_free_sizes(self._source))
+        if self._for_any_sizes is None:
+            self._for_any_sizes = Model(Program(_with_free_sizes(self._program._source)), self._placement, self._scope)
         return self._for_any_sizes
-
-    def _load(self, source: Source) -> Model:
-        program = Program(source)
-        return Model(program, Executor(program, scope=self._scope, **self._placement))
 
 
 def _check_dtype(array: np.ndarray, spec: TensorSpec) -> None:

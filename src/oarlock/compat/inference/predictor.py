@@ -7,7 +7,7 @@ import itertools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 
-from oarlock import importers
+from oarlock.api.model import open_for_inference
 from oarlock.api.scope import Scope
 from oarlock.compat.errors import InputRuntimeError, InputTypeError, InputValueError, Partial, raising_as_paddle
 from oarlock.compat.inference.config import Config
@@ -89,12 +89,12 @@ def create_predictor(config: Config) -> Predictor:
     if not isinstance(config, Config):
         raise InputTypeError(f"create_predictor takes a Config of oarlock's, but got {type(config).__name__}")
     with raising_as_paddle():
-        source = importers.open_source(*config._files())
+        program = open_for_inference(*config._files())
     scope, placement = Scope(), config._placement()
 
     # Each engine packs the weights for itself, so clones share as few as will keep every core busy.
-    engine_number = functools.cache(lambda number: Engine(source, scope, placement))
-    turns = itertools.cycle(range(1 if source.written else runs_at_once(placement["threads"])))
+    engine_number = functools.cache(lambda number: Engine(program, placement, scope))
+    turns = itertools.cycle(range(1 if program._source.written else runs_at_once(placement["threads"])))
     return Predictor(lambda: engine_number(next(turns)), config._profile)
 
 

@@ -44,9 +44,7 @@ class Tensor(Partial):
 
     def copy_from_cpu(self, data: np.ndarray) -> None:
         if not isinstance(data, np.ndarray):
-            raise InputTypeError(
-                f"copy_from_cpu takes a NumPy array, but {self._spec.name!r} got {type(data).__name__}"
-            )
+            raise InputTypeError(f"{self._spec.name!r} must be given a NumPy array, not {type(data).__name__}")
         self._hold(np.array(data, order="C"))
 
     def copy_to_cpu(self) -> np.ndarray:
