@@ -1,9 +1,10 @@
-"""Sampling grids, which both frameworks define alike."""
+"""Sampling grids and kernels, which both frameworks define alike."""
 
 from __future__ import annotations
 
+from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder
-from oarlock.ir.dims import Shape
+from oarlock.ir.dims import Dim, Shape
 from oarlock.ir.graph import Value
 
 
@@ -17,3 +18,29 @@ def grid_in_pixels(g: GraphBuilder, grid: Value, image: Shape, padding_mode: str
         phase = g.elementwise("mod", g.elementwise("abs", g.add(places, margin)), period)
         places = g.sub(g.minimum(phase, g.sub(period, phase)), margin)
     return places if padding_mode == "zeros" else g.clip(places, 0, g.sub(sizes, 1))
+
+
+def cubic_weights(g: GraphBuilder, d: Value, a: float = -0.75) -> Value:
+    """The cubic convolution kernel with the free parameter `a`, at distances of up to 2."""
+    near = g.add(g.mul(g.mul(g.sub(g.mul(d, a + 2), a + 3), d), d), 1)
+    far = g.mul(g.sub(g.mul(g.add(g.mul(g.sub(d, 5), d), 8), d), 4), a)
+    return g.where(g.elementwise("le", d, 1), near, far)
+
+
+def lattice(g: GraphBuilder, ticks: list[Value]) -> Value:
+    """[*sizes, axes]: each point's coordinates, from the last axis to the first, given each axis's own."""
+    shape = [tick.size for tick in ticks]
+    spread = (g.reshape(tick, [tick.size] + [1] * (len(ticks) - 1 - axis)) for axis, tick in enumerate(ticks))
+    return g.stack([g.broadcast(tick, shape) for tick in spread][::-1], -1)
+
+
+def affine_places(g: GraphBuilder, theta: Value, sizes: Shape, align_corners: bool) -> Value:
+    """An even grid over an image from -1 to 1, moved by each of a batch of matrices."""
+
+    def ticks(size: Dim) -> Value:
+        doubled = g.mul(g.iota(size, theta.dtype), 2)
+        return g.sub(g.div(doubled, dims.maximum(size - 1, 1)) if align_corners else g.div(g.add(doubled, 1), size), 1)
+
+    points = g.reshape(lattice(g, [ticks(size) for size in sizes]), (dims.product(sizes), len(sizes)))
+    moved = g.matmul(g.pad(points, [(0, 0), (0, 1)], fill=1), theta, transpose_b=True)
+    return g.reshape(moved, (theta.shape[0], *sizes, len(sizes)))

@@ -7,6 +7,7 @@ from oarlock.importers.mindir.registry import mindir_op
 from oarlock.importers.mindir.rules.normalization import bias_add
 from oarlock.importers.mindir.rules.windows import Pads, Window, on_image, paired, per_axis
 from oarlock.ir.builder import GraphBuilder
+from oarlock.ir.dims import maximum
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.linear import Conv, ConvTranspose
 
@@ -144,10 +145,11 @@ def convolution_3d_transposed(
 ) -> Value:
     filters = _filters(g, w, x, format)
     window = _window(filters, strides, dilations)
-    if option(pad_mode, "pad", "same", "valid") == "same":
-        size = tuple(n * stride for n, stride in zip(x.shape[2:], window.strides))
-    else:
-        size = _spread(x.shape[2:], window, window.pads(x.shape[2:], pad_mode, pad), output_padding)
+    mode = option(pad_mode, "pad", "same", "valid")
+    size = tuple(n * stride for n, stride in zip(x.shape[2:], window.strides))
+    if mode != "same":
+        spread = _spread(x.shape[2:], window, window.pads(x.shape[2:], pad_mode, pad), output_padding)
+        size = tuple(map(maximum, size, spread)) if mode == "valid" else spread  # A stride may exceed the window.
     return _transposed(g, x, filters, window, window.pads(size, pad_mode, pad), groups, size, format)
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from oarlock.importers.grids import grid_in_pixels
-from oarlock.importers.mindir.arguments import Option, option
+import math
+
+from oarlock.importers.grids import affine_places, grid_in_pixels, lattice
+from oarlock.importers.mindir.arguments import Dims, Floats, Option, option
 from oarlock.importers.mindir.registry import mindir_op
 from oarlock.importers.mindir.rules.windows import on_image
 from oarlock.ir.builder import GraphBuilder
@@ -26,6 +28,71 @@ def grid_sample(
     places = grid_in_pixels(g, grid, x.shape[2:], option(padding_mode, "zeros", "border", "reflection"), align_corners)
     op = Sample("linear" if option(interpolation_mode, "bilinear", "nearest") == "bilinear" else "nearest")
     return on_image(g, x, x.rank - 2, "NCHW", lambda image: g.apply(op, image, places))
+
+
+@mindir_op("AffineGrid")
+def affine_grid(g: GraphBuilder, theta: Value, output_size: Dims, align_corners: bool = False) -> Value:
+    return affine_places(g, theta, output_size[2:], align_corners)
+
+
+@mindir_op("CropAndResize")
+def crop_and_resize(
+    g: GraphBuilder,
+    x: Value,
+    boxes: Value,
+    box_index: Value,
+    crop_size: Dims,
+    method: Option = "bilinear",
+    extrapolation_value: float = 0,
+) -> Value:
+    """Images are channels-last, and a box is [top, left, bottom, right] as fractions of one."""
+    is_nearest, count = option(method, "bilinear", "nearest") == "nearest", boxes.shape[0]
+    last = g.cast(g.size_tensor([size - 1 for size in x.shape[1:3]]), boxes.dtype)
+    low, high = g.split(g.reshape(boxes, (count, 1, 1, 4)), -1, [2, 2])
+    gaps = g.cast(g.size_tensor([size - 1 for size in crop_size]), boxes.dtype)
+    cells = g.flip(lattice(g, [g.iota(size, boxes.dtype) for size in crop_size]), [-1])
+    spread = g.add(g.mul(low, last), g.mul(cells, g.div(g.mul(g.sub(high, low), last), g.maximum(gaps, 1))))
+    places = g.where(g.elementwise("eq", gaps, 0), g.mul(g.mul(g.add(low, high), 0.5), last), spread)
+    inside = g.clip(places, 0, last)
+    images = g.gather(g.cast(x, boxes.dtype), box_index, 0, wraps=False)
+    chosen = g.elementwise("floor", g.add(inside, 0.5)) if is_nearest else inside
+    samples = g.apply(Sample("linear"), images, g.flip(chosen, [-1]))
+    return g.where(g.reduce("min", g.elementwise("eq", places, inside), [-1], True), samples, extrapolation_value)
+
+
+@mindir_op("BoundingBoxDecode")
+def decode_boxes(
+    g: GraphBuilder,
+    anchors: Value,
+    deltas: Value,
+    max_shape: Dims,
+    means: Floats = (0, 0, 0, 0),
+    stds: Floats = (1, 1, 1, 1),
+    wh_ratio_clip: float = 0.016,
+) -> Value:
+    """A delta is a shift of an anchor's centre and the logarithm of its growth. A box includes its last pixel."""
+    dtype, most = anchors.dtype, abs(math.log(wh_ratio_clip))
+    low, high = g.split(anchors, 1, [2, 2])
+    shift, growth = g.split(g.add(g.mul(deltas, g.constant(stds, dtype)), g.constant(means, dtype)), 1, [2, 2])
+    sizes = g.add(g.sub(high, low), 1)
+    centres = g.add(g.mul(g.add(low, high), 0.5), g.mul(sizes, shift))
+    reach = g.mul(g.sub(g.mul(sizes, g.elementwise("exp", g.clip(growth, -most, most))), 1), 0.5)
+    last = g.cast(g.size_tensor([max_shape[1], max_shape[0]] * 2), dtype)  # One past the edge, as on MindSpore's CPU.
+    return g.clip(g.concat([g.sub(centres, reach), g.add(centres, reach)], 1), 0, last)
+
+
+@mindir_op("IOU")
+def overlaps(g: GraphBuilder, anchors: Value, boxes: Value, mode: Option = "iou") -> Value:
+    """[box, anchor]: their intersection over their union, or with "iof" over the box."""
+
+    def area(low: Value, high: Value) -> Value:
+        return g.reduce("prod", g.maximum(g.add(g.sub(high, low), 1), 0), [-1])
+
+    first, second = (g.split(x, -1, [2, 2]) for x in (anchors, g.unsqueeze(boxes, 1)))
+    shared, whole = area(g.maximum(first[0], second[0]), g.minimum(first[1], second[1])), area(*second)
+    if option(mode, "iou", "iof") == "iou":
+        whole = g.sub(g.add(area(*first), whole), shared)
+    return g.div(shared, g.add(whole, 1e-10))
 
 
 @mindir_op("ROIAlign")

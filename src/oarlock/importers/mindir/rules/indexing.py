@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from oarlock.errors import UnsupportedError
 from oarlock.importers.mindir.arguments import Dims, Option, option
 from oarlock.importers.mindir.registry import mindir_op
@@ -11,6 +13,7 @@ from oarlock.ir.builder import GraphBuilder, Operand, normal_axis
 from oarlock.ir.dims import Dim, Symbol, product
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.indexing import Combine, GatherElements, GatherND, NonZero, ScatterElements, ScatterND
+from oarlock.ir.ops.reduction import Accumulate, Scan, TopK
 from oarlock.ir.types import BOOL, INT32, INT64, broadcast_shapes
 
 _REDUCTIONS: dict[str, Combine] = {"none": "set", "add": "add", "multiply": "mul", "update": "set"}
@@ -134,6 +137,34 @@ def segment_sum(g: GraphBuilder, x: Value, segment_ids: Value, num_segments: Dim
     """A negative id drops its part, which here goes to one more segment at the end."""
     sums = g.full((num_segments + 1, *x.shape[segment_ids.rank :]), 0, x.dtype)
     return g.narrow(_scattered(g, "add", sums, g.unsqueeze(g.maximum(segment_ids, -1), -1), x), 0, 0, num_segments)
+
+
+def _register_segment_extreme(combine: str) -> None:
+    @mindir_op(f"UnsortedSegment{combine.title()}")
+    def extreme(g: GraphBuilder, x: Value, segment_ids: Value, num_segments: Dim) -> Value:
+        """An empty segment gets the dtype's opposite limit."""
+        limits = np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
+        limit: Any = limits.min if combine == "max" else limits.max
+        start = g.full((num_segments + 1, *x.shape[segment_ids.rank :]), limit, x.dtype)
+        places = g.unsqueeze(g.maximum(segment_ids, -1), -1)
+        return g.narrow(_scattered(g, combine, start, places, x), 0, 0, num_segments)
+
+
+for _combine in ("max", "min"):
+    _register_segment_extreme(_combine)
+
+
+@mindir_op("Unique")
+def unique(g: GraphBuilder, x: Value) -> tuple[Value, Value]:
+    """The distinct elements in the order in which they first appear, and each element's place among them."""
+    x, numbers = g.reshape(x, [x.size]), g.iota(x.size)
+    ordered, order = g.apply_all(TopK(x.size, 0, False), x)  # Stable, so each run starts with its first appearance.
+    starts_run = g.elementwise("ne", ordered, g.gather(ordered, g.maximum(g.sub(numbers, 1), 0), 0))
+    run_starts = g.apply(Accumulate("maximum", 0), g.where(starts_run, numbers, 0))
+    firsts = g.apply(ScatterElements(0), order, order, g.gather(order, run_starts, 0))
+    is_first = g.elementwise("eq", firsts, numbers)
+    places = g.gather(g.sub(g.apply(Scan("sum", 0), g.cast(is_first, INT64)), 1), firsts, 0)
+    return masked_select(g, x, is_first), g.cast(places, INT64 if x.dtype == INT64 else INT32)
 
 
 @mindir_op("TensorScatterElements")

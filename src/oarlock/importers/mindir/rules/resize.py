@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
+from oarlock.importers.grids import cubic_weights
 from oarlock.importers.mindir.arguments import Dims, Floats, Option, option
 from oarlock.importers.mindir.registry import mindir_op
 from oarlock.importers.mindir.rules.windows import on_image
@@ -75,9 +76,7 @@ def resize_bicubic(
         floor, offsets = g.elementwise("floor", places), g.constant([-1, 0, 1, 2], FLOAT32)
         fraction = g.div(g.elementwise("rint", g.mul(g.sub(places, floor), _BICUBIC_STEPS)), _BICUBIC_STEPS)
         d, taps = g.elementwise("abs", g.sub(offsets, fraction)), g.add(floor, offsets)
-        near = g.add(g.mul(g.mul(g.sub(g.mul(d, a + 2), a + 3), d), d), 1)
-        far = g.mul(g.sub(g.mul(g.add(g.mul(g.sub(d, 5), d), 8), d), 4), a)
-        weights, inside = g.where(g.elementwise("le", d, 1), near, far), g.clip(taps, 0, old - 1)
+        weights, inside = cubic_weights(g, d, a), g.clip(taps, 0, old - 1)
         if half_pixel_centers:
             weights = g.where(g.elementwise("eq", inside, taps), weights, 0)
             weights = g.div(weights, g.reduce("sum", weights, [1], keep=True))

@@ -9,6 +9,7 @@ from oarlock.importers.paddle.rules import detection as detection
 from oarlock.importers.paddle.rules import einsum as einsum
 from oarlock.importers.paddle.rules import elementwise as elementwise
 from oarlock.importers.paddle.rules import embedding as embedding
+from oarlock.importers.paddle.rules import graphs as graphs
 from oarlock.importers.paddle.rules import images as images
 from oarlock.importers.paddle.rules import indexing as indexing
 from oarlock.importers.paddle.rules import matrices as matrices
@@ -26,5 +27,6 @@ from oarlock.importers.paddle.rules import slicing as slicing
 from oarlock.importers.paddle.rules import sorting as sorting
 from oarlock.importers.paddle.rules import statistics as statistics
 from oarlock.importers.paddle.rules import training as training
+from oarlock.importers.paddle.rules import transformers as transformers
 from oarlock.importers.paddle.rules import triangles as triangles
 from oarlock.importers.paddle.rules import unary as unary

@@ -128,6 +128,14 @@ def arange(g: GraphBuilder, start: Value, end: Value, step: Value, *, dtype: np.
     return g.cast(g.add(g.mul(counts, scalar(g, step, exact)), scalar(g, start, exact)), dtype)
 
 
+@pir("range_v2")
+def closed_range(g: GraphBuilder, start: Value, end: Value, step: Value, *, dtype: np.dtype) -> Value:
+    """Unlike `arange`, it includes its end."""
+    first, last, stride = (scalar(g, x, dtype) for x in (start, end, step))
+    (steps,) = g.sizes(g.cast(g.div(g.sub(last, first), stride), INT64))
+    return g.add(g.mul(g.iota(steps + 1, dtype), stride), first)
+
+
 @paddle_op("linspace")
 def linspace(g: GraphBuilder, start: Value, stop: Value, num: Dim, *, dtype: np.dtype | None) -> Value:
     dtype = start.dtype if dtype is None else dtype

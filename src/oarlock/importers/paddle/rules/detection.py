@@ -6,6 +6,7 @@ minus infinity marks a box that is out.
 
 from __future__ import annotations
 
+import itertools
 import math
 
 import numpy as np
@@ -227,3 +228,20 @@ def distribute_fpn_proposals(
     counts = [g.reduce("sum", g.cast(g.elementwise("and", is_own, mask), INT32), [1]) for mask in masks]
     restore = g.unsqueeze(g.cast(ranks_of(g, argsort(g, levels)[1]), INT32), 1)
     return [g.apply(GatherND(), fpn_rois, nonzero(g, mask)) for mask in masks], counts, restore
+
+
+@paddle_op(
+    "collect_fpn_proposals",
+    "rois scores counts rois=MultiLevelRois scores=MultiLevelScores counts=MultiLevelRoIsNum"
+    " post_nms_topn=post_nms_topN -> FpnRois RoisNum",
+)
+def collect_fpn_proposals(
+    g: GraphBuilder, rois: list[Value], scores: list[Value], counts: list[Value], *, post_nms_topn: int
+) -> tuple[Value, Value]:
+    """The best boxes of the whole batch, by image and then by score."""
+    levels = itertools.zip_longest(rois, counts)
+    images = g.concat([images_of(g, count, boxes.shape[0]) for boxes, count in levels], 0)
+    _, best = topk(g, g.reshape(g.concat(scores, 0), images.shape), dims.minimum(images.size, post_nms_topn))
+    images, order = argsort(g, g.gather(images, best, 0))
+    is_own = g.elementwise("eq", g.unsqueeze(g.iota(counts[0].size if counts else 1), 1), images)
+    return g.gather(g.concat(rois, 0), g.gather(best, order, 0), 0), g.reduce("sum", g.cast(is_own, INT32), [1])

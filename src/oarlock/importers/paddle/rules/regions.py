@@ -117,3 +117,13 @@ def iou_similarity(g: GraphBuilder, x: Value, y: Value, *, box_normalized: bool 
     (low, high), (other_low, other_high) = halves(g, g.unsqueeze(x, 1)), halves(g, y)
     shared = area(g.maximum(low, other_low), g.minimum(high, other_high))
     return g.div(shared, g.add(g.sub(g.add(area(low, high), area(other_low, other_high)), shared), 1e-10))
+
+
+@paddle_op("box_clip", "-> Output")
+def box_clip(g: GraphBuilder, input: Value, im_info: Value) -> Value:
+    """`im_info` is the image's height and width, and the scale that it was resized by."""
+    require_one_image(g, im_info)
+    sides, scale = g.split(g.reshape(im_info, [3]), 0, [2, 1])
+    last = g.sub(_rounded(g, g.div(g.flip(sides, [0]), scale)), 1)
+    points = g.reshape(input, (input.size // 2, 2))
+    return g.reshape(g.maximum(g.minimum(points, last), 0), input.shape)

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from oarlock.errors import ShapeError
+from oarlock.importers.grids import cubic_weights
 from oarlock.importers.paddle.registry import legacy, pir
 from oarlock.importers.paddle.rules.common import Layout, from_channels_last, to_channels_last
 from oarlock.ir import dims
@@ -16,11 +17,12 @@ from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.dims import Dim
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.resize import Resize
+from oarlock.ir.types import FLOAT32, INT64
 
 Method = Literal["nearest", "linear", "bilinear", "trilinear", "bicubic"]
 
 _NAMES = "nearest_interp linear_interp bilinear_interp trilinear_interp bicubic_interp"
-_LEGACY = "scale=Scale data_format=data_layout"
+_LEGACY = "scale_tensor=Scale data_format=data_layout"
 
 
 def resize_op(
@@ -39,7 +41,7 @@ def resize_op(
 
 @legacy(_NAMES, _LEGACY, steps_by_factor=False)
 @legacy(_NAMES.replace("interp", "interp_v2"), _LEGACY)
-@pir(_NAMES, "x out_size size_tensor scale")
+@pir(_NAMES, "x out_size size_tensor scale_tensor")
 def resize(
     g: GraphBuilder,
     x: Value,
@@ -47,6 +49,7 @@ def resize(
     interp_method: Method = "bilinear",
     size_tensor: Sequence[Dim] = (),
     out_size: Sequence[Dim] = (),
+    scale_tensor: Value | None = None,
     scale: Sequence[float] = (),
     out_d: int = 0,
     out_h: int = 0,
@@ -60,6 +63,15 @@ def resize(
         raise ShapeError(f"cannot resize {x.type}")
     image = to_channels_last(g, x, data_format)
     old = image.shape[1:-1]
+    if scale_tensor and scale_tensor.is_constant:
+        scale = scale_tensor.array.ravel().tolist()
+    elif scale_tensor and not size_tensor:
+        ratios = g.broadcast(g.reshape(g.cast(scale_tensor, FLOAT32), [scale_tensor.size]), [len(old)])
+        size = tuple(out_size or g.sizes(g.cast(g.mul(g.cast(g.size_tensor(old), FLOAT32), ratios), INT64)))
+        op = resize_op(interp_method, align_corners, align_mode, size)
+        follows_ratios = steps_by_factor and not align_corners
+        resized = _resized_by_ratios(g, op, image, ratios) if follows_ratios else g.apply(op, image)
+        return from_channels_last(g, resized, data_format)
     factors = list(scale) * (len(old) if len(scale) == 1 else 1)
     if size_tensor or min(factors, default=0) <= 0:
         factors = []
@@ -74,3 +86,24 @@ def resize(
         choose: Any = dims.if_negative
         op = replace(op, steps=tuple(choose(sum(old) - sum(size), step, 0) for step in op.steps))
     return from_channels_last(g, g.apply(op, image), data_format)
+
+
+def _resized_by_ratios(g: GraphBuilder, op: Resize, image: Value, ratios: Value) -> Value:
+    """`op` with steps of 1 / ratio that are known only in a run, so that its taps are part of the graph."""
+    changes = sum(dims.maximum(new - old, old - new) for new, old in zip(op.size, image.shape[1:]))
+    steps = g.where(g.elementwise("eq", g.size_tensor(changes), 0), 1, g.div(1, ratios))  # Paddle then copies.
+    for axis, new in enumerate(op.size, 1):
+        step, outputs = g.narrow(steps, 0, axis - 1, 1), g.iota(new, FLOAT32)
+        if op.lone_step_is_zero:
+            step = g.where(g.elementwise("eq", g.size_tensor(new), 1), 0, step)
+        places = g.mul(outputs, step) if op.align == "origin" else g.sub(g.mul(g.add(outputs, 0.5), step), 0.5)
+        offsets = g.constant({"nearest": [0], "linear": [0, 1], "cubic": [-1, 0, 1, 2]}[op.mode], FLOAT32)
+        places = g.unsqueeze(places, 1)
+        taps = g.add(g.elementwise("floor", places), offsets)
+        image = g.gather(image, g.clip(g.cast(taps, INT64), 0, image.shape[axis] - 1), axis)
+        if op.mode != "nearest":
+            distances = g.elementwise("abs", g.sub(taps, places))
+            weights = g.sub(1, distances) if op.mode == "linear" else cubic_weights(g, distances)
+            image = g.mul(image, g.reshape(g.cast(weights, image.dtype), (*taps.shape, *[1] * (image.rank - axis - 2))))
+        image = g.reduce("sum", image, [axis + 1])
+    return image

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from oarlock.errors import ShapeError
-from oarlock.importers.grids import grid_in_pixels
+from oarlock.importers.grids import affine_places, grid_in_pixels, lattice
 from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import paddle_op
 from oarlock.importers.paddle.rules.indexing import owners
@@ -42,23 +42,9 @@ def grid_sample(
     return g.move_axis(g.apply(sample, g.move_axis(x, 1, -1), places), -1, 1)
 
 
-def lattice(g: GraphBuilder, ticks: list[Value]) -> Value:
-    """[*sizes, axes]: each point's coordinates, from the last axis to the first, given each axis's own."""
-    shape = [tick.size for tick in ticks]
-    spread = (g.reshape(tick, [tick.size] + [1] * (len(ticks) - 1 - axis)) for axis, tick in enumerate(ticks))
-    return g.stack([g.broadcast(tick, shape) for tick in spread][::-1], -1)
-
-
 @paddle_op("affine_grid", "output_shape=OutputShape -> Output")
 def affine_grid(g: GraphBuilder, theta: Value, output_shape: list[Dim], *, align_corners: bool = True) -> Value:
-    def ticks(size: Dim) -> Value:
-        doubled = g.mul(g.iota(size, theta.dtype), 2)
-        return g.sub(g.div(doubled, dims.maximum(size - 1, 1)) if align_corners else g.div(g.add(doubled, 1), size), 1)
-
-    sizes = output_shape[2:]
-    points = g.reshape(lattice(g, [ticks(size) for size in sizes]), (dims.product(sizes), len(sizes)))
-    moved = g.matmul(g.pad(points, [(0, 0), (0, 1)], fill=1), theta, transpose_b=True)
-    return g.reshape(moved, (theta.shape[0], *sizes, len(sizes)))
+    return affine_places(g, theta, tuple(output_shape[2:]), align_corners)
 
 
 @paddle_op("deformable_conv deformable_conv_v1 / deformable_conv", "_=im2col_step -> Output")

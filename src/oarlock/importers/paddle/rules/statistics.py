@@ -1,4 +1,4 @@
-"""Medians, modes and running extremes."""
+"""Medians, modes, histograms and running extremes."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ from oarlock.importers.paddle.rules.sorting import argsort, count_before
 from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder, normal_axis
 from oarlock.ir.graph import Value
-from oarlock.ir.ops.indexing import GatherElements
+from oarlock.ir.ops.indexing import GatherElements, ScatterElements
 from oarlock.ir.ops.reduction import Accumulate, ArgReduce
-from oarlock.ir.types import INT64
+from oarlock.ir.types import FLOAT32, INT64
 
 
 @paddle_op("cummax", "-> out indices", function="maximum")
@@ -86,3 +86,32 @@ def commonest(g: GraphBuilder, x: Value, *, axis: int = -1, keepdim: bool = Fals
     end = g.sub(g.apply(GatherElements(last), through, g.apply(ArgReduce("max", last), g.sub(through, before))), 1)
     found = (g.move_axis(g.apply(GatherElements(last), part, end), -1, axis) for part in (ordered, order))
     return tuple(g.squeeze(part, [] if keepdim else [axis]) for part in found)
+
+
+@paddle_op("histogram", "x=X")
+def histogram(
+    g: GraphBuilder,
+    x: Value,
+    weight: Value | None,
+    *,
+    bins: int = 100,
+    min: float = 0,
+    max: float = 0,
+    density: bool = False,
+) -> Value:
+    """If `min` and `max` are equal, the range is the data's. The last bin includes its end."""
+    x = g.reshape(x, [x.size])
+    low, high = (g.constant(bound, x.dtype) for bound in (min, max))
+    if min == max:
+        low, high = g.reduce("min", x, [0]), g.reduce("max", x, [0])
+        margin = g.cast(g.elementwise("eq", low, high), x.dtype)
+        low, high = g.sub(low, margin), g.add(high, margin)
+    is_inside = g.elementwise("and", g.elementwise("ge", x, low), g.elementwise("le", x, high))
+    places = g.div(g.mul(g.sub(g.where(is_inside, x, low), low), bins), g.sub(high, low))
+    terms = g.reshape(g.cast(weight, FLOAT32), x.shape) if weight else g.full(x.shape, 1, FLOAT32 if density else INT64)
+    start = g.full([bins], 0, terms.dtype)
+    places = g.minimum(g.cast(places, INT64), bins - 1)
+    counts = g.apply(ScatterElements(0, "add"), start, places, g.where(is_inside, terms, 0))
+    if not density:
+        return counts
+    return g.div(counts, g.mul(g.reduce("sum", counts, [0]), g.div(g.cast(g.sub(high, low), FLOAT32), bins)))

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
 from oarlock.importers.paddle.rules.creation import diagonals
 from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder, normal_axis
 from oarlock.ir.graph import Value
+from oarlock.ir.ops.indexing import ScatterND
 
 
 @legacy("tril_triu")
@@ -53,3 +56,23 @@ def diag_embed(g: GraphBuilder, input: Value, *, offset: int = 0, dim1: int = -2
     batch = iter(range(rank))
     order = [sources[axis] if axis in sources else next(batch) for axis in range(rank)]
     return g.transpose(_on_diagonal(g, input, offset, 0), order)
+
+
+@paddle_op("fill_diagonal_tensor")
+def fill_diagonal_from(g: GraphBuilder, x: Value, y: Value, *, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Value:
+    places = diagonal(g, g.reshape(g.iota(x.size), x.shape), offset=offset, axis1=dim1, axis2=dim2)
+    column, updates = g.reshape(places, (places.size, 1)), g.reshape(y, [places.size])
+    return g.reshape(g.apply(ScatterND(), g.reshape(x, [x.size]), column, updates), x.shape)
+
+
+@paddle_op("fill_diagonal")
+def fill_diagonal(g: GraphBuilder, x: Value, *, value: float = 0, offset: int = 0, wrap: bool = False) -> Value:
+    """With `wrap`, the diagonal of a tall matrix starts again after a row's gap."""
+    columns = x.shape[1]
+    stride = sum(dims.product(x.shape[axis + 1 :]) for axis in range(x.rank))
+    places = g.sub(g.reshape(g.iota(x.size), x.shape), offset)  # Where each would be, were there no offset.
+    column = g.add(g.elementwise("mod", places, columns), offset)
+    tests = [("eq", g.elementwise("mod", places, stride), 0), ("ge", column, 0), ("lt", column, columns)]
+    tests += [("ge", places, 0), ("lt", places, x.size if wrap else dims.minimum(x.size, columns * columns))]
+    is_filled = functools.reduce(functools.partial(g.elementwise, "and"), (g.elementwise(*test) for test in tests))
+    return g.where(is_filled, value, x)

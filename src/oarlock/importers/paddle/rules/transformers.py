@@ -1,0 +1,92 @@
+"""The fused ops of transformers. Paddle exports them anywhere, but runs most of them only on a GPU."""
+
+from __future__ import annotations
+
+import math
+
+from oarlock.errors import UnsupportedError
+from oarlock.importers.paddle.registry import paddle_op, pir
+from oarlock.importers.paddle.rules.activations import softmax
+from oarlock.importers.paddle.rules.creation import diagonals
+from oarlock.importers.paddle.rules.normalization import inverse_deviation
+from oarlock.ir.builder import GraphBuilder, normal_axis
+from oarlock.ir.graph import Value
+from oarlock.ir.types import FLOAT32
+
+
+@paddle_op(
+    "rms_norm", "x bias residual norm_weight norm_bias _=quant_round_type|quant_max_bound|quant_min_bound"
+    " -> out residual_out",
+)  # fmt: skip
+def rms_norm(
+    g: GraphBuilder,
+    x: Value,
+    bias: Value | None,
+    residual: Value | None,
+    norm_weight: Value,
+    norm_bias: Value | None,
+    *,
+    epsilon: float,
+    begin_norm_axis: int = -1,
+    quant_scale: float = -1,
+) -> tuple[Value, Value]:
+    """Also gives what it normalised. `bias` counts only beside a residual."""
+    if quant_scale > 0:
+        raise UnsupportedError("quantised models are not supported; export the float model")
+    first = normal_axis(begin_norm_axis, x.rank)
+    if residual:
+        x = g.add(g.add(x, residual), g.reshape(bias, x.shape[first:]) if bias else 0)
+    wide = g.cast(x, FLOAT32) if x.dtype.itemsize < 4 else x
+    squares = g.reduce("mean", g.mul(wide, wide), range(first, x.rank), keep=True)
+    y = g.mul(wide, inverse_deviation(g, squares, epsilon))
+    for function, vector in (("mul", norm_weight), ("add", norm_bias)):
+        y = g.elementwise(function, y, g.reshape(g.cast(vector, y.dtype), x.shape[first:])) if vector else y
+    return g.cast(y, x.dtype), x
+
+
+@pir("fused_rms_norm_ext")
+def plain_rms_norm(g: GraphBuilder, x: Value, scale: Value, *, epsilon: float) -> Value:
+    return rms_norm(g, x, None, None, scale, None, epsilon=epsilon)[0]
+
+
+@paddle_op("flash_attn", "q k v _ attn_mask _=fixed_seed_offset|return_softmax|rng_name -> out")
+def attention(
+    g: GraphBuilder,
+    q: Value,
+    k: Value,
+    v: Value,
+    attn_mask: Value | None,
+    *,
+    dropout: float = 0,
+    causal: bool = False,
+    is_test: bool = False,
+) -> Value:
+    """Operands are [batch, position, head, feature]. A run of query heads may share one head of keys and values."""
+    if dropout and not is_test:
+        raise UnsupportedError("it drops out attention weights; export the model in evaluation mode")
+    heads, dtype = q.shape[2], q.dtype
+
+    def by_head(x: Value) -> Value:
+        x = g.move_axis(g.cast(x, FLOAT32), 2, 1)
+        shared = g.broadcast(g.unsqueeze(x, 2), (*x.shape[:2], heads // x.shape[1], *x.shape[2:]))
+        return g.reshape(shared, (x.shape[0], heads, *x.shape[2:]))
+
+    q, k, v = map(by_head, (q, k, v))
+    scores = g.mul(g.matmul(q, k, transpose_b=True), g.fixed(q.shape[3]) ** -0.5)
+    if attn_mask:
+        scores = g.add(scores, g.cast(attn_mask, FLOAT32))
+    weights = causal_softmax(g, scores) if causal else softmax(g, scores)
+    return g.cast(g.move_axis(g.matmul(weights, v), 1, 2), dtype)
+
+
+@paddle_op("fused_softmax_mask_upper_triangle")
+def causal_softmax(g: GraphBuilder, x: Value) -> Value:
+    """The last query sees the last key."""
+    queries, keys = x.shape[-2:]
+    is_hidden = g.elementwise("gt", diagonals(g, queries, keys), keys - queries)
+    return softmax(g, g.where(is_hidden, -math.inf, x))
+
+
+@paddle_op("fused_softmax_mask")
+def masked_softmax(g: GraphBuilder, x: Value, mask: Value) -> Value:
+    return softmax(g, g.add(x, g.cast(mask, x.dtype)))
