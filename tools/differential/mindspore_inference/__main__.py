@@ -16,11 +16,11 @@ from pathlib import Path
 import mindspore as ms
 import numpy as np
 
-from tools.differential.mindspore_inference import layers, programs, tensors
+from tools.differential.mindspore_inference import layers, models, programs, tensors
 from tools.differential.mindspore_inference.network import Draft, build, export, run, save_case
 
 PROBES = {**layers.FAMILIES, **tensors.FAMILIES}
-PROGRAMS = programs.FAMILIES
+PROGRAMS = {**programs.FAMILIES, **models.FAMILIES}
 
 
 def skip(what, error):

@@ -117,6 +117,23 @@ def blocks(t):
     yield f"gen.PixelShuffle()({x}, 2)", f"ops.pixel_shuffle({x}, 2)"
 
 
+def regions(t):
+    image, boxes = t.floats(2, 5, 6, 2), t.input([[0.1, 0.2, 0.83, 0.71], [0.9, -0.2, 0.3, 1.15]], np.float32)
+    for method in ("bilinear", "nearest"):
+        crop = t.op("P.CropAndResize", method, 1.5)
+        yield f"{crop}({image}, {boxes}, {t.ints(2, low=0, high=1)}, {t.numbers(2, 1, 4)})"
+    for corners in (False, True):
+        yield f"ops.affine_grid({t.floats(2, 2, 3)}, (2, 1, 3, 4), {corners})"
+    lows = t.rng.random((5, 2)) * 9
+    boxes = t.input(np.c_[lows, lows + t.rng.random((5, 2)) * 9], np.float32)
+    yield from (f"{t.op('P.IOU', mode)}({boxes}, {boxes}[:3] * 1.25)" for mode in ("iou", "iof"))
+    decode = t.op("P.BoundingBoxDecode", (14, 12), (0.0, 0.1, 0.0, 0.1), (0.1, 0.1, 0.5, 0.5), 0.5)
+    yield f"{decode}({boxes}, {t.floats(5, 4)})"
+    for name in ("max", "min"):
+        yield f"ops.unsorted_segment_{name}({t.floats(5, 2)}, {t.input([2, 0, 1, 0, 2], np.int32)}, 3)"
+    yield from (f"ops.unique({t.ints(9, low=-2, high=3, dtype=dtype)})" for dtype in (np.int32, np.int64))
+
+
 def padding(t):
     x = t.floats(1, 2, 3, 4)
     for mode in ("CONSTANT", "REFLECT", "SYMMETRIC"):
@@ -204,5 +221,8 @@ def sequences(t):
 
 FAMILIES = {
     family.__name__: family
-    for family in (convolutions, pooling, resizing, blocks, padding, normalization, activations, products, sequences)
+    for family in (
+        *(convolutions, pooling, resizing, blocks, regions, padding),
+        *(normalization, activations, products, sequences),
+    )
 }

@@ -1,4 +1,4 @@
-"""Makes inference cases from the recipes. Run it with a Python that has Paddle 2.6 or 3.
+"""Makes inference cases from the recipes and the models. Run it with a Python that has Paddle 2.6 or 3.
 
     python -m tools.differential.paddle_inference OUT [FAMILY ...] [--seeds 1 2 3]
 
@@ -7,12 +7,14 @@ on are left out, and listed in OUT/rejected.txt.
 """
 
 import argparse
+import shutil
 from pathlib import Path
 
 import paddle
 
 from tools.differential.paddle_inference import grammar
 from tools.differential.paddle_inference.isolation import failures
+from tools.differential.paddle_inference.models import MODELS
 from tools.differential.paddle_inference.recording import Recorder, flavour
 
 
@@ -23,16 +25,29 @@ def make_cases(family: str, recorder: Recorder, pack: int, out: Path) -> None:
     name = f"{flavour()}-{family}-{recorder.seed}"
     programs = [(sound[n : n + pack], out / f"{name}-{n // pack}") for n in range(0, len(sound), pack)]
     reasons += failures(lambda program: recorder.record(*program), programs)
-    with (out / "rejected.txt").open("a") as log:
-        for what, reason in zip([*expressions, *(folder.name for _, folder in programs)], reasons):
-            log.write(f"{name} {what}\n    {reason}\n" if reason else "")
+    note_rejected(out, name, [*expressions, *(folder.name for _, folder in programs)], reasons)
     print(f"{name}: {len(sound)} of {len(expressions)} instances", flush=True)
+
+
+def make_model(model: str, recorder: Recorder, out: Path) -> None:
+    folder = out / f"{flavour()}-{model}-{recorder.seed}"
+    (reason,) = failures(lambda name: recorder.record_model(name, folder), [model])
+    note_rejected(out, folder.name, [model], [reason])
+    if reason:
+        shutil.rmtree(folder, ignore_errors=True)
+    print(f"{folder.name}: {'rejected' if reason else 'recorded'}", flush=True)
+
+
+def note_rejected(out: Path, name: str, tried: list[str], reasons: list[str]) -> None:
+    with (out / "rejected.txt").open("a") as log:
+        log.writelines(f"{name} {what}\n    {reason}\n" for what, reason in zip(tried, reasons) if reason)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("out", type=Path)
-    parser.add_argument("families", nargs="*", default=grammar.families(), help=", ".join(grammar.families()))
+    families = [*grammar.families(), *MODELS]
+    parser.add_argument("families", nargs="*", default=families, help=", ".join(families))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0], help="each gives one instance of every recipe")
     parser.add_argument("--runs", type=int, default=3, help="input shapes for each program")
     parser.add_argument("--pack", type=int, default=30, help="instances in each program")
@@ -40,8 +55,12 @@ def main() -> None:
     args.out.mkdir(parents=True, exist_ok=True)
     paddle.enable_static()
     for seed in args.seeds:
+        recorder = Recorder(seed, args.runs)
         for family in args.families:
-            make_cases(family, Recorder(seed, args.runs), args.pack, args.out)
+            if family in MODELS:
+                make_model(family, recorder, args.out)
+            else:
+                make_cases(family, recorder, args.pack, args.out)
 
 
 main()

@@ -16,7 +16,7 @@ Draw = Callable[[np.random.Generator, tuple[int, ...]], Any]
 
 
 class Inputs:
-    """Declares inputs in the current program. Asking twice for the same one gives the same tensor."""
+    """Declares inputs in the current program, or specs in eager mode. Asking twice gives the same tensor."""
 
     def __init__(self, seed: int, runs: int) -> None:
         self._seed, self._tensors = seed, {}
@@ -83,7 +83,8 @@ class Inputs:
         key = kind, shape, dtype
         if key not in self._tensors:
             name = f"in{len(self._tensors)}"
-            self._tensors[key] = paddle.static.data(name, [-1 if size in FREE else size for size in shape], dtype)
+            declare = paddle.static.InputSpec if paddle.in_dynamic_mode() else paddle.static.data
+            self._tensors[key] = declare(name=name, shape=[-1 if n in FREE else n for n in shape], dtype=dtype)
             for run, (feed, sizes) in enumerate(zip(self.feeds, self._sizes)):
                 feed[name] = np.array(draw(self.rng(key, run), tuple(sizes.get(n, n) for n in shape)), dtype)
         return self._tensors[key]

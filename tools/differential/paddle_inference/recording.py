@@ -1,10 +1,10 @@
-"""Builds expressions into one program, saves it, and records what Paddle computes from the saved files."""
+"""Saves a model, or expressions built into one program, and records what Paddle computes from the saved files."""
 
 from __future__ import annotations
 
 import json
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +12,7 @@ import numpy as np
 import paddle
 
 from tools.differential.paddle_inference.inputs import Inputs
+from tools.differential.paddle_inference.models import MODELS
 from tools.differential.paddle_inference.vocabulary import evaluate
 
 RTOL = 1e-4
@@ -33,14 +34,23 @@ class Recorder:
             self.record([expression], Path(folder))
 
     def record(self, expressions: Sequence[str], folder: Path) -> None:
-        executor, prefix = paddle.static.Executor(paddle.CPUPlace()), str(folder / "model")
         inputs = Inputs(self.seed, self.runs)
         with paddle.static.scope_guard(paddle.static.Scope()):
-            labels = _save(expressions, inputs, prefix, executor)
-            program, names, fetch = paddle.static.load_inference_model(prefix, executor)
+            labels = _save(expressions, inputs, str(folder / "model"), paddle.static.Executor(paddle.CPUPlace()))
+        self._record_saved(inputs, folder, labels)
+
+    def record_model(self, name: str, folder: Path) -> None:
+        inputs = Inputs(self.seed, self.runs)
+        _export(MODELS[name], inputs, str(folder / "model"))
+        self._record_saved(inputs, folder, [])
+
+    def _record_saved(self, inputs: Inputs, folder: Path, labels: Sequence[str]) -> None:
+        executor = paddle.static.Executor(paddle.CPUPlace())
+        with paddle.static.scope_guard(paddle.static.Scope()):
+            program, names, fetch = paddle.static.load_inference_model(str(folder / "model"), executor)
             feeds = [{name: feed[name] for name in names} for feed in inputs.feeds]
             results = [_run(program, feed, fetch, executor) for feed in feeds]
-        if len(results[0]) != len(labels):
+        if len(results[0]) < len(labels):
             raise ValueError("Paddle dropped an output")
         np.savez(folder / "inputs.npz", **_numbered("i", [feed.values() for feed in feeds]))
         np.savez(folder / "expected.npz", **_numbered("o", results))
@@ -75,6 +85,25 @@ def _save(expressions: Sequence[str], inputs: Inputs, prefix: str, executor: pad
             feeds = [feed for feed in inputs.tensors if feed.name in needed]
         paddle.static.save_inference_model(prefix, feeds, outputs, executor, program=main)
     return labels
+
+
+def _export(model: Callable, inputs: Inputs, prefix: str) -> None:
+    """Saves one of `models`, with weights that are short, to compress well, and keep its values in range."""
+
+    class Net(paddle.nn.Layer):
+        pass
+
+    paddle.disable_static()
+    try:
+        net, rng = Net(), inputs.rng(model.__name__)
+        Net.forward = model(net, inputs)
+        for name, parameter in net.named_parameters():
+            values = rng.integers(-16, 17, parameter.shape) / 32
+            parameter.set_value((np.abs(values) + 0.5 if "variance" in name else values).astype("float32"))
+        net.eval()
+        paddle.jit.save(paddle.jit.to_static(net, inputs.tensors, full_graph=True), prefix)
+    finally:
+        paddle.enable_static()
 
 
 def _remove_call_stacks(program: paddle.static.Program) -> None:
