@@ -40,9 +40,7 @@ class Predictor:
         rows = len(next(iter(batch.values()), ()))
         for name, array in outputs.items():
             if array.shape[:1] != (rows,):
-                raise InputError(
-                    f"output {name!r} has the shape {list(array.shape)}, so it is no column of {rows} rows"
-                )
+                raise InputError(f"output {name!r} cannot be a column: it is {list(array.shape)}, for {rows} rows")
         return {**batch, **outputs}
 
 

@@ -6,6 +6,7 @@ import logging
 import os
 import tempfile
 from collections.abc import Generator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,40 +22,47 @@ from oarlock.ray import Predictor
 
 _MOST_PER_BLOCK = 16  # Files. A block is the unit of progress, and what is done again when an actor dies.
 _BLOCKS_PER_ACTOR = 4
-_RETRIES = 5  # Not for ever: a file may kill every actor that takes it.
+_ATTEMPTS = 3  # Ray would retry for ever, but a file may kill every actor that takes it.
 
 
 class _Actor:
-    def __init__(self, shipment: ray.ObjectRef, placement: Mapping[str, Any], marker: str) -> None:
+    def __init__(self, shipment: ray.ObjectRef, placement: Mapping[str, Any], tallies: Path) -> None:
         program, self._tasks = ray.get(shipment)
-        self._model, self._marker = Predictor(program, **placement).model, marker
+        self._model, self._tallies = Predictor(program, **placement).model, tallies
 
     def __call__(self, block: Mapping[str, np.ndarray]) -> dict[str, Any]:
-        if os.path.exists(self._marker):
-            problems = [perform(self._model, self._tasks[n]).problem for n in block["item"]]
-        else:  # Or else outputs would be left on a disk where nobody looks.
-            problems = [f"node {ray.util.get_node_ip_address()} does not share the output folder"] * len(block["item"])
-        return {
-            "item": block["item"],
-            "problem": [text.encode(errors="backslashreplace").decode() for text in problems],
-        }
+        problems = [self._attempt(n).encode(errors="backslashreplace").decode() for n in block["item"]]
+        return {"item": block["item"], "problem": problems}
+
+    def _attempt(self, number: int) -> str:
+        tally = self._tallies / str(number)
+        try:
+            with tally.open("ab") as file:
+                if file.tell() >= _ATTEMPTS:
+                    return f"{_ATTEMPTS} actors died while working on it; it may need more memory than they have"
+                file.write(b".")
+        except OSError as error:  # Going on could leave outputs on a disk where nobody looks.
+            return f"node {ray.util.get_node_ip_address()} cannot use the shared output folder: {error.strerror}"
+        outcome = perform(self._model, self._tasks[number])
+        tally.unlink(missing_ok=True)
+        return outcome.problem
 
 
 def perform_on_ray(program: Program, placement: Mapping[str, Any], job: Job) -> Generator[Outcome, None, None]:
     """The model goes to the cluster once. Actors read and write the files themselves."""
-    needs, actors = _actors_for(placement)
-    actors = min(actors, len(job.tasks))
-    blocks = min(len(job.tasks), max(actors * _BLOCKS_PER_ACTOR, len(job.tasks) // _MOST_PER_BLOCK))
+    count, (needs, actors) = len(job.tasks), _actors_for(placement)
+    actors = min(actors, count)
+    per_block = min(max(count // (actors * _BLOCKS_PER_ACTOR), 1), _MOST_PER_BLOCK)
+    shipment = ray.put((program, job.tasks))  # Held to the end, for the actors that restart.
     ray.data.DataContext.get_current().enable_progress_bars = False
-    logging.getLogger("ray.data").disabled = True
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
-    with tempfile.NamedTemporaryFile(dir=job.destination, prefix=".oarlock-") as marker:
-        outcomes = ray.data.from_items(list(range(len(job.tasks))), override_num_blocks=blocks).map_batches(
+    with tempfile.TemporaryDirectory(dir=job.destination, prefix=".oarlock-", ignore_cleanup_errors=True) as tallies:
+        os.chmod(tallies, job.destination.stat().st_mode)  # Actors may run as another user.
+        outcomes = ray.data.from_items(list(range(count)), override_num_blocks=count // per_block).map_batches(
             _Actor,
-            fn_constructor_args=(ray.put((program, job.tasks)), placement, marker.name),
+            fn_constructor_args=(shipment, placement, Path(tallies)),
             compute=ray.data.ActorPoolStrategy(min_size=1, initial_size=actors, max_size=actors),
-            batch_size=None,
-            max_task_retries=_RETRIES,
+            batch_size=per_block,
             **needs,
         )
         try:

@@ -37,9 +37,13 @@ def connected(address: str | None) -> Iterator[None]:
 @contextmanager
 def _keeping_to_this_machine() -> Iterator[dict[str, Any]]:
     """Options for `ray.init`. By default Ray would listen on the network, and ask clouds' metadata servers about it."""
-    loopback_only = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}  # Linux heeds both.
+    settings = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Keeps to loopback, on Linux too.
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_BACKEND_LOG_LEVEL": os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal"),  # Every actor pool logs an error.
+    }
     with (
-        mock.patch.dict(os.environ, loopback_only),
+        mock.patch.dict(os.environ, settings),
         mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),  # In case Ray was imported before.
         # With no dashboard, this process only gathers usage statistics. It probes even when they are off.
         mock.patch("ray._private.node.Node.start_api_server"),

@@ -44,7 +44,7 @@ class Profile:
             ops = sorted(ops, key=lambda numbered: -numbered[1].seconds)[:top]
         say_table(
             (">#", *_RATES, "device", "kernel", "shapes, and source ops"),
-            ([str(n), *self._rates([op]), op.device, op.kernel, _described(op)] for n, op in ops),
+            ([str(n), *self._rates([op]), op.device, op.kernel, described(op)] for n, op in ops),
         )
         say()
         self._show_by_kind()
@@ -82,7 +82,7 @@ class Profile:
             rates = f"{peaks.gflops:.0f} GFLOP/s, {peaks.gbytes_per_second:.0f} GB/s from memory"
             say(f"this machine's peaks: {rates} ({peaks.isa}, threads: {peaks.threads})")
         fallen = [op for op in cost.ops if op.device == REFERENCE]
-        listing = f"{_counted([op.name for op in fallen])}; {duration(_seconds(fallen))}" if fallen else "none"
+        listing = f"{counted([op.name for op in fallen])}; {duration(_seconds(fallen))}" if fallen else "none"
         say(f"on the NumPy reference: {listing}")
 
     def _rates(self, ops: Sequence[OpCost]) -> list[str]:
@@ -99,16 +99,16 @@ def _seconds(ops: Sequence[OpCost]) -> float:
     return sum(op.seconds for op in ops)
 
 
-def _described(op: OpCost) -> str:
+def described(op: OpCost) -> str:
     types = op.shapes.replace("float32", "").replace(", ", ",").replace("],", "] ").split()
-    shapes = " ".join(_times(text, len(list(run))) for text, run in itertools.groupby(types))
+    shapes = " ".join(times(text, len(list(run))) for text, run in itertools.groupby(types))
     calls = f"{op.calls} calls of " if op.calls > 1 else ""
-    return f"{calls}{shapes}  {_counted([source.partition(' (')[0] for source in op.sources])}"
+    return f"{calls}{shapes}  {counted([source.partition(' (')[0] for source in op.sources])}"
 
 
-def _counted(names: Sequence[str]) -> str:
-    return ", ".join(itertools.starmap(_times, Counter(names).items()))
+def counted(names: Sequence[str]) -> str:
+    return ", ".join(itertools.starmap(times, Counter(names).items()))
 
 
-def _times(text: str, count: int) -> str:
+def times(text: str, count: int) -> str:
     return text if count == 1 else f"{text} x{count}"

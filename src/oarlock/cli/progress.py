@@ -3,40 +3,28 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from oarlock.cli.terminal import printable
 from oarlock.runtime import log
 
 
 @contextmanager
-def working(text: str) -> Iterator[None]:
-    """For a step of unknown length. Print nothing to standard output meanwhile."""
-    with _shown(text, None, lambda p: (p.SpinnerColumn("line"), _label(p), p.TimeElapsedColumn())):
-        yield
-
-
-@contextmanager
-def counting(text: str, total: int) -> Iterator[Callable[[], None]]:
-    """Gives a function to call after each item."""
-    with _shown(
-        text, total, lambda p: (_label(p), p.BarColumn(), p.MofNCompleteColumn(), p.TimeRemainingColumn())
-    ) as f:
-        yield f
-
-
-def _label(progress: Any) -> Any:
-    return progress.TextColumn("{task.description}", markup=False)
-
-
-@contextmanager
-def _shown(text: str, total: int | None, columns: Callable[[Any], tuple[Any, ...]]) -> Iterator[Callable[[], None]]:
+def working(text: str, total: int | None = None) -> Iterator[Callable[[], None]]:
+    """A spinner, or with `total` a bar and a function that moves it on. Print nothing to standard output meanwhile."""
     if not sys.stderr.isatty() or log.is_on():
         yield lambda: None
         return
     from rich import console, progress
 
-    options: dict[str, Any] = {"transient": True, "refresh_per_second": 4, "redirect_stdout": False}
-    with progress.Progress(*columns(progress), console=console.Console(stderr=True), **options) as display:
+    label = progress.TextColumn("{task.description}", markup=False)
+    spinner = progress.SpinnerColumn("line"), label, progress.TimeElapsedColumn()
+    bar = label, progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn()
+    with progress.Progress(
+        *(spinner if total is None else bar),
+        console=console.Console(stderr=True),
+        transient=True,
+        refresh_per_second=4,
+        redirect_stdout=False,
+    ) as display:
         task = display.add_task(printable(text), total=total)
         yield lambda: display.advance(task)

@@ -13,7 +13,7 @@ from oarlock.api.model import open_for_inference
 from oarlock.batch.job import Job, Outcome, survey
 from oarlock.batch.worker import perform
 from oarlock.cli import options
-from oarlock.cli.progress import counting, working
+from oarlock.cli.progress import working
 from oarlock.cli.terminal import duration, say, say_json, warn
 
 
@@ -46,7 +46,7 @@ def batch(
             with working("starting"):
                 placement = options.placement(device, precision, threads)
                 outcomes = _on_ray(stack, address, program, placement, job) if ray else _here(program, placement, job)
-            advance = stack.enter_context(counting("predicting", len(job.tasks)))
+            advance = stack.enter_context(working("predicting", len(job.tasks)))
             for outcome in outcomes:
                 if outcome.problem:
                     failed.append(outcome)

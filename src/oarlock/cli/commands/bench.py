@@ -14,6 +14,7 @@ import typer
 import oarlock
 from oarlock.cli import options
 from oarlock.cli.arrays import read_feed, with_dummies
+from oarlock.cli.progress import working
 from oarlock.cli.terminal import duration, megabytes, say, say_json, typed
 
 
@@ -31,16 +32,18 @@ def bench(
 ) -> None:
     """Time a model, step by step, on dummy inputs."""
     shapes, tell = options.parse_shapes(shape), (lambda line: None) if json else say
-    start = time.perf_counter()
-    model = oarlock.load(path, params, **options.placement(device, precision, threads))
-    load_seconds = time.perf_counter() - start
+    with working("loading the model"):
+        start = time.perf_counter()
+        model = oarlock.load(path, params, **options.placement(device, precision, threads))
+        load_seconds = time.perf_counter() - start
     feed = with_dummies(model.inputs, read_feed(model.inputs, inputs or ()), shapes)
     for name, array in feed.items():
         tell(f"input {name}: {typed(array)}")
 
-    build_seconds = _timed(lambda: model.predict(feed))
-    for _ in range(warmup):
-        model.predict(feed)
+    with working("compiling and warming up"):
+        build_seconds = _timed(lambda: model.predict(feed))
+        for _ in range(warmup):
+            model.predict(feed)
     times = []
     for step in range(1, steps + 1):
         times.append(_timed(lambda: model.predict(feed)))

@@ -10,6 +10,7 @@ import oarlock
 from oarlock.cli import options
 from oarlock.cli.arrays import read_feed, with_dummies
 from oarlock.cli.costs import Profile
+from oarlock.cli.progress import working
 from oarlock.cli.terminal import say_json
 from oarlock.formats.atomic import replacing
 
@@ -29,9 +30,11 @@ def profile(
 ) -> None:
     """Show each instruction's time, GFLOP/s and GB/s."""
     shapes = options.parse_shapes(shape)
-    model = oarlock.load(path, params, **options.placement(device, precision, threads))
+    with working("loading the model"):
+        model = oarlock.load(path, params, **options.placement(device, precision, threads))
     feed = with_dummies(model.inputs, read_feed(model.inputs, inputs or ()), shapes)
-    measured = Profile.measure(lambda: model.dry_run(feed), repeats, threads)
+    with working("compiling and measuring"):
+        measured = Profile.measure(lambda: model.dry_run(feed), repeats, threads)
     if trace:
         with replacing(trace) as file:
             file.write(dumps(measured.as_trace()).encode())

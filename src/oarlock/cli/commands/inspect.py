@@ -1,0 +1,169 @@
+"""`oarlock inspect`: what is in a model, and what oarlock makes of it.
+
+The modules that do the work load every importer, so they are imported only when this command runs.
+"""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import oarlock
+from oarlock.cli import options
+from oarlock.cli.arrays import Feed, read_feed, with_dummies
+from oarlock.cli.costs import counted, described, times
+from oarlock.cli.progress import working
+from oarlock.cli.terminal import megabytes, say, say_json, say_table, warn
+from oarlock.formats.atomic import check_writable, replacing
+from oarlock.runtime.feeds import conform, shown, unknown_name
+from oarlock.runtime.steps import REFERENCE
+
+if TYPE_CHECKING:
+    from oarlock.inspection.plans import PlanView
+    from oarlock.inspection.summary import Summary
+
+
+def inspect(
+    path: options.ModelPath,
+    plan: Annotated[bool, typer.Option("--plan", help="List each instruction, with its kernel and device.")] = False,
+    html: Annotated[Path | None, typer.Option(help="Write a page here that draws the graph and the arena.")] = None,
+    shape: options.Shape = None,
+    inputs: options.Inputs = None,
+    params: options.Params = None,
+    device: options.Device = "cpu",
+    precision: options.Precision = options.Precisions.fp32,
+    threads: options.Threads = None,
+    json: options.Json = False,
+) -> None:
+    """Show a model's inputs, outputs and ops, and what is unsupported."""
+    from oarlock.inspection import layout, page, plans
+    from oarlock.inspection.summary import summarise
+
+    shapes = options.parse_shapes(shape)
+    if html:
+        layout.check_installed()
+        check_writable(html)
+    view, obstacle = None, None
+    with working("reading the model"):
+        summary = summarise(path, params)
+    program = oarlock.Program(summary.source)
+    try:
+        feed = _feed(program, inputs or (), shapes)
+    except oarlock.InputError as error:
+        if shapes or inputs:
+            raise
+        feed, obstacle = {}, error
+    if not obstacle and not summary.source.unsupported():
+        summary.measure({name: array.shape for name, array in feed.items()})
+
+    failure: oarlock.OarlockError | None = None
+    if plan or html:
+        try:
+            summary.source.check_supported()
+            if obstacle or summary.problems:
+                raise obstacle or oarlock.UnsupportedError(summary.problems[0])
+            with working("compiling and running the plan"):
+                view = plans.view_plan(oarlock.Model(program, options.placement(device, precision, threads)), feed)
+        except oarlock.OarlockError as error:
+            failure = error
+    facts = _facts(summary, feed)
+    if html:
+        with working("drawing the graph"), replacing(html) as file:
+            file.write(page.render_page(summary, facts, view, f"There is no plan: {failure}" if failure else ""))
+
+    if json:
+        say_json(_as_json(summary, feed) | (_plan_as_json(view) if plan and view else {}))
+    else:
+        _show(summary, facts)
+        if plan and view:
+            _show_plan(view)
+    if failure and plan:
+        raise failure
+    if failure:
+        warn(f"{html} shows only the file's ops: {failure}")
+
+
+def _feed(program: oarlock.Program, files: Sequence[str], shapes: options.Shapes) -> Feed:
+    known, names, feed = program._source.variables, [spec.name for spec in program.inputs], {}
+    for name, array in with_dummies(program.inputs, read_feed(program.inputs, files), shapes).items():
+        if name not in known:
+            raise unknown_name(name, "input", names, names)
+        feed[known[name].name] = conform(array, known[name])
+    return feed
+
+
+def _facts(summary: "Summary", feed: Feed) -> dict[str, str]:
+    source = summary.source
+    if summary.flops is not None:
+        total = summary.flops.total()
+        amount = f"{total / 1e9:.3f} GFLOP" if total >= 1e7 else f"{total:,} FLOP"
+        sizes = ", ".join(f"{name} {list(array.shape)}" for name, array in feed.items())
+        arithmetic = f"{'' if summary.flops_are_whole else 'at least '}{amount}{f' for {sizes}' if sizes else ''}"
+    else:
+        arithmetic = "unknown" if source.unsupported() or summary.problems else "unknown without --shape"
+    size = megabytes(summary.parameter_bytes)
+    return {
+        "format": source.format,
+        "producer": source.producer,
+        "parameters": f"{summary.parameter_count:,} in {len(summary.parameters)} tensors, {size}",
+        "arithmetic": arithmetic,
+    }
+
+
+def _show(summary: "Summary", facts: dict[str, str]) -> None:
+    source, unsupported = summary.source, summary.source.unsupported()
+    say(source.label)
+    for name, text in facts.items():
+        say(f"{name}: {text}")
+    for role, specs in (("input", source.inputs), ("output", source.outputs)):
+        for spec in specs:
+            say(f"{role} {spec.name}: {spec.dtype}{' of any shape' if spec.shape is None else shown(spec.shape)}")
+    say()
+    rows = [[str(count), type_] for type_, count in source.op_counts.most_common()]
+    say_table((">count", "op"), [*rows, [str(source.op_counts.total()), "in all"]])
+    say()
+    for type_, detail in sorted(unsupported.items()):
+        say(f"unsupported: {times(type_, source.op_counts[type_] or 1)} ({detail})")
+    for problem in summary.problems:
+        say(f"cannot run: {problem}")
+    if not unsupported:
+        say("unsupported: none")
+
+
+def _show_plan(view: "PlanView") -> None:
+    ops = view.instructions.values()
+    say()
+    rows = ([str(n), op.device, op.name, op.kernel, described(op)] for n, op in enumerate(ops))
+    say_table((">#", "device", "op", "kernel", "shapes, and source ops"), rows)
+    say()
+    say(f"{len(ops)} instructions, and an arena of {megabytes(view.arena_bytes)}")
+    say(f"on the NumPy reference: {counted([op.name for op in ops if op.device == REFERENCE]) or 'none'}")
+
+
+def _as_json(summary: "Summary", feed: Feed) -> dict[str, Any]:
+    source = summary.source
+    ends = {
+        role: [{"name": spec.name, "dtype": str(spec.dtype), "shape": spec.shape} for spec in specs]
+        for role, specs in (("inputs", source.inputs), ("outputs", source.outputs))
+    }
+    return {
+        "file": source.label,
+        "format": source.format,
+        "producer": source.producer,
+        **ends,
+        "op_counts": dict(source.op_counts.most_common()),
+        "parameters": summary.parameter_count,
+        "parameter_bytes": summary.parameter_bytes,
+        "flops": None if summary.flops is None else summary.flops.total(),
+        "flops_are_whole": summary.flops is not None and summary.flops_are_whole,
+        "shapes": {name: array.shape for name, array in feed.items()},
+        "unsupported": dict(source.unsupported()),
+        "problems": summary.problems,
+    }
+
+
+def _plan_as_json(view: "PlanView") -> dict[str, Any]:
+    ops = [{key: item for key, item in asdict(op).items() if key != "seconds"} for op in view.instructions.values()]
+    return {"plan": ops, "arena_bytes": view.arena_bytes}

@@ -1,0 +1,64 @@
+"""A model's plan for one set of inputs. Kernels are chosen by size, so the model is run once to find them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from oarlock.api.model import Model
+from oarlock.backends.device import Binding, Instance, Temporary
+from oarlock.errors import InputError
+from oarlock.ir.dims import Sizes, Symbol
+from oarlock.ir.graph import Graph, Value
+from oarlock.ir.types import TensorType
+from oarlock.runtime.cost import Meter, OpCost
+
+
+@dataclass(frozen=True)
+class PlanView:
+    graph: Graph
+    instructions: dict[Hashable, OpCost]  # By node, in running order. A mere view of memory is not one.
+    temporaries: list[Temporary]
+    seen: dict[Value, TensorType]  # The instructions' results.
+    sizes: Sizes  # Of the inputs.
+
+    def type_of(self, value: Value) -> TensorType:
+        """With real sizes, as far as they are known."""
+        try:
+            return self.seen.get(value) or value.type.with_shape(self.sizes.substitute(value.shape))
+        except KeyError:
+            return value.type
+
+    @property
+    def arena_bytes(self) -> int:
+        return max((item.offset + item.nbytes for item in self.temporaries), default=0)
+
+
+class _Watcher(Meter):
+    def __init__(self) -> None:
+        super().__init__()
+        self.bindings: dict[Hashable, Binding] = {}
+        self.seen: dict[Value, TensorType] = {}
+
+    def see_binding(self, step: Hashable, binding: Binding) -> None:
+        self.bindings.setdefault(step, binding)
+
+    def record(self, device: str, instance: Instance, kernel: str, seconds: float) -> None:
+        super().record(device, instance, kernel, seconds)
+        self.seen.update(zip(instance.node.outputs, instance.outputs))
+
+
+def view_plan(model: Model, feed: Mapping[str, np.ndarray]) -> PlanView:
+    session, watcher = model._session, _Watcher()
+    arrays = session._conformed(feed)
+    plan = session._plan_for(arrays, None)
+    try:
+        plan.run(arrays, watcher)
+    except MemoryError:
+        raise InputError(f"{session.source.label} needs more memory for these inputs than there is") from None
+    temporaries = [item for binding in watcher.bindings.values() for item in binding.temporaries()]
+    fed = (zip(x.shape, arrays[x.name].shape) for x in plan.graph.parameters if x.name in arrays)
+    sizes = Sizes({dim: size for pairs in fed for dim, size in pairs if isinstance(dim, Symbol)})
+    return PlanView(plan.graph, watcher.ops, temporaries, watcher.seen, sizes)
