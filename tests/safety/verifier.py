@@ -67,8 +67,8 @@ class RecordingBinder(Binder):
         super().__init__(compiler, *others)
         self.given, self._names_of, self._closures = [], lambda kernel: compiler[kernel].argument_names, {}
 
-    def launch(self, kernel, tasks, /, **arguments):
-        super().launch(kernel, tasks, **arguments)
+    def launch(self, kernel, tasks, /, *others, **arguments):
+        super().launch(kernel, tasks, *others, **arguments)
         if tasks > 0:
             self.given.append(self._tensors(kernel, arguments))
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
+import os
 import threading
 import weakref
 from collections import Counter
@@ -28,6 +29,10 @@ UNBOUNDED = 2**31 - 1  # No size reaches this; files write it, or more, for "to 
 _serials = itertools.count()
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Expr] = weakref.WeakValueDictionary()
 _interning = threading.Lock()
+if hasattr(os, "register_at_fork"):  # A child would wait for ever for a thread that it does not have.
+    os.register_at_fork(
+        before=_interning.acquire, after_in_parent=_interning.release, after_in_child=_interning.release
+    )
 
 
 class Expr:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.backends.device import Device
-from oarlock.errors import InputError
+from oarlock.errors import InputError, OarlockError, UnsupportedError
 from oarlock.importers.source import Source
 from oarlock.ir.builder import NeedsFixedSizes
 from oarlock.runtime.cost import Cost, Meter
@@ -24,6 +24,7 @@ from oarlock.runtime.variables import Variables
 Fetch = tuple[str, ...] | None  # None is the model's own outputs.
 
 _PLANS = 16
+_EXHAUSTION = (MemoryError, RecursionError)
 
 
 class Session:
@@ -44,16 +45,19 @@ class Session:
         with self._lock:
             try:
                 fetched, written = self._plan_for(arrays, fetch).run(arrays)
-            except MemoryError:
-                raise InputError(f"{self.source.label} needs more memory for these inputs than there is") from None
+            except _EXHAUSTION as error:
+                raise self._exhausted(error) from None
             self._variables.update(written)
         return fetched
 
     def dry_run(self, feed: Mapping[str, Any], fetch: Fetch) -> Cost:
         arrays, meter = self._conformed(feed), Meter()
         with self._lock:
-            plan = self._plan_for(arrays, fetch)
-            plan.run(arrays)  # Compiling and packing are no part of a run's cost.
+            try:
+                plan = self._plan_for(arrays, fetch)
+                plan.run(arrays)  # Compiling and packing are no part of a run's cost.
+            except _EXHAUSTION as error:
+                raise self._exhausted(error) from None
             start = time.perf_counter()
             plan.run(arrays)
             seconds = time.perf_counter() - start
@@ -63,7 +67,15 @@ class Session:
     def plan_ahead(self) -> Plan | None:
         """The plan for the model's own inputs and outputs, unless it depends on their sizes."""
         shapes = {spec.name: spec.shape for spec in self.source.inputs if spec.shape is not None}
-        return self._general_plan(shapes, None) if len(shapes) == len(self.source.inputs) else None
+        try:
+            return self._general_plan(shapes, None) if len(shapes) == len(self.source.inputs) else None
+        except _EXHAUSTION as error:
+            raise self._exhausted(error) from None
+
+    def _exhausted(self, error: Exception) -> OarlockError:
+        if isinstance(error, RecursionError):
+            return UnsupportedError(f"{self.source.label} nests its blocks or its sizes too deeply for Python's stack")
+        return InputError(f"{self.source.label} needs more memory for these inputs than there is")
 
     def _conformed(self, feed: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """The feed under the file's own names, with the inputs that come from the scope."""

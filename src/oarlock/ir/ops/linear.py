@@ -45,9 +45,7 @@ class Sliding(Op):
             raise ShapeError(f"a window of {list(window)} with strides {list(self.strides)} does not fit {image}")
         for size in (*window, product(window), *self.strides, *self.dilations):
             if isinstance(size, int) and not 1 <= size <= LONGEST_REACH:
-                raise ShapeError(
-                    f"window {list(window)}, strides and dilations must be positive, up to {LONGEST_REACH}"
-                )
+                raise ShapeError(f"window {list(window)}, strides and dilations must be from 1 to {LONGEST_REACH}")
         if any(isinstance(pad, int) and not 0 <= pad <= LONGEST_REACH for pair in self.pads for pad in pair):
             raise ShapeError(f"padding {list(self.pads)} must not be negative, or more than {LONGEST_REACH}")
 

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
+import itertools
 import os
-from functools import cache
+from contextlib import suppress
 from pathlib import Path
 
 _MOST_ENTRIES = 8000  # At a few kilobytes each.
+_WRITES_BETWEEN_TRIMS = 256
 _CHECKSUM_BYTES = 32
+
+_writes = itertools.count()
 
 
 def read(key: str) -> bytes | None:
     if (folder := _folder()) is None:
         return None
     try:
-        entry = (folder / key).read_bytes()
+        with open(folder / key, "rb") as file:
+            entry = file.read() if _is_private(os.fstat(file.fileno())) else b""
     except OSError:
         return None
     checksum, payload = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
@@ -26,10 +30,12 @@ def read(key: str) -> bytes | None:
 def write(key: str, payload: bytes) -> None:
     if (folder := _folder()) is None:
         return
-    draft = folder / f"{key}.{os.getpid()}"
-    with contextlib.suppress(OSError):
-        _trim(folder)
+    draft = folder / f"{key}.{os.urandom(8).hex()}"  # Containers that share a volume may share process ids too.
+    with suppress(OSError):
+        if next(_writes) % _WRITES_BETWEEN_TRIMS == 0:
+            _trim(folder)
         try:
+            draft.touch(0o600, exist_ok=False)
             draft.write_bytes(_checksum(key, payload) + payload)
             draft.replace(folder / key)
         finally:
@@ -41,26 +47,35 @@ def _checksum(key: str, payload: bytes) -> bytes:
 
 
 def _folder() -> Path | None:
-    root = os.environ.get("OARLOCK_CACHE_DIR")
-    if not root:
-        import platformdirs
-
-        root = platformdirs.user_cache_dir("oarlock")
-    folder = Path(root, "kernels")
     try:
+        folder = Path(os.environ.get("OARLOCK_CACHE_DIR") or _default_root(), "kernels")
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        status = folder.stat()
-    except OSError:
+        return folder if _is_private(folder.stat()) else None
+    except (OSError, RuntimeError):
         return None
-    # Entries are executable code, so a folder that others can write to is not used.
-    is_private = not hasattr(os, "getuid") or (status.st_uid == os.getuid() and not status.st_mode & 0o022)
-    return folder if is_private else None
 
 
-@cache
+def _default_root() -> str:
+    import platformdirs
+
+    if not os.path.isabs(root := platformdirs.user_cache_dir("oarlock")):
+        raise RuntimeError("this user has no home")
+    return root
+
+
+def _is_private(status: os.stat_result) -> bool:
+    """Entries are executable code, so nothing is used that others can write to."""
+    return not hasattr(os, "geteuid") or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
+
+
 def _trim(folder: Path) -> None:
-    """Once in a process, drops the older half of a full cache."""
-    entries = list(os.scandir(folder))
-    if len(entries) > _MOST_ENTRIES:
-        for entry in sorted(entries, key=lambda entry: entry.stat().st_mtime)[: len(entries) // 2]:
-            os.unlink(entry.path)
+    """Halves a full cache, oldest first. Other processes may be doing the same."""
+    if len(names := os.listdir(folder)) <= _MOST_ENTRIES:
+        return
+    times = {}
+    for name in names:
+        with suppress(OSError):
+            times[name] = (folder / name).stat().st_mtime
+    for name in sorted(times, key=times.__getitem__)[: -_MOST_ENTRIES // 2]:
+        with suppress(OSError):
+            (folder / name).unlink()

@@ -54,7 +54,7 @@ class Compiler:
             return self._loaded[routine]
 
     def _load(self, routine: Routine) -> Compiled:
-        key = hashlib.sha256(f"{routine!r} {self._salt}".encode()).hexdigest()[:40]
+        key = hashlib.sha256(f"{type(routine).__module__} {routine!r} {self._salt}".encode()).hexdigest()[:40]
         symbol = type(routine).__name__
         if (entry := disk.read(key)) is None:
             builder = routine.generate(self.target)
@@ -89,7 +89,8 @@ def compiler_for(target: Target) -> Compiler:
 
 def _generators_version() -> str:
     """Changes with any edit to the back end, so that a stale kernel is never loaded."""
-    digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parent.parent.rglob("*.py")):
+    sources = sorted(Path(__file__).parent.parent.rglob("*.py"))
+    digest = hashlib.sha256(b"" if sources else os.urandom(16))  # A frozen application has nothing to go by.
+    for path in sources:
         digest.update(path.read_bytes())
     return digest.hexdigest()

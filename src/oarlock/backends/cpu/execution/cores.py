@@ -36,5 +36,5 @@ def _quotas(root: Path) -> Iterator[float]:
 def _read(path: Path) -> str:
     try:
         return path.read_text().strip()
-    except OSError:
+    except (OSError, ValueError):
         return ""

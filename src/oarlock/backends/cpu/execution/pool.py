@@ -14,6 +14,8 @@ from oarlock.backends.cpu.execution.dispatcher import CLOSED, RANGES, SPACING, T
 from oarlock.backends.lowering.tensor import aligned_empty
 from oarlock.ir.types import INT64
 
+_LONGEST_WAIT = 10  # Seconds, at exit, for a run on a daemon thread.
+
 
 class Pool:
     """Serves one run at a time. A run that finds it busy goes ahead on its own thread, with the same results."""
@@ -40,7 +42,7 @@ class Pool:
             self._turn.release()
 
     def _reset(self) -> None:
-        self._turn = threading.Lock()
+        self._turn = threading.RLock()  # If Ctrl-C lands just as it is taken, the main thread still gets its turns.
         self._workers: dict[threading.Thread, threading.Lock] = {}
         self._control = aligned_empty((RANGES + self.threads * SPACING,), INT64)
         self._control[:] = 0
@@ -50,6 +52,7 @@ class Pool:
     def _start(self) -> None:
         for index in range(1, self.threads):
             alarm = threading.Lock()
+            alarm.acquire()  # So a worker whose start was interrupted never runs beside its replacement.
             worker = threading.Thread(target=self._work, args=(index, alarm), name=f"oarlock-{index}", daemon=True)
             try:
                 worker.start()
@@ -68,7 +71,7 @@ class Pool:
 
     def _close(self) -> None:
         """No worker may be in generated code when the interpreter unloads it."""
-        with self._turn:
+        if self._turn.acquire(timeout=_LONGEST_WAIT):  # Kept: any later run goes ahead alone, or finds no workers.
             self._control[CLOSED] = 1
             self._wake()
             for worker in self._workers:
