@@ -1,6 +1,8 @@
 """`Scope.save`, `Scope.load` and `Scope.save_pdiparams`."""
 
 import errno
+import itertools
+import json
 import os
 import shutil
 import subprocess
@@ -12,6 +14,7 @@ import safetensors.numpy
 
 import oarlock
 from oarlock import FormatError, InputError, UnsupportedError
+from oarlock.formats.checkpoint import write_checkpoint
 from tests.api.classifier import FIXTURES, MODEL, batch, contents, recorded, trainer
 
 VERSION_1 = FIXTURES / "version-1.safetensors"  # Never write this file again: users have others like it.
@@ -104,6 +107,29 @@ def test_any_truncation_or_changed_bit_is_noticed(path):
         assert not scope
 
 
+def test_a_header_with_anything_in_any_place_is_refused(path):
+    """The added tensor takes any shape that has a 0. If nothing else refuses a file, its checksum does."""
+    data = VERSION_1.read_bytes()
+    end = 8 + int.from_bytes(data[:8], "little")
+    dtypes = ["BF16", "F8_E4M3", "F4", "C64", "U64", "BOOL", "", "\ud800"]
+    lists = [[], [0, 0], [-1], [0, 2**62], [0, 2**64 - 1], [2**32] * 3, [1] * 70, [0] * 70, [1.5], [[0]], [16, 8]]
+    for odd in (*dtypes, *lists, None, True, 2**64, {}):
+        places = itertools.product(["__metadata__", "step", "empty"], ["dtype", "shape", "data_offsets", None])
+        for name, key in places:
+            header = json.loads(data[8:end]) | {"empty": {"dtype": "F32", "shape": [0], "data_offsets": [0, 0]}}
+            header[name] = header[name] | {key: odd} if key else odd
+            text = json.dumps(header).encode()
+            path.write_bytes(len(text).to_bytes(8, "little") + text + data[end:])
+            with pytest.raises(FormatError):
+                oarlock.Scope().load(path)
+
+
+def test_a_tensor_that_no_scope_could_hold_is_refused(path):
+    write_checkpoint(path, {"a": np.ones(2, np.complex64)})
+    with pytest.raises(FormatError, match="'a' is complex64"):
+        oarlock.Scope().load(path)
+
+
 def test_other_files_are_refused(path):
     scope = oarlock.Scope()
     for other, message in [(path, "cannot open"), (path.parent, "not a regular file"), (MODEL, "not a checkpoint")]:
@@ -141,19 +167,22 @@ def test_a_full_disk_leaves_the_old_checkpoint_and_no_litter(path, monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
-def test_being_killed_in_mid_write_leaves_the_old_checkpoint(path):
-    script = """
-import resource, signal, sys, numpy, oarlock, oarlock.formats.checkpoint
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_write_that_stops_halfway_leaves_the_old_checkpoint(path, is_killed):
+    script = f"""
+import os, resource, signal, sys, numpy, oarlock, oarlock.formats.checkpoint
 scope = oarlock.Scope()
 scope["a"] = numpy.ones(10_000)
-signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
-resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+signal.signal(signal.SIGXFSZ, lambda *_: {is_killed} and os.kill(os.getpid(), signal.SIGKILL))
 resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, 40_000))
 scope.save(sys.argv[1])
 """
     shutil.copy(VERSION_1, path)
-    assert subprocess.run([sys.executable, "-c", script, path]).returncode < 0
+    child = subprocess.run([sys.executable, "-c", script, path], capture_output=True)
+    assert child.returncode == -9 if is_killed else b"FormatError: cannot write" in child.stderr
     assert path.read_bytes() == VERSION_1.read_bytes()
+    assert [draft.stat().st_size for draft in path.parent.glob(".*")] == [40_000] * is_killed
+    scope_of(a=1).save(path)  # What is left does not stand in the way.
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs links and modes")

@@ -41,8 +41,13 @@ def read_checkpoint(path: Path) -> dict[str, np.ndarray]:
         arrays = safetensors.numpy.load(read_bytes(blob, 0, blob.size))
     except (SafetensorError, ValueError, KeyError) as error:
         raise FormatError(f"{path} is damaged or truncated: {error}") from None
+    except MemoryError:
+        raise FormatError(f"{path} has {blob.size} bytes, and there is not enough memory to read it") from None
     if checksum != _checksum(arrays):
         raise FormatError(f"{path} is damaged: its contents do not match its checksum")
+    for name, array in arrays.items():
+        if array.dtype.kind not in "biuf":
+            raise FormatError(f"{path} is not a checkpoint: its {name!r} is {array.dtype}")
     return arrays
 
 
