@@ -1,0 +1,127 @@
+"""`import paddle` after `install` and under `oarlock exec`. The change is global, so each test has a process."""
+
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from tests.api.classifier import MODEL, recorded
+
+EXEC = ["-m", "oarlock", "exec"]
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs `text` as app/script.py, from the folder above."""
+    (tmp_path / "app").mkdir()
+
+    def run(text, launcher=(), arguments=()):
+        (tmp_path / "app/script.py").write_text(textwrap.dedent(text))
+        command = [sys.executable, *launcher, "app/script.py", *arguments]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        return done.returncode, done.stdout, done.stderr
+
+    return run
+
+
+def test_install_gives_the_names_that_clients_touch_and_explains_the_others(python):
+    script = """
+        import importlib, sys
+        import oarlock.compat
+        assert importlib.util.find_spec("paddle") is None
+        oarlock.compat.install()
+        assert importlib.util.find_spec("paddle") and "paddle" not in sys.modules
+
+        import paddle.nn.functional, paddle.distributed
+        from paddle.inference import *
+        from paddle.io import DataLoader, Dataset
+        from paddle.utils import try_import
+        from paddle.vision.transforms import ColorJitter, Compose
+        oarlock.compat.install()
+
+        assert Config is oarlock.compat.inference.Config and importlib.util.find_spec("paddle.inference")
+        assert paddle.__version__ == "3.2.2" and paddle.version.cuda() == paddle.version.cudnn() == "False"
+        assert paddle.is_compiled_with_cuda() is paddle.device.is_compiled_with_rocm() is False
+        assert (paddle.get_device(), paddle.device.cuda.device_count(), paddle.distributed.get_rank()) == ("cpu", 0, 0)
+        assert paddle.enable_static() is paddle.device.synchronize(device="cpu") is None
+        assert paddle.framework.use_pir_api() and try_import("sys") is sys and not isinstance([], paddle.Tensor)
+        assert not hasattr(paddle, "grad")
+
+        class Pages(Dataset):
+            def __init__(self):
+                super().__init__()
+
+        for line in [
+            "paddle.to_tensor", "paddle.nn.Layer", "from paddle import static", "from paddle.nn import Layer",
+            "import paddle.jit.api", "DataLoader(Pages())", "try_import('absent')",
+        ]:
+            try:
+                exec(line)
+            except (AttributeError, ImportError, RuntimeError) as error:
+                print(str(error).partition(" is not part of oarlock's stand-in")[0].partition(",")[0])
+    """
+    names = ["paddle.to_tensor", "paddle.nn.Layer", "paddle.static", "paddle.nn.Layer", "paddle.jit"]
+    assert python(script) == (0, "\n".join([*names, "a working paddle.io.DataLoader", "absent is needed", ""]), "")
+
+
+def test_an_installed_paddle_is_hidden_but_one_in_use_is_never_replaced(python, tmp_path):
+    (tmp_path / "app/paddle.py").write_text("__version__ = 'real'")
+    script = """
+        import sys
+        import oarlock.compat, paddle
+        try:
+            oarlock.compat.install()
+        except oarlock.OarlockError as error:
+            print("imported already" in str(error), sys.modules.pop("paddle").__version__)
+        oarlock.compat.install()
+        import paddle
+        print(paddle.__version__)
+    """
+    assert python(script) == (0, "True real\n3.2.2\n", "")
+
+
+def test_exec_runs_a_script_as_python_would_and_its_children_too(python, tmp_path):
+    (tmp_path / "app/beside.py").write_text("")
+    script = f"""
+        import atexit, multiprocessing, subprocess, sys
+        import numpy as np
+        import beside
+        from paddle.inference import Config, create_predictor
+
+        def classify():
+            config = Config({str(MODEL)!r}, {str(MODEL.with_suffix(".pdiparams"))!r})
+            config.set_cpu_math_library_num_threads(1)
+            predictor, arrays = create_predictor(config), np.load({str(MODEL.with_suffix(".npz"))!r})
+            for name in predictor.get_input_names():
+                predictor.get_input_handle(name).copy_from_cpu(arrays[name])
+            predictor.run()
+            classes = predictor.get_output_handle(predictor.get_output_names()[1]).copy_to_cpu()
+            print(classes.tolist(), *config._placement().values(), flush=True)
+
+        if __name__ == "__main__":
+            print(sys.argv, flush=True)
+            worker = multiprocessing.get_context("spawn").Process(target=classify)
+            worker.start(), worker.join()
+            subprocess.run([sys.executable, "-c", "import paddle.inference"], check=True)
+            atexit.register(lambda: sys.modules["__main__"].classify())
+            sys.exit(7)
+    """
+    arguments = ["--help", "--threads", "9", "--", "a b"]
+    answer = f"{recorded()[1][1].tolist()} reference fp16 3\n"
+    launcher = [*EXEC, "--device", "reference", "--precision", "fp16", "--threads", "3"]
+    assert python(script, launcher, arguments) == (7, f"{['app/script.py', *arguments]}\n{answer}{answer}", "")
+
+
+@pytest.mark.parametrize("script", ["raise EOFError('mine')", "def broken(:"])
+def test_a_scripts_own_error_looks_as_it_does_in_python(python, script):
+    assert python(script, EXEC) == python(script)
+
+
+@pytest.mark.parametrize(
+    "options, words",
+    [([], "paddle.grad is not part"), (["absent.py"], "cannot read the script absent.py"), (["--device=tpu"], "'tpu'")],
+)
+def test_oarlocks_errors_are_one_line(python, options, words):
+    status, out, err = python("import paddle; paddle.grad", [*EXEC, *options])
+    assert (status, out, err.count("\n")) == (1, "", 1) and words in err
