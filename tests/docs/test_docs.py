@@ -28,7 +28,9 @@ def in_a_copy_of_the_fixtures(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(FIXTURES, tmp_path / "fixtures"))
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/training.md", "docs/custom-ops.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/api.md", "docs/training.md", "docs/custom-ops.md", "docs/migrating.md"]
+)
 def test_python_examples_run(page, in_a_copy_of_the_fixtures):
     done = subprocess.run([sys.executable, "-c", blocks(page, "python")], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
@@ -42,6 +44,13 @@ def test_command_examples_run(in_a_copy_of_the_fixtures):
         with pytest.raises(SystemExit) as stop:
             main(shlex.split(line.removeprefix("$ oarlock ")))
         assert stop.value.code == 0, line
+
+
+def test_the_exec_example_runs_a_script_that_imports_paddle(in_a_copy_of_the_fixtures):
+    Path("app.py").write_text(blocks("docs/migrating.md", "python").replace("oarlock.compat.install()", ""))
+    (line,) = re.findall("^oarlock exec .*", blocks("docs/commands.md", "sh"), re.MULTILINE)
+    done = subprocess.run([sys.executable, "-m", *shlex.split(line)], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_every_public_name_is_documented():
