@@ -1,0 +1,113 @@
+"""Times RapidOCR from image file to text: rapidocr_paddle on oarlock and on Paddle, and rapidocr_onnxruntime.
+
+Each has a process of its own, which is stopped while another takes its turn. Every page has a size of its own and is
+read once by each, so nothing that an engine keeps for a shape is hit more often than real use would hit it.
+"""
+
+import argparse
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from folder import HERE
+
+sys.path.append(str(HERE.parent / "tools" / "applications"))
+from environments import draw_pages, python_of, settings_for_paddle
+
+ENGINES = ["oarlock", "paddle", "onnxruntime"]
+
+
+class Reader:
+    """A worker process. `rounds` has the seconds of each round that counts, by stage, and `pages` their lines."""
+
+    def __init__(self, engine, folder, threads, stack):
+        package = "rapidocr_onnxruntime" if engine == "onnxruntime" else "rapidocr_paddle"
+        launcher = [python_of(folder, package), *(["-m", "oarlock", "exec"] if engine == "oarlock" else [])]
+        settings = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"], str(threads))
+        settings |= settings_for_paddle(folder, package) if engine == "paddle" else {}
+        reading, writing = os.pipe()
+        self._replies = stack.enter_context(open(reading))  # noqa: SIM115
+        self._log = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))  # noqa: SIM115
+        self._process = subprocess.Popen(
+            [*launcher, HERE / "ocr_worker.py", package, str(threads), str(writing)],
+            stdin=subprocess.PIPE, stdout=self._log, stderr=self._log, bufsize=0, pass_fds=[writing],
+            env=os.environ | settings,
+        )  # fmt: skip
+        stack.enter_context(self._process)
+        stack.callback(self._process.kill)
+        os.close(writing)
+        self.engine, self.rounds, self.pages, self.peak_bytes = engine, [], [], 0
+        self._listen()
+
+    def read(self, paths, counts):
+        self._process.stdin.write(f"{json.dumps(paths)}\n".encode())
+        self._process.send_signal(signal.SIGCONT)
+        reply = self._listen()
+        if counts:
+            self.rounds.append(reply["seconds"])
+            self.pages += reply["pages"]
+            self.peak_bytes = reply["peak_bytes"]
+
+    def seconds(self, stage="page"):
+        return sum(seconds[stage] for seconds in self.rounds)
+
+    def _listen(self):
+        if not (line := self._replies.readline()):
+            self._process.wait()
+            self._log.seek(0)
+            sys.exit(f"{self.engine} failed:\n{self._log.read()}")
+        self._process.send_signal(signal.SIGSTOP)
+        return json.loads(line)
+
+
+def page_sizes(count):
+    """From a receipt to an A4 sheet at 150 dots an inch."""
+    rng = random.Random(0)
+    return [f"{rng.randint(480, 1240)}x{rng.randint(400, 1754)}" for _ in range(count)]
+
+
+def show(readers):
+    ours, paddle, _ = readers
+    count, stages = len(paddle.pages), list(paddle.rounds[0])
+    print(f"{count} pages, {sum(map(len, paddle.pages))} lines; ms a page, and of those the ms in each network")
+    print(f"{'':12}", *(f"{stage:>8}" for stage in stages), f"{'peak MB':>8}", " pages with Paddle's text")
+    for reader in readers:
+        times = (f"{reader.seconds(stage) / count * 1e3:8.1f}" for stage in stages)
+        same = sum(lines == theirs for lines, theirs in zip(reader.pages, paddle.pages))
+        print(f"{reader.engine:12}", *times, f"{reader.peak_bytes / 1e6:8.0f}", f" {same}")
+    for peer in readers[1:]:
+        ratios = [theirs["page"] / mine["page"] for theirs, mine in zip(peer.rounds, ours.rounds)]
+        spread = f"rounds from {min(ratios):.2f} to {max(ratios):.2f}"
+        print(f"oarlock runs at {peer.seconds() / ours.seconds():.2f} times the speed of {peer.engine} ({spread})")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="for the virtual environments, which are installed on first use")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=5, help="after one that warms up")
+    parser.add_argument("--pages", type=int, default=3, help="in a round")
+    arguments = parser.parse_args()
+    if min(arguments.threads, arguments.rounds, arguments.pages) < 1:
+        parser.error("--threads, --rounds and --pages must be at least 1")
+
+    folder, sizes = arguments.folder.absolute(), page_sizes((1 + arguments.rounds) * arguments.pages)
+    with ExitStack() as stack:
+        pages = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        draw_pages(folder, pages, sizes)
+        readers = [Reader(engine, folder, arguments.threads, stack) for engine in ENGINES]
+        for first in range(0, len(sizes), arguments.pages):
+            for reader in readers:
+                reader.read([f"{pages}/{size}.png" for size in sizes[first : first + arguments.pages]], first > 0)
+    show(readers)
+    return readers[0].pages != readers[1].pages
+
+
+if __name__ == "__main__":
+    sys.exit(main())
