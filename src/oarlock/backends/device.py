@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from oarlock.errors import InputError, OarlockError, ShapeError
 from oarlock.ir.dims import Sizes
-from oarlock.ir.graph import Graph, Node
+from oarlock.ir.graph import Graph, Node, Value
 from oarlock.ir.op import Op
 from oarlock.ir.types import TensorType
 
@@ -51,6 +51,17 @@ class Temporary:
     last: Node
 
 
+class Resident(ABC):
+    """A result that stays in a device's own memory. It never changes, so it can be a scope's entry."""
+
+    dtype: np.dtype
+    shape: tuple[int, ...]
+
+    @abstractmethod
+    def read(self) -> np.ndarray:
+        """A copy on the host, made once. Callers must not write to it."""
+
+
 class Binding(ABC):
     """A segment made ready for one set of shapes."""
 
@@ -72,9 +83,17 @@ class Segment(ABC):
     def bind(self, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> Binding:
         """`instances` are the segment's nodes, in order, and `inputs` the types of its parameters."""
 
+    def keep(self, values: Collection[Value]) -> None:  # noqa: B027
+        """Before any binding, on a device that `has_memory`: results among `values` may be given as `Resident`s."""
+
 
 class Device(ABC):
     name: str
+    has_memory = False  # Of its own, so that its bindings take `Resident`s as well as arrays.
+
+    def for_training(self) -> Device:
+        """This device as it runs a plan that changes weights, which is in full precision."""
+        return self
 
     @abstractmethod
     def prepare(self, graph: Graph) -> Graph:

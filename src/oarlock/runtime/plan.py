@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.backends.device import Device
+from oarlock.backends.device import Device, Resident
 from oarlock.errors import FormatError, InputError, ShapeError, UnsupportedError
 from oarlock.importers.source import Source
 from oarlock.ir.builder import GraphBuilder
@@ -39,6 +39,7 @@ class Plan:
         devices: Sequence[Device],
     ) -> None:
         self._source, self._feeds, self._variables, self._changing = source, feeds, variables, changing
+        self._takes_residents = any(device.has_memory for device in devices)
         self._folded: dict[str, Stored] = {}
         self._state: dict[str, tuple[int, ...]] = {}
         self._read: dict[str, Value] = {}
@@ -59,8 +60,10 @@ class Plan:
         self._parameters = [(value.name, value.type) for value in graph.parameters]
         self._symbols = {dim for value in graph.parameters for dim in value.shape if isinstance(dim, Symbol)}
         self.fetched_types = [value.type for value in lowered.fetched]
+        if any(value.dtype.kind == "f" for value in written.values()):
+            devices = [device.for_training() for device in devices]
         self.graph = devices[0].prepare(graph) if devices else graph
-        self._schedule = Schedule(self.graph, devices)
+        self._schedule = Schedule(self.graph, devices, len(written))
         self._is_logged = log.is_on()  # Asked once, so that runs pay nothing for a log that is off.
         if self._is_logged:
             log.describe_plan(source.label, graph, self.graph, devices)
@@ -76,13 +79,14 @@ class Plan:
 
     def run(self, feed: Mapping[str, np.ndarray], meter: Meter | None = None) -> tuple[list[Any], dict[str, Stored]]:
         """The fetched arrays, and the variables' new contents. It changes nothing itself."""
-        arguments = [feed[name] if name in feed else self._array_of(name) for name, _ in self._parameters]
+        arguments = [feed[name] if name in feed else self._state_of(name) for name, _ in self._parameters]
         run = Run(log.LoggingMeter() if self._is_logged and not meter and log.is_on() else meter)
         run.learn(self._symbols, (type_ for _, type_ in self._parameters), arguments)
         results = self._schedule(run, arguments)
-        results = [x if unshared else np.array(x, order="C") for x, unshared in zip(results, self._unshared)]
+        results = [x if unshared else _own(x) for x, unshared in zip(results, self._unshared)]
         count = len(self.fetched_types)
-        return results[:count], dict(zip(self._written, map(frozen, results[count:])))
+        entries = [frozen(x) if type(x) is np.ndarray else x for x in results[count:]]
+        return results[:count], dict(zip(self._written, entries))
 
     def _value_of(self, name: str) -> Value:
         declared = self._source.variables.get(name)
@@ -99,7 +103,7 @@ class Plan:
         entry = self._entry_of(name)
         if name in self._changing:
             self._state[name] = entry.shape
-            array = self._array_of(name)
+            array = self._state_of(name)
             return self._builder.parameter(TensorType(array.dtype, array.shape), name)
         self._folded[name] = entry
         is_from_file = entry is self._source.weights.get(name)  # Checked when the file was opened.
@@ -112,6 +116,14 @@ class Plan:
             raise InputError(f"input {name!r} was not fed")
         raise InputError(f"variable {name!r} is not initialised: feed it, set it in the scope or run a startup program")
 
+    def _state_of(self, name: str) -> np.ndarray | Resident:
+        """What a device left in its own memory stays there, unless it must be converted."""
+        if self._takes_residents and isinstance(entry := self._entry_of(name), Resident):
+            declared = self._source.variables.get(name)
+            if not declared or (entry.dtype == declared.dtype and declared.shape in (None, entry.shape)):
+                return entry
+        return self._array_of(name)
+
     def _array_of(self, name: str) -> np.ndarray:
         entry = self._entry_of(name)
         if name in self._changing and not isinstance(entry, Held):  # Read the file once, not on every run.
@@ -119,3 +131,7 @@ class Plan:
             self._variables.update({name: entry})
         declared = self._source.variables.get(name)
         return conform(entry.read(), declared, "variable") if declared else entry.read()
+
+
+def _own(result: Any) -> np.ndarray | Resident:
+    return result if isinstance(result, Resident) else np.array(result, order="C")

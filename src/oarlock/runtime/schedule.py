@@ -7,19 +7,22 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from oarlock.backends.device import Device
+from oarlock.backends.device import Device, Resident
 from oarlock.ir.dims import symbols_in
 from oarlock.ir.graph import Graph, Node, Value
 from oarlock.ir.ops.control import Control
 from oarlock.ir.ops.movement import Slice, UpdateSlice
 from oarlock.ir.ops.sizes import ReadSizes
-from oarlock.runtime.steps import ControlStep, ReadSizesStep, ReferenceStep, Run, SegmentStep, Step
+from oarlock.runtime.steps import ControlStep, HostStep, ReadSizesStep, ReferenceStep, Run, SegmentStep, Step
 
 
 class Schedule:
-    """A graph as a list of steps. Each array is let go after the last step that reads it."""
+    """A graph as a list of steps. Each array is let go after the last step that reads it.
 
-    def __init__(self, graph: Graph, devices: Sequence[Device]) -> None:
+    The last `stored` results become variables, so they may stay in a device's memory.
+    """
+
+    def __init__(self, graph: Graph, devices: Sequence[Device], stored: int = 0) -> None:
         self._graph, self._devices = graph, devices
         self._steps: list[Step] = []
         uses = graph.use_counts()
@@ -28,13 +31,17 @@ class Schedule:
                 self._steps.append(SegmentStep(device, _subgraph(list(nodes), uses)))
             else:
                 self._steps += map(self._python_step, nodes)
+        self.unshared = {value for step in self._steps if isinstance(step, SegmentStep) for value in step.outputs}
+        self._brought_back = 0
+        if any(device.has_memory for device in devices):
+            self._brought_back = len(graph.results) - stored
+            self._keep_on_devices(graph.results[self._brought_back :])
 
         last_step = {value: step for step in self._steps for value in (*step.outputs, *step.inputs)}
         self._dead_after: dict[Step, list[Value]] = {step: [] for step in self._steps}
         for value in last_step.keys() - graph.results:
             self._dead_after[last_step[value]].append(value)
         self._constants = {value: value.array for value in (*last_step, *graph.results) if value.is_constant}
-        self.unshared = {value for step in self._steps if isinstance(step, SegmentStep) for value in step.outputs}
 
     def __call__(self, run: Run, arguments: Sequence[Any]) -> list[Any]:
         arrays = self._constants.copy()
@@ -45,7 +52,18 @@ class Schedule:
                 run.meter.see_live(arrays.values())
             for value in dead:
                 del arrays[value]
-        return [arrays[value] for value in self._graph.results]
+        results = [arrays[value] for value in self._graph.results]
+        if count := self._brought_back:
+            results[:count] = [x.read().copy() if isinstance(x, Resident) else x for x in results[:count]]
+        return results
+
+    def _keep_on_devices(self, stored: Sequence[Value]) -> None:
+        """A value that a device both makes and needs again stays there, and comes to the host only if it is read."""
+        away = {step: None for step in self._steps if isinstance(step, SegmentStep) and step.device.has_memory}
+        kept = {*stored, *(value for step in away for value in step.inputs)}
+        for step in away:
+            step.segment.keep(kept)
+        self._steps = [step if step in away else HostStep(step) for step in self._steps]
 
     def _placement(self, node: Node) -> tuple[Device | None, Hashable]:
         """Neighbours with equal placements share a segment."""

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.backends.device import Binding, Device, Instance, blamed, instantiate
+from oarlock.backends.device import Binding, Device, Instance, Resident, blamed, instantiate
 from oarlock.errors import InputError, OarlockError, ShapeError
 from oarlock.ir.dims import Sizes, Symbol
 from oarlock.ir.graph import Graph, Node, Value
@@ -59,7 +59,7 @@ class SegmentStep(Step):
 
     def __init__(self, device: Device, graph: Graph) -> None:
         self.inputs, self.outputs = graph.parameters, graph.results
-        self._device, self._graph, self._segment = device.name, graph, device.segment(graph)
+        self.device, self.segment, self._graph = device, device.segment(graph), graph
         self._expressions = list(dict.fromkeys(expr for node in graph.nodes for expr in node.op.expressions()))
         self._fixed = {node: _as_planned(node) for node in graph.nodes if not node.expressions()}
         self._bindings: Recent[Binding] = Recent(_BINDINGS)
@@ -70,7 +70,7 @@ class SegmentStep(Step):
         if run.meter is None:
             return binding.run(arrays)
         run.meter.see_binding(self, binding)
-        return binding.run(arrays, partial(run.meter.record, self._device))
+        return binding.run(arrays, partial(run.meter.record, self.device.name))
 
     def _bind(self, sizes: Sizes, arrays: list[np.ndarray]) -> Binding:
         given = [TensorType(value.dtype, array.shape) for value, array in zip(self.inputs, arrays)]
@@ -83,11 +83,21 @@ class SegmentStep(Step):
                 instance = instantiate(node, inputs, sizes)
                 types.update(zip(node.outputs, instance.outputs))
             instances.append(instance)
-        return self._segment.bind(instances, given)
+        return self.segment.bind(instances, given)
 
 
 def _as_planned(node: Node) -> Instance:
     return Instance(node, node.op, [value.type for value in node.inputs], [value.type for value in node.outputs])
+
+
+class HostStep(Step):
+    """A step that needs its arrays on the host, in a plan where some may be in a device's memory."""
+
+    def __init__(self, step: Step) -> None:
+        self._step, self.inputs, self.outputs = step, step.inputs, step.outputs
+
+    def __call__(self, run: Run, arrays: list[Any]) -> Sequence[Any]:
+        return self._step(run, [array.read() if isinstance(array, Resident) else array for array in arrays])
 
 
 class NodeStep(Step):
