@@ -31,9 +31,19 @@ def guarded(array):
 
 
 class Bench:
+    """Another back end's tests subclass it, and run the same cases."""
+
+    device_name = "cpu"
+
     def __init__(self, target):
         self.target = target
         self.rng = np.random.default_rng(0)
+
+    def device(self, threads):
+        return CpuDevice(threads, self.target)
+
+    def poison(self, device):
+        device._arena._memory[:] = POISON
 
     def normal(self, *shape):
         return self.rng.standard_normal(shape).astype(np.float32)
@@ -45,7 +55,7 @@ class Bench:
         shapes = [[symbols.get((n, axis), size) for axis, size in enumerate(x.shape)] for n, x in enumerate(arrays)]
         results = build(g, *(g.parameter(TensorType(x.dtype, tuple(shape))) for x, shape in zip(arrays, shapes)))
         graph = prune(g.finish(results if isinstance(results, list | tuple) else [results]))
-        devices = [] if reference else [CpuDevice(threads, self.target)]
+        devices = [] if reference else [self.device(threads)]
         schedule = Schedule(devices[0].prepare(graph) if devices else graph, devices)
 
         def once(meter):
@@ -57,7 +67,7 @@ class Bench:
         first = once(meter)
         if reference:
             return first, []
-        devices[0]._arena._memory[:] = POISON
+        self.poison(devices[0])
         return once(None), list(meter.ops.values())
 
     def check(self, build, *arrays, tolerance=1e-5, free=()):
@@ -65,7 +75,7 @@ class Bench:
         wanted, _ = self.run(build, *arrays, free=free, reference=True)
         results, ops = self.run(build, *arrays, free=free)
         alone, _ = self.run(build, *arrays, free=free, threads=1)
-        assert [op.name for op in ops if op.device != "cpu"] == []
+        assert [op.name for op in ops if op.device != self.device_name] == []
         for got, single, want in zip(results, alone, wanted, strict=True):
             assert_close(got, want, tolerance)
             np.testing.assert_array_equal(got, single)

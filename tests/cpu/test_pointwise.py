@@ -50,7 +50,7 @@ def test_function(host, name, dtype):
     operands = [np.array(x, dtype) for x in zip(*itertools.product(samples(dtype), repeat=FUNCTIONS[name].arity))]
     (want,), _ = host.run(lambda g, *x: g.elementwise(name, *x), *operands, reference=True)
     (got,), ops = host.run(lambda g, *x: g.elementwise(name, *x), *operands)
-    assert [op.device for op in ops] == ["cpu"]
+    assert [op.device for op in ops] == [host.device_name]
     if dtype.kind == "f":
         np.testing.assert_allclose(got, want, rtol=2e-6, atol=2e-38)
     else:
