@@ -36,6 +36,10 @@ def keeps_order(shape: Shape, perm: Perm) -> bool:
     return moved == sorted(moved)
 
 
+def _ends_an_image_op(perm: Perm) -> bool:
+    return len(perm) >= 4 and perm == (0, len(perm) - 1, *range(1, len(perm) - 1))
+
+
 def _common_perm(operands: Sequence[Value]) -> Perm | None:
     """A transpose that can be taken off all of `operands` without more data being moved than before."""
     perms = [(x, op.perm) for x in operands if (op := x.produced_by(Transpose))]
@@ -45,11 +49,11 @@ def _common_perm(operands: Sequence[Value]) -> Perm | None:
     inverse, matched = _inverse(perm), {x for x, other in perms if other == perm}
 
     def is_free(x: Value) -> bool:  # Only a thinner operand takes the transpose, or two would trade it forever.
-        return x.is_constant or (keeps_order(x.shape, inverse) and x.shape.count(1) > fullest.shape.count(1))
+        is_thinner = keeps_order(x.shape, inverse) and x.shape.count(1) > fullest.shape.count(1)
+        return x.is_constant or (is_thinner and not _ends_an_image_op(inverse))  # It would hand that one back.
 
     costly = [x for x in operands if x.rank and x not in matched and not is_free(x)]
-    is_image = len(perm) >= 4 and perm == (0, len(perm) - 1, *range(1, len(perm) - 1))
-    return perm if not costly or (is_image and len(costly) <= len(matched)) else None
+    return perm if not costly or (_ends_an_image_op(perm) and len(costly) <= len(matched)) else None
 
 
 @rewrite(Transpose)
