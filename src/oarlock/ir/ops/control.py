@@ -96,6 +96,12 @@ def _element(items: Items, index: int) -> np.ndarray:
     return item
 
 
+def _position(index: np.ndarray) -> int:
+    if index.size != 1 or not np.isfinite(index).all():
+        raise InputError(f"the index of a tensor array must be one whole number, not {index}")
+    return int(index.item())
+
+
 @dataclass(frozen=True)
 class EmptyList(Op):
     type: ListType
@@ -115,7 +121,7 @@ class ListWrite(Op):
         return list_of(items, x)
 
     def reference(self, items: Items, index: np.ndarray, x: np.ndarray) -> Items:
-        at = int(index.item())
+        at = _position(index)
         if not 0 <= at <= len(items) + 2**20:
             raise index_error(at, len(items))
         return (*items[:at], *[None] * (at - len(items)), x, *items[at + 1 :])
@@ -160,7 +166,7 @@ class FromList(Op):
 @dataclass(frozen=True)
 class ListRead(FromList):
     def reference(self, items: Items, index: np.ndarray) -> np.ndarray:
-        return _element(items, int(index.item()))
+        return _element(items, _position(index))
 
 
 @dataclass(frozen=True)
