@@ -6,42 +6,11 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
 
-WORDS = [
-    "the",
-    "crew",
-    "rowed",
-    "under",
-    "a",
-    "stone",
-    "bridge",
-    "before",
-    "dawn",
-    "and",
-    "tied",
-    "up",
-    "at",
-    "the",
-    "north",
-    "quay",
-    "where",
-    "barges",
-    "unload",
-    "grain",
-    "timber",
-    "rope",
-    "and",
-    "salt",
-    "Harbour",
-    "Master",
-    "Ticket",
-    "Invoice",
-    "Total",
-    "March",
-    "17",
-    "365",
-    "2048",
-    "94.25",
-]
+TEXT = """
+the crew rowed under a stone bridge before dawn and tied up at the north quay where barges unload
+grain timber rope and salt Harbour Master Ticket Invoice Total March 17 365 2048 94.25
+"""
+WORDS = TEXT.split()
 MARGIN = 24
 SPACE = "  "  # This font's is narrow.
 
