@@ -1,6 +1,6 @@
 """Runs saved PaddlePaddle and MindSpore programs with neither framework installed.
 
-The names here are the whole public API. Everything in the sub-packages is private.
+The names here and in `oarlock.compat` are the whole public API. Everything in the other sub-packages is private.
 """
 
 from oarlock.api.custom import register_op
