@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
+
 from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder
-from oarlock.ir.derivatives.tape import Applied, derivative
+from oarlock.ir.derivatives.tape import Applied, derivative, pull_back
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.gradients import MaxPoolGrad, RecurrentGrad, ResampleGrad
 from oarlock.ir.ops.linear import Conv, ConvFilterGrad, ConvTranspose, MatMul
@@ -12,6 +15,8 @@ from oarlock.ir.ops.movement import Transpose
 from oarlock.ir.ops.pooling import AdaptivePool, Pool
 from oarlock.ir.ops.recurrent import Recurrent
 from oarlock.ir.ops.resize import Resize
+from oarlock.ir.ops.sampling import Sample
+from oarlock.ir.types import INT64
 
 
 def _swapped(g: GraphBuilder, x: Value) -> Value:
@@ -74,6 +79,29 @@ def _resample(g: GraphBuilder, op: Pool | AdaptivePool | Resize, at: Applied, n:
     if isinstance(op, Resize) or op.kind == "mean":
         return g.apply(ResampleGrad(op, at.x.shape[1:-1]), at.dy)
     return g.apply(MaxPoolGrad(op), at.x, at.dy)
+
+
+@derivative(Sample)
+def _sample(g: GraphBuilder, op: Sample, at: Applied, n: int) -> Value:
+    return pull_back(g, lambda tape, x, places: [_sampled_by_gathers(tape, op, x, places)], at.operands, [at.dy])[n]
+
+
+def _sampled_by_gathers(g: GraphBuilder, op: Sample, x: Value, places: Value) -> Value:
+    batch, *sizes, _ = x.shape
+    is_linear = op.mode == "linear"
+    coordinates = g.split(places, places.rank - 1, [1] * len(sizes))[::-1]
+    shares = []
+    for corner in itertools.product(range(1 + is_linear), repeat=len(sizes)):
+        row, weight = g.reshape(g.iota(batch), (batch, *[1] * (places.rank - 1))), g.constant(1, x.dtype)
+        for place, size, offset in zip(coordinates, sizes, corner):
+            first = g.elementwise("floor" if is_linear else "rint", place)
+            pixel, fraction = g.add(first, offset), g.sub(place, first)
+            inside = g.elementwise("and", g.elementwise("ge", pixel, 0), g.elementwise("lt", pixel, size))
+            row = g.add(g.mul(row, size), g.cast(g.where(inside, pixel, 0), INT64))
+            nearness = (fraction if offset else g.sub(1, fraction)) if is_linear else 1
+            weight = g.where(inside, g.mul(weight, nearness), 0)
+        shares.append(g.mul(g.gather(_rows(g, x), g.squeeze(row, [-1]), 0), weight))
+    return functools.reduce(g.add, shares)
 
 
 @derivative(Recurrent)

@@ -51,6 +51,11 @@ def hard_sigmoid_grad(g: GraphBuilder, out: Value, out_grad: Value, *, slope: fl
     return relu6_grad(g, out, g.mul(out_grad, slope), threshold=1)
 
 
+@paddle_op("rrelu_grad", f"_ noise out_grad _=X {_BY_X}")
+def random_leaky_relu_grad(g: GraphBuilder, noise: Value, out_grad: Value) -> Value:
+    return g.mul(out_grad, noise)
+
+
 @paddle_op("elu_grad", f"x _ out_grad _=Out {_BY_X}")
 @paddle_op("celu_grad", _BY_X, is_smooth=True)
 def elu_grad(g: GraphBuilder, x: Value, out_grad: Value, *, alpha: float = 1.0, is_smooth: bool = False) -> Value:

@@ -7,11 +7,13 @@ from oarlock.importers.paddle.rules import (  # noqa: F401  (their rules must be
     elementwise,
     images,
     indexing,
+    matrices,
     normalization,
     pooling,
     products,
     reductions,
     resizing,
+    sampling,
     shaping,
     slicing,
     triangles,
@@ -46,6 +48,7 @@ derive("cumprod", "x _ out_grad -> x")
 # Products
 derive("matmul matmul_v2 bmm mul / matmul legacy_matmul bmm matmul_with_flatten", "x y out_grad -> x y")
 derive("dot kron cross", "x y out_grad -> x y")
+derive("multi_dot", "x out_grad -> x")
 derive("mv", "x y out_grad -> x y:Vec")
 derive("addmm / addmm baddbmm", "input x y out_grad -> input x y")
 derive("bilinear_tensor_product / bilinear", "x y weight out_grad -> x y weight bias")
@@ -56,12 +59,16 @@ derive("conv2d depthwise_conv2d conv3d", "x filter out_grad _=Bias -> x:Input fi
 derive("conv2d_transpose depthwise_conv2d_transpose", "x filter out_grad output_size -> x:Input filter")
 derive("conv3d_transpose", "x filter out_grad -> x:Input filter")
 derive("pool2d pool3d", "x _ out_grad kernel_size -> x")
+derive("/ lp_pool2d", "x _ out_grad -> x")
+derive("unpool unpool3d", "x indices _ out_grad output_size -> x")
 derive("max_pool2d_with_index max_pool3d_with_index", "x _ out_grad -> x")
 derive(
     "nearest_interp linear_interp bilinear_interp trilinear_interp bicubic_interp",
     "x out_size size_tensor scale out_grad -> x",
 )
 derive("nearest_interp_v2 linear_interp_v2 bilinear_interp_v2 trilinear_interp_v2 bicubic_interp_v2 /", "-> x")
+derive("grid_sampler / grid_sample", "x grid out_grad -> x grid")
+derive("affine_grid", "theta out_grad output_shape -> theta")
 derive("pad2d pad3d / pad3d", "x out_grad paddings -> x")
 derive("unfold fold", "x out_grad -> x")
 derive("shuffle_channel channel_shuffle temporal_shift", "out_grad x=out_grad -> x")

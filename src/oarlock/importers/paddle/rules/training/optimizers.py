@@ -15,6 +15,7 @@ import numpy as np
 from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
 from oarlock.importers.paddle.rules.common import scalar
+from oarlock.importers.paddle.rules.reductions import vector_norm
 from oarlock.importers.paddle.rules.training.layer_gradients import listed_rows
 from oarlock.ir.builder import GraphBuilder, Operand
 from oarlock.ir.graph import Value
@@ -221,6 +222,37 @@ def adamax(
     inf_norm = g.maximum(g.elementwise("abs", step.grad), g.add(g.mul(inf_norm, beta2), epsilon))
     rate = g.div(step.rate, g.sub(1, step.number(beta1_pow)))
     return step.taken(g.mul(g.div(moment, inf_norm), rate), moment, inf_norm)
+
+
+@legacy("lamb", f"{_MASTER} -> ParamOut Moment1Out Moment2Out Beta1PowOut Beta2PowOut MasterParamOut")
+@pir("lamb_", f"{_MASTER} -> param moment1 moment2 beta1_pow beta2_pow master_param")
+def lamb(
+    g: GraphBuilder,
+    param: Value,
+    grad: Value,
+    learning_rate: Value,
+    moment1: Value,
+    moment2: Value,
+    beta1_pow: Value,
+    beta2_pow: Value,
+    master_param: Value | None,
+    *,
+    weight_decay: float,
+    beta1: float = 0.9,
+    beta2: float = 0.999,
+    epsilon: float = 1e-6,
+    always_adapt: bool = False,
+) -> Updated:
+    """Adam's step, scaled to the length of the parameter. One that does not decay is not scaled either."""
+    step = _Step(g, param, master_param, grad, learning_rate)
+    first, second = step.average(moment1, step.grad, beta1), step.average(moment2, g.mul(step.grad, step.grad), beta2)
+    deviation = g.add(g.elementwise("sqrt", g.div(second, g.sub(1, step.number(beta2_pow)))), epsilon)
+    push = g.add(g.div(g.div(first, g.sub(1, step.number(beta1_pow))), deviation), g.mul(step.weights, weight_decay))
+    rate = step.rate
+    if weight_decay or always_adapt:
+        size, length = (vector_norm(g, x, 2, range(x.rank)) for x in (step.weights, push))
+        rate = g.mul(rate, g.where(g.elementwise("gt", g.minimum(size, length), 0), g.div(size, length), 1))
+    return step.taken(g.mul(push, rate), first, second, g.mul(beta1_pow, beta1), g.mul(beta2_pow, beta2))
 
 
 def _each(count: int, *lists: Sequence[Any]) -> list[tuple[Any, ...]]:

@@ -64,6 +64,12 @@ def pad_grad(g: GraphBuilder, out_grad: Value, *, paddings: list[Dim]) -> Value:
     return g.slice(out_grad, {n: (before, size - before - after, 1) for n, (before, after, size) in enumerate(axes)})
 
 
+@paddle_op("crop_tensor_grad / crop_grad", f"offsets=Offsets|OffsetsTensor _=shape {_BY_X}")
+def crop_grad(g: GraphBuilder, x: Value, out_grad: Value, offsets: list[Dim] | None) -> Value:
+    axes = zip(offsets or [0] * x.rank, out_grad.shape, x.shape, strict=True)
+    return g.reshape(g.pad(out_grad, [(at, length - at - size) for at, size, length in axes]), x.shape)
+
+
 @paddle_op("pixel_shuffle_grad", f"factor=upscale_factor {_BY_X}")
 def pixel_shuffle_grad(g: GraphBuilder, out_grad: Value, *, factor: int = 1, data_format: Layout = "NCHW") -> Value:
     return images.pixel_unshuffle(g, out_grad, factor=factor, data_format=data_format)
