@@ -12,7 +12,7 @@ import numpy as np
 from oarlock.formats.paddle.program_desc import SCHEMA
 
 _FIXTURES = Path(__file__).parents[1] / "fixtures" / "paddle_programs"
-_DTYPE_CODES = {"bool": 0, "int32": 2, "int64": 3, "float32": 5, "bfloat16": 22}
+_DTYPE_CODES = {"bool": 0, "int32": 2, "int64": 3, "float16": 4, "float32": 5, "bfloat16": 22}
 
 
 @dataclass(frozen=True)
