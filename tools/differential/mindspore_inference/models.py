@@ -49,7 +49,7 @@ sides, classes = ops.split(x.view(n, -1, h * w).transpose(0, 2, 1), (16, 3), -1)
 reach = (ops.softmax(sides.view(n, -1, 4, 4), -1) * ms.numpy.arange(4)).sum(-1)
 boxes = ops.clip_by_value(ops.concat((centres - reach[..., :2], centres + reach[..., 2:]), -1), 0.0, 4.0)
 best, places = ops.topk(classes.reshape(n, -1), 4)
-return ops.gather_elements(boxes, 1, (places // 3).unsqueeze(-1).tile((1, 1, 4))), places % 3, best.sigmoid()"""
+return ops.gather_elements(boxes, 1, (places // 3).unsqueeze(-1).tile((1, 1, 4))), places % 3, ops.sigmoid(best)"""
     return _model(
         t,
         text,

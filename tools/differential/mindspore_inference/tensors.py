@@ -212,6 +212,31 @@ def creation(t):
     yield from (f"{x} + 1 if {rows} > 2 and {rows} != 5 else {x}", f"{x} * float({rows}) * (not {rows})")
 
 
+def methods(t):
+    """Methods of a tensor, which later releases turn into other operators than their namesakes in `ops`."""
+    x, y = t.floats(3, 4), t.floats(3, 4, low=-2.1)
+    unit, rows = t.floats(4, low=0.1, high=0.9), t.input([2, 0], np.int32)
+    calls = [
+        *("t()", "clamp(-1, 1)", "var(1)", "std(1)", "norm()", "argsort(1)", "sort(1)", "topk(2)", "cumsum(1)"),
+        *("frac()", "logsumexp(1)"),
+        *("flip((1,))", "unbind(1)", "narrow(1, 1, 2)", "round()", "triu(1)", "half().float()", "long()"),
+        *("cummax(1)", "cummin(0)", "trace()", "diagonal()", "count_nonzero(1)", "nansum(1)", "prod(1)", "ravel()"),
+        *(f"{name}({y})" for name in ("view_as", "type_as", "logaddexp", "isclose", "maximum", "gt", "sub", "div")),
+        *(f"index_select(0, {rows})", f"take({rows})", f"index_fill(0, {rows}, 1.5)", f"masked_scatter({x} > 0, {y})"),
+        *(f"where({x} > 0, {y})", f"mm({y}.T)", "movedim(0, 1)", "to(ms.int32)"),
+    ]  # fmt: skip
+    yield from (f"{x}.{call}" for call in calls)
+    yield from (f"{unit}.logit()", f"ops.logit({unit}, 0.3)", f"ops.diag({unit})")
+    yield f"ops.searchsorted({unit}.sort()[0], {x}, right={t.flag()})"
+    yield f"ops.swiglu({x})", f"ops.silu({x}[:, :2]) * {x}[:, 2:]"
+    yield f"gen.Index()({x}, ({rows}, {rows}))", f"{x}[{rows}, {rows}]"
+    yield f"gen.Index()({x}, ({y} > 0,))", f"ops.masked_select({x}, {y} > 0)"
+    added = f"ops.tensor_scatter_add({x}, {rows}[:, None], {y}[:2])"
+    yield f"mint.index_add({x}, 0, {rows}, {y}[:2])", added
+    yield f"gen.InplaceIndexPut()({x} * 1, ({rows},), {y}[:2], True)", added
+
+
 FAMILIES = {
-    family.__name__: family for family in (functions, arithmetic, reductions, movement, subscripts, indexing, creation)
+    family.__name__: family
+    for family in (functions, arithmetic, reductions, movement, subscripts, indexing, creation, methods)
 }

@@ -109,6 +109,12 @@ def gated(g: GraphBuilder, x: Value, axis: int = -1) -> Value:
     return g.mul(value, sigmoid(g, gate))
 
 
+@mindir_op("Swiglu")
+def swish_gated(g: GraphBuilder, x: Value, dim: int = -1) -> Value:
+    gate, value = g.split(x, dim, [x.shape[dim] // 2] * 2)
+    return g.mul(g.mul(gate, sigmoid(g, gate)), value)
+
+
 @mindir_op("Softmax")
 def softmax(g: GraphBuilder, x: Value, axis: Ints = (-1,)) -> Value:
     (only,) = axis

@@ -296,3 +296,33 @@ def masked_fill(g: GraphBuilder, x: Value, mask: Value, value: Operand) -> Value
 @mindir_op("Cast", ignores="SrcT DstT")
 def cast(g: GraphBuilder, x: Operand, dst_type: np.dtype) -> Value:
     return g.cast(g.value(x, dst_type), dst_type)
+
+
+@mindir_op("Frac")
+def fraction(g: GraphBuilder, x: Value) -> Value:
+    return g.sub(x, g.elementwise("trunc", x))
+
+
+@mindir_op("Logit")
+def logit(g: GraphBuilder, x: Value, eps: float = -1) -> Value:
+    x = g.clip(x, eps, 1 - eps) if eps >= 0 else x
+    return g.elementwise("log", g.div(x, g.sub(1, x)))
+
+
+@mindir_op("LogAddExp")
+def log_add_exp(g: GraphBuilder, x: Value, y: Value) -> Value:
+    a, b = (as_float(g, operand) for operand in promoted(g, x, y))
+    gap = g.where(g.elementwise("eq", a, b), 0, g.sub(g.minimum(a, b), g.maximum(a, b)))  # Infinities may be equal.
+    return g.add(g.maximum(a, b), g.elementwise("log1p", g.elementwise("exp", gap)))
+
+
+@mindir_op("IsClose")
+def is_close(
+    g: GraphBuilder, x: Value, y: Value, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Value:
+    a, b = (as_float(g, operand) for operand in promoted(g, x, y))
+    gap, allowed = g.elementwise("abs", g.sub(a, b)), g.add(g.mul(g.elementwise("abs", b), rtol), atol)
+    is_near = g.elementwise("and", g.elementwise("le", gap, allowed), g.elementwise("lt", gap, math.inf))
+    close = g.elementwise("or", g.elementwise("eq", a, b), is_near)
+    both_nan = g.elementwise("and", g.elementwise("ne", a, a), g.elementwise("ne", b, b))
+    return g.elementwise("or", close, both_nan) if equal_nan else close

@@ -89,6 +89,12 @@ def eye(g: GraphBuilder, n: Dim, m: Dim, dtype: np.dtype = FLOAT32) -> Value:
     return g.cast(g.elementwise("eq", _diagonals(g, n, m), 0), dtype)
 
 
+@mindir_op("Diag")
+def on_diagonal(g: GraphBuilder, x: Value) -> Value:
+    is_diagonal = g.elementwise("eq", _diagonals(g, x.size, x.size), 0)
+    return g.reshape(g.where(is_diagonal, g.reshape(x, [x.size]), 0), x.shape * 2)
+
+
 @mindir_op("Tril TrilExt")
 def lower_triangle(g: GraphBuilder, x: Value, diagonal: Dim = 0) -> Value:
     return g.where(g.elementwise("le", _diagonals(g, *x.shape[-2:]), diagonal), x, 0)

@@ -81,7 +81,7 @@ def decode_boxes(
     return g.clip(g.concat([g.sub(centres, reach), g.add(centres, reach)], 1), 0, last)
 
 
-@mindir_op("IOU")
+@mindir_op("IOU", ignores="eps")
 def overlaps(g: GraphBuilder, anchors: Value, boxes: Value, mode: Option = "iou") -> Value:
     """[box, anchor]: their intersection over their union, or with "iof" over the box."""
 

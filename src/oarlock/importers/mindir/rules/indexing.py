@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.errors import UnsupportedError
-from oarlock.importers.mindir.arguments import Dims, Option, option
+from oarlock.importers.mindir.arguments import Dims, Option, Values, option
 from oarlock.importers.mindir.registry import mindir_op
 from oarlock.ir.builder import GraphBuilder, Operand, normal_axis
 from oarlock.ir.dims import Dim, Symbol, product
@@ -40,6 +40,11 @@ def gather(g: GraphBuilder, x: Value, indices: Value, axis: int = 0, batch_dims:
 @mindir_op("IndexSelect")
 def index_select(g: GraphBuilder, x: Value, dim: int, index: Value) -> Value:
     return gather(g, x, g.with_rank(index, 1), dim)
+
+
+@mindir_op("Take")
+def take(g: GraphBuilder, x: Value, index: Value) -> Value:
+    return gather(g, g.reshape(x, [x.size]), index)
 
 
 @mindir_op("Embedding")
@@ -189,3 +194,48 @@ def scatter(g: GraphBuilder, x: Value, dim: int, index: Value, src: Operand, red
 @mindir_op("ScatterAddExt", writes="InplaceScatterAdd")
 def scatter_add(g: GraphBuilder, x: Value, dim: int, index: Value, src: Value) -> Value:
     return scatter_elements(g, x, index, src, dim, "add")
+
+
+@mindir_op("IndexAddExt", writes="InplaceIndexAddExt")
+def add_slices(g: GraphBuilder, x: Value, dim: int, index: Value, source: Value, alpha: Operand = 1) -> Value:
+    updates = g.move_axis(g.mul(source, alpha), dim, 0)
+    return g.move_axis(_scattered(g, "add", g.move_axis(x, dim, 0), g.unsqueeze(index, 1), updates), 0, dim)
+
+
+@mindir_op("", ignores="use_lock check_index_bound", writes="IndexAdd")
+def add_slices_to_variable(g: GraphBuilder, x: Value, indices: Value, y: Value, axis: int) -> Value:
+    return add_slices(g, x, axis, indices, y)
+
+
+@mindir_op("IndexFill IndexFillScalar IndexFillTensor", writes="InplaceIndexFillScalar InplaceIndexFillTensor")
+def fill_slices(g: GraphBuilder, x: Value, dim: int, index: Value, value: Operand) -> Value:
+    front = g.move_axis(x, dim, 0)
+    updates = g.full((index.size, *front.shape[1:]), value, x.dtype)
+    return g.move_axis(_scattered(g, "set", front, g.reshape(index, (index.size, 1)), updates), 0, dim)
+
+
+@mindir_op("MaskedScatter", writes="InplaceMaskedScatter")
+def masked_scatter(g: GraphBuilder, x: Value, mask: Value, source: Value) -> Value:
+    places = nonzero(g, g.broadcast(mask, x.shape))
+    return _scattered(g, "set", x, places, g.gather(g.reshape(source, [source.size]), g.iota(places.shape[0]), 0))
+
+
+def _coordinates(g: GraphBuilder, indices: Values) -> Value:
+    """What tensors in a subscript select along the leading axes. A mask stands for the places where it holds."""
+    if any(index.shape == (0,) for index in indices):
+        raise UnsupportedError("a subscript has a slice before a tensor; use ops.gather")
+    columns = [y for x in indices for y in (nonzero_by_axis(g, x) if x.dtype == BOOL else [g.cast(x, INT64)])]
+    shape = broadcast_shapes(*(column.shape for column in columns))
+    return g.stack([g.broadcast(column, shape) for column in columns], -1)
+
+
+@mindir_op("Index")
+def subscript(g: GraphBuilder, x: Value, indices: Values) -> Value:
+    return g.apply(GatherND(), x, _coordinates(g, indices))
+
+
+@mindir_op("", writes="InplaceIndexPut")
+def assign_to_subscript(g: GraphBuilder, x: Value, indices: Values, values: Value, accumulate: bool = False) -> Value:
+    places = _coordinates(g, indices)
+    updates = g.broadcast(values, (*places.shape[:-1], *x.shape[g.fixed(places.shape[-1]) :]))
+    return _scattered(g, "add" if accumulate else "set", x, places, updates)

@@ -31,6 +31,11 @@ def reshape(g: GraphBuilder, x: Value, shape: Dims) -> Value:
     return g.reshape(x, shape)
 
 
+@mindir_op("ViewAs")
+def reshape_like(g: GraphBuilder, x: Value, other: Value) -> Value:
+    return g.reshape(x, other.shape)
+
+
 @mindir_op("Flatten")
 def flatten(g: GraphBuilder, x: Value) -> Value:
     return g.reshape(x, (dims.product(x.shape[:1]), dims.product(x.shape[1:])))
@@ -119,7 +124,7 @@ def roll(g: GraphBuilder, x: Value, shift: Dims, axis: Ints = ()) -> Value:
     return x
 
 
-@mindir_op("Concat", ignores="N inputNums")
+@mindir_op("Concat SequenceConcat", ignores="N inputNums")
 def concat(g: GraphBuilder, parts: Values, axis: int = 0) -> Value:
     return g.concat(promoted(g, *parts), axis)
 

@@ -13,7 +13,7 @@ from oarlock.importers.mindir.rules.arithmetic import as_float
 from oarlock.ir.builder import GraphBuilder, normal_axis
 from oarlock.ir.dims import Dim, product
 from oarlock.ir.graph import Value
-from oarlock.ir.ops.reduction import ArgReduce, ReduceKind, Scan, TopK
+from oarlock.ir.ops.reduction import Accumulate, ArgReduce, ReduceKind, Scan, TopK
 from oarlock.ir.types import BOOL, INT64
 
 
@@ -95,6 +95,36 @@ _register_scan("prod", "CumProd", 1)
 @mindir_op("CumsumExt")
 def running_sum(g: GraphBuilder, x: Value, dim: int, dtype: np.dtype | None = None) -> Value:
     return g.apply(Scan("sum", normal_axis(dim, x.rank)), _accumulated(g, x, dtype))
+
+
+def _register_running_extreme(function: Literal["maximum", "minimum"], names: str) -> None:
+    @mindir_op(names)
+    def running(g: GraphBuilder, x: Value, axis: int) -> tuple[Value, Value]:
+        """Of equal elements, the index is the latest one's."""
+        axis = normal_axis(axis, x.rank)
+        extremes = g.apply(Accumulate(function, axis), x)
+        leads = g.elementwise("or", g.elementwise("eq", x, extremes), g.elementwise("ne", x, x))
+        numbers = g.reshape(g.iota(x.shape[axis]), (x.shape[axis], *[1] * (x.rank - 1 - axis)))
+        return extremes, g.apply(Accumulate("maximum", axis), g.where(leads, numbers, 0))
+
+
+_register_running_extreme("maximum", "Cummax")
+_register_running_extreme("minimum", "Cummin CumminExt")
+
+
+@mindir_op("CountNonZero")
+def count_nonzero(g: GraphBuilder, x: Value, dims: Ints = ()) -> Value:
+    return g.reduce("sum", g.cast(g.cast(x, BOOL), INT64), _axes(x, dims))
+
+
+@mindir_op("SearchSorted")
+def search_sorted(
+    g: GraphBuilder, x: Value, values: Value, sorter: Value | None = None, dtype: np.dtype = INT64, right: bool = False
+) -> Value:
+    """Counts what comes before each value, for which the order of `x` does not matter."""
+    rows = g.unsqueeze(x, -2) if x.rank > 1 else x
+    is_before = g.elementwise("le" if right else "lt", rows, g.unsqueeze(g.cast(values, x.dtype), -1))
+    return g.reduce("sum", g.cast(is_before, dtype), [-1])
 
 
 @mindir_op("VarMean")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from oarlock.errors import ShapeError
 from oarlock.importers.mindir.arguments import Dims, Ints
 from oarlock.importers.mindir.registry import mindir_op
@@ -93,3 +95,10 @@ def diagonal(g: GraphBuilder, x: Value, offset: int = 0, dim1: int = 0, dim2: in
     row, column = max(-offset, 0), max(offset, 0)
     count = dims.maximum(dims.minimum(rows - row, columns - column), 0)
     return g.slice(g.reshape(matrices, (*batch, rows * columns)), {-1: (row * columns + column, count, columns + 1)})
+
+
+@mindir_op("Trace TraceExt TraceV2")
+def trace(
+    g: GraphBuilder, x: Value, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: np.dtype | None = None
+) -> Value:
+    return g.reduce("sum", g.cast(diagonal(g, x, offset, axis1, axis2), dtype or x.dtype), [-1])
