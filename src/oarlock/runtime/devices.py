@@ -19,23 +19,26 @@ def open_devices(names: str | Sequence[str], precision: str, threads: int | None
         raise InputError(f"threads must be a whole number from 1 to {MOST_THREADS}, or None, not {threads!r}")
     wanted = list(names) if isinstance(names, list | tuple) else [names]
     for name in wanted:
-        if not isinstance(name, str) or not re.fullmatch(rf"cpu|cuda(:\d+)?|{REFERENCE}", name):
+        if not isinstance(name, str) or not re.fullmatch(rf"cpu|cuda(:[0-9]{{1,9}})?|{REFERENCE}", name):
             raise DeviceError(f"there is no device {name!r}: use 'cpu', 'cuda', 'cuda:N' or '{REFERENCE}'")
     devices = []
     for name in wanted:
         if name == REFERENCE:
             break
         try:
-            devices.append(_open(str(name), threads))
+            devices.append(_open(str(name), precision, threads))
         except DeviceError:
             if isinstance(names, str):
                 raise
     return devices
 
 
-def _open(name: str, threads: int | None) -> Device:
-    if name != "cpu":
-        raise DeviceError(f"device {name!r} is absent: this release has no CUDA back end; use 'cpu'")
-    from oarlock.backends.cpu import CpuDevice  # Loaded on demand, like every back end.
+def _open(name: str, precision: str, threads: int | None) -> Device:
+    """Each back end is loaded on demand."""
+    if name == "cpu":
+        from oarlock.backends.cpu import CpuDevice
 
-    return CpuDevice(threads)
+        return CpuDevice(threads)
+    from oarlock.backends.cuda import CudaDevice, open_gpu
+
+    return CudaDevice(open_gpu(int(name.partition(":")[2] or 0)), precision == "fp16")

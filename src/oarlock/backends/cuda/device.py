@@ -1,0 +1,74 @@
+"""The `cuda` device: opening a GPU, and which nodes it can run."""
+
+from __future__ import annotations
+
+import os
+import threading
+from importlib.util import find_spec
+
+from oarlock.backends.cuda.codegen.pointwise import can_generate
+from oarlock.backends.cuda.execution.driver import DriverGpu
+from oarlock.backends.cuda.execution.gpu import Gpu
+from oarlock.backends.cuda.kernels.registry import LOWERINGS
+from oarlock.backends.cuda.segment import CudaSegment
+from oarlock.backends.device import Device, Segment
+from oarlock.errors import DeviceError
+from oarlock.ir.graph import Graph, Node
+from oarlock.ir.ops.elementwise import Pointwise
+from oarlock.passes.fusion import fuse
+from oarlock.passes.pipeline import optimise
+
+_gpus: dict[tuple[int, bool], Gpu] = {}
+_opening = threading.Lock()
+
+
+class CudaDevice(Device):
+    has_memory = True
+
+    def __init__(self, gpu: Gpu, is_half: bool = False) -> None:
+        self.name, self._gpu, self._is_half = gpu.name, gpu, is_half
+
+    def for_training(self) -> Device:
+        return CudaDevice(self._gpu)
+
+    def prepare(self, graph: Graph) -> Graph:
+        graph = fuse(optimise(graph), _can_chain, LOWERINGS.takes_epilogue)
+        return fuse(graph, lambda _: True, lambda _: False)  # What is left goes to the next device, as chains too.
+
+    def has_kernel(self, node: Node) -> bool:
+        return LOWERINGS.has_kernel(node)
+
+    def segment(self, graph: Graph) -> Segment:
+        return CudaSegment(graph, self._gpu, self._is_half)
+
+
+def _can_chain(node: Node) -> bool:
+    return isinstance(node.op, Pointwise) and can_generate(node.op, node.inputs[-1].dtype)
+
+
+def open_gpu(ordinal: int) -> Gpu:
+    """With TRITON_INTERPRET=1 there is one GPU, and it is Triton's interpreter."""
+    key = ordinal, os.environ.get("TRITON_INTERPRET", "").lower() in ("1", "true", "on", "yes", "y")
+    for gpu in list(_gpus.values()):
+        gpu.check_process()
+    with _opening:
+        if key not in _gpus:
+            _gpus[key] = _open(*key)
+        return _gpus[key]
+
+
+def _open(ordinal: int, is_interpreted: bool) -> Gpu:
+    if not all(map(find_spec, ("triton", "cuda", "cuda.bindings"))):
+        raise DeviceError(
+            f"device 'cuda:{ordinal}' needs Triton and cuda-bindings: install oarlock with its extra, "
+            "as in pip install '.[cuda]' (Linux only), or use device='cpu'"
+        )
+    if not is_interpreted:
+        from cuda.bindings import driver
+
+        return DriverGpu(ordinal, driver)
+    if ordinal:
+        raise DeviceError(f"device 'cuda:{ordinal}' is absent: with TRITON_INTERPRET=1 there is only 'cuda:0'")
+    from oarlock.backends.cuda.execution.interpreter import InterpreterGpu
+
+    return InterpreterGpu()

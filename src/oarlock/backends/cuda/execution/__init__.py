@@ -1,0 +1,1 @@
+"""Memory, launches and graphs: everything between a lowering and the GPU."""

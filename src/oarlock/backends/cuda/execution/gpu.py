@@ -1,0 +1,154 @@
+"""What the back end asks of a GPU. Work goes into one queue, and is done in order."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from oarlock.backends.cuda.codegen.kernel import Kernel
+from oarlock.errors import DeviceError
+
+SCRATCH_PARAMETERS = 2  # Triton adds these pointers to every kernel's own. Ours never read them.
+
+Work = Callable[[], object]  # Puts something in the queue.
+
+
+@dataclass(eq=False)
+class Block:
+    """Memory, which is given back when nothing refers to this."""
+
+    address: int
+    nbytes: int
+
+
+class Gpu(ABC):
+    """One for each device in a process. Everything but `claimed` is for use while it is claimed."""
+
+    name: str
+    processors: int  # Streaming multiprocessors.
+
+    def __init__(self) -> None:
+        self._process, self._lock, self._claims = os.getpid(), threading.RLock(), 0
+        self._garbage: deque[Work] = deque()
+        self._functions: dict[Kernel, Any] = {}
+        self._arena = self._staging = Block(0, 0)
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Gives the calling thread the GPU's queue and arena to itself."""
+        self.check_process()
+        with self._lock, self._current():
+            self._claims += 1
+            try:
+                yield
+            except BaseException:
+                with suppress(DeviceError):
+                    self.wait()  # The next claimant reuses the memory that queued work writes to.
+                raise
+            finally:
+                try:
+                    if self._claims == 1:
+                        self._collect()
+                finally:
+                    self._claims -= 1
+
+    def check_process(self) -> None:
+        if os.getpid() != self._process:
+            raise DeviceError(
+                "CUDA cannot be used in a process that was forked after its parent had used it; "
+                "start workers with multiprocessing's 'spawn' method, and load the model in each"
+            )
+
+    def function(self, kernel: Kernel) -> Any:
+        """What `launch` takes."""
+        if kernel not in self._functions:
+            self._functions[kernel] = self._load(kernel)
+        return self._functions[kernel]
+
+    def arena(self, nbytes: int) -> int:
+        """The address of working memory that all models share, good until the next call."""
+        if nbytes > self._arena.nbytes:
+            self._arena = Block(0, 0)  # Let go of the old block first.
+            try:
+                self._arena = self.allocate(nbytes + nbytes // 4)  # Growing moves it, which outdates every graph.
+            except DeviceError:
+                self._arena = self.allocate(nbytes)
+        return self._arena.address
+
+    def staging(self, nbytes: int) -> int:
+        """Likewise, for host memory that the GPU can copy from and to directly."""
+        if nbytes > self._staging.nbytes:
+            self._staging = self.pin(nbytes + nbytes // 4)
+        return self._staging.address
+
+    def upload(self, array: np.ndarray) -> Block:
+        array = np.ascontiguousarray(array)
+        block = self.allocate(array.nbytes)
+        if array.size:
+            self.to_device(block.address, array.ctypes.data, array.nbytes)
+            self.wait()
+        return block
+
+    def _release_with(self, owner: object, release: Work) -> None:
+        weakref.finalize(owner, self._discard, release).atexit = False
+
+    def _discard(self, release: Work) -> None:
+        """Python may call this on any thread and at any time, even while a graph is being captured."""
+        self._garbage.append(release)
+        if os.getpid() == self._process and self._lock.acquire(blocking=False):
+            try:
+                if not self._claims:
+                    with suppress(DeviceError), self.claimed():
+                        pass
+            finally:
+                self._lock.release()
+
+    def _collect(self) -> None:
+        while self._garbage:
+            with suppress(DeviceError):  # A device that has failed says so at its next use.
+                self._garbage.popleft()()
+
+    @abstractmethod
+    def _current(self) -> AbstractContextManager[None]: ...
+
+    @abstractmethod
+    def _load(self, kernel: Kernel) -> Any: ...
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Block:
+        """Device memory, aligned to 256 bytes."""
+
+    @abstractmethod
+    def pin(self, nbytes: int) -> Block:
+        """Page-locked host memory."""
+
+    @abstractmethod
+    def to_device(self, destination: int, source: int, nbytes: int) -> None: ...
+
+    @abstractmethod
+    def to_host(self, destination: int, source: int, nbytes: int) -> None: ...
+
+    @abstractmethod
+    def launch(self, function: Any, programs: int, parameters: int) -> None:
+        """`parameters` is the address of an array that holds the address of each argument."""
+
+    @abstractmethod
+    def wait(self) -> None:
+        """Returns when the queue is empty."""
+
+    @abstractmethod
+    def record(self, work: Work) -> Work:
+        """The same work as one graph. Nothing runs yet."""
+
+    @abstractmethod
+    def time(self, work: Work) -> float:
+        """Does the work, and gives the seconds that it took."""

@@ -1,0 +1,134 @@
+"""Triton's interpreter in place of a GPU, on host memory. It checks kernels' numbers, very slowly."""
+
+from __future__ import annotations
+
+import ctypes
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import triton.language as tl
+from triton.runtime import interpreter
+from triton.runtime.jit import JITFunction
+
+from oarlock.backends.cuda.codegen.kernel import Kernel, Parameter
+from oarlock.backends.cuda.execution.gpu import Block, Gpu, Work
+from oarlock.errors import DeviceError
+from oarlock.ir.ops.elementwise import FUNCTIONS
+
+_SCALARS: dict[str, Any] = {"i32": np.int32, "i64": np.int64, "fp32": np.float32}
+_POISON = 0xFF  # NaN as a float, so that a read of memory that nothing wrote shows.
+
+
+class _NumpyLibdevice:
+    """NVIDIA's maths library exists only as GPU code."""
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        compute = np.fmod if name == "fmod" else FUNCTIONS[name].compute
+
+        def call(*operands: Any) -> Any:
+            arrays = [x.handle.data for x in operands]
+            result, dtype = compute(*arrays).astype(arrays[0].dtype), operands[0].dtype
+            is_block = any(x.type.is_block() for x in operands)
+            type_ = tl.block_type(dtype, list(result.shape)) if is_block else dtype
+            return tl.tensor(interpreter.TensorHandle(result, dtype), type_)
+
+        return call
+
+
+def _range(*bounds: Any) -> range:
+    """Triton 3.6 converts a bound in a way that newer NumPy refuses."""
+    return range(*(bound if isinstance(bound, int) else bound.handle.data.item() for bound in bounds))
+
+
+def _mul(a, b):  # type: ignore[no-untyped-def]
+    return a * b
+
+
+_NAMES = {
+    "tl": tl,
+    "libdevice": _NumpyLibdevice(),
+    "range": _range,
+    "mul": JITFunction(_mul),
+    "add": tl.standard._sum_combine,  # The interpreter knows these three, and reduces with NumPy.
+    "larger": tl.standard._elementwise_max,
+    "smaller": tl.standard._elementwise_min,
+}
+
+
+class Interpreted:
+    """A kernel that takes its arguments as the driver would."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._parameters, self._function = kernel.parameters, kernel.define(_NAMES)
+
+    def __call__(self, programs: int, parameters: int) -> None:
+        addresses = (ctypes.c_void_p * len(self._parameters)).from_address(parameters)
+        run = interpreter.GridExecutor(self._function, [x.name for x in self._parameters], (programs,))
+        with _adjusted(interpreter.interpreter_builder), np.errstate(all="ignore"):
+            run(*map(_argument, self._parameters, addresses))
+
+
+@contextmanager
+def _adjusted(builder: Any) -> Iterator[None]:
+    """Triton's own splat turns the result of comparing two scalars back into a number, and its checks are slow."""
+    options, builder.options = builder.options, replace(builder.options, sanitize_overflow=False)
+    builder.create_splat = lambda type_, x: interpreter.TensorHandle(np.full(type_.shape, x.data), type_.scalar)
+    try:
+        yield
+    finally:
+        builder.options = options
+        del builder.create_splat
+
+
+def _argument(parameter: Parameter, address: int) -> Any:
+    dtype, type_ = np.dtype(_SCALARS.get(parameter.type, np.uint64)), tl.str_to_ty(parameter.type, None)
+    value = np.frombuffer(ctypes.string_at(address, dtype.itemsize), dtype)
+    assert parameter.multiple == 1 or not value.item() % parameter.multiple, f"{parameter} would mislead the compiler"
+    return tl.tensor(interpreter.TensorHandle(value, type_), type_)
+
+
+class InterpreterGpu(Gpu):
+    name = "cuda:0"
+    processors = 4
+
+    def _current(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def _load(self, kernel: Kernel) -> Interpreted:
+        return Interpreted(kernel)
+
+    def allocate(self, nbytes: int) -> Block:
+        try:
+            memory = [np.full(nbytes + 256, _POISON, np.uint8)]
+        except MemoryError:
+            raise DeviceError(f"the interpreter cannot get {nbytes} bytes; use smaller inputs") from None
+        block = Block(-(-memory[0].ctypes.data // 256) * 256, nbytes)
+        self._release_with(block, memory.clear)
+        return block
+
+    def pin(self, nbytes: int) -> Block:
+        return self.allocate(nbytes)
+
+    def to_device(self, destination: int, source: int, nbytes: int) -> None:
+        ctypes.memmove(destination, source, nbytes)
+
+    def to_host(self, destination: int, source: int, nbytes: int) -> None:
+        ctypes.memmove(destination, source, nbytes)
+
+    def launch(self, function: Interpreted, programs: int, parameters: int) -> None:
+        function(programs, parameters)
+
+    def wait(self) -> None:
+        """Work is done as it is given."""
+
+    def record(self, work: Work) -> Work:
+        return work
+
+    def time(self, work: Work) -> float:
+        start = time.perf_counter()
+        work()
+        return time.perf_counter() - start
