@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import paddle
+from paddle.base.proto.framework_pb2 import ProgramDesc
 
 from tools.differential.paddle_inference.inputs import Inputs
 from tools.differential.paddle_inference.models import MODELS
@@ -45,6 +46,8 @@ class Recorder:
         self._record_saved(inputs, folder, [])
 
     def _record_saved(self, inputs: Inputs, folder: Path, labels: Sequence[str]) -> None:
+        if flavour() != "pir":
+            _remove_call_stacks(folder / "model.pdmodel")
         executor = paddle.static.Executor(paddle.CPUPlace())
         with paddle.static.scope_guard(paddle.static.Scope()):
             program, names, fetch = paddle.static.load_inference_model(str(folder / "model"), executor)
@@ -80,7 +83,6 @@ def _save(expressions: Sequence[str], inputs: Inputs, prefix: str, executor: pad
         if flavour() == "pir":  # Paddle refuses an input that nothing reads.
             feeds = [feed for feed in inputs.tensors if not feed.use_empty() or any(map(feed.is_same, outputs))]
         else:
-            _remove_call_stacks(main)
             needed = main._prune(outputs).global_block().vars
             feeds = [feed for feed in inputs.tensors if feed.name in needed]
         paddle.static.save_inference_model(prefix, feeds, outputs, executor, program=main)
@@ -106,11 +108,13 @@ def _export(model: Callable, inputs: Inputs, prefix: str) -> None:
         paddle.enable_static()
 
 
-def _remove_call_stacks(program: paddle.static.Program) -> None:
-    for block in program.blocks:
-        for operator in block.ops:
-            if operator.has_attr("op_callstack"):
-                operator._remove_attr("op_callstack")
+def _remove_call_stacks(path: Path) -> None:
+    """They are most of a ProgramDesc's bytes, and hold the paths of the machine that made it."""
+    program = ProgramDesc.FromString(path.read_bytes())
+    for operator in (operator for block in program.blocks for operator in block.ops):
+        for attribute in [attribute for attribute in operator.attrs if attribute.name == "op_callstack"]:
+            operator.attrs.remove(attribute)
+    path.write_bytes(program.SerializeToString())
 
 
 def _run(program: paddle.static.Program, feed: dict, fetch: list, executor: paddle.static.Executor) -> list[np.ndarray]:
