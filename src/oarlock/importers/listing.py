@@ -99,7 +99,7 @@ def _mindir_operations(source: MindIRSource) -> tuple[list[Operation], list[str]
         return tuple(dict.fromkeys(item for name in names if name for item in meaning.get(name, (name,))))
 
     listed = []
-    for function in sorted(reversed(model.functions.values()), key=lambda function: function is model.main):
+    for function in [*(f for f in reversed(model.functions.values()) if f is not model.main), model.main]:
         for node in function.nodes:
             if node.operator in _ORDERING_OPS:
                 meaning[node.output] = () if node.operator == "UpdateState" else resolved(*node.inputs[:1])

@@ -1,0 +1,95 @@
+"""What test_ray.py does on one local Ray, in a folder that holds `in`."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+import oarlock
+from oarlock.batch.connection import connected
+from oarlock.batch.job import survey
+from oarlock.ray import Predictor
+from tests.api.classifier import MODEL
+
+PROGRAM = oarlock.load_program(MODEL)
+PLACEMENT = {"device": "cpu", "precision": "fp32", "threads": None}
+
+
+def job_for(outputs):
+    return survey(PROGRAM._source, "fp32", Path("in"), Path(outputs))
+
+
+def an_actor_dies_midway(ray):
+    from oarlock.batch.cluster import perform_on_ray
+
+    job = job_for("killed")
+
+    def workers():
+        actors = ray._private.state.actors().values()
+        return [actor for actor in actors if "MapWorker" in actor["ActorClassName"] and actor["State"] == "ALIVE"]
+
+    def kill():
+        for _ in range(30_000):
+            if any(Path("killed").glob("*.npz")):
+                os.kill(workers()[0]["Pid"], signal.SIGKILL)
+                return sum(not task.output.exists() for task in job.tasks)
+            time.sleep(0.01)
+        raise TimeoutError
+
+    with ThreadPoolExecutor() as pool:
+        left = pool.submit(kill)
+        outcomes = list(perform_on_ray(PROGRAM, PLACEMENT, job))
+    assert left.result() > 0
+    assert sorted(file for file, _ in outcomes) == sorted(task.input for task in job.tasks)
+    assert [file.name for file, problem in outcomes if problem] == ["bad.npy"]
+
+
+def the_command_joins_by_address(ray):
+    address = ray.get_runtime_context().gcs_address
+    assert address.startswith("127.0.0.1:")
+    command = [sys.executable, "-m", "oarlock", "batch", MODEL, "in", "joined", "--ray", address, "--json"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 1 and done.stdout, done.stderr
+    assert [Path(item["file"]).name for item in json.loads(done.stdout)["failed"]] == ["bad.npy"]
+
+
+def threads_match_the_cpus_reserved(ray):
+    cpus = int(min(ray.cluster_resources()["CPU"], 2))
+    task = ray.remote(lambda model: Predictor(model).model._placement["threads"])
+    assert ray.get(task.options(num_cpus=cpus).remote(oarlock.load(MODEL, threads=5))) == cpus
+    assert Predictor(MODEL).model._placement["threads"] is None
+
+
+def hopeless_work_ends(ray):
+    from oarlock.batch import cluster
+
+    job = job_for("hopeless")
+    with pytest.raises(oarlock.DeviceError, match="no node"):
+        next(cluster.perform_on_ray(PROGRAM, PLACEMENT | {"threads": 100_000}, job))
+    with tempfile.TemporaryDirectory() as tallies:
+        actor = cluster._Actor(ray.put((PROGRAM, job.tasks)), PLACEMENT, Path(tallies))
+        with mock.patch.object(cluster, "perform", side_effect=SystemExit):
+            for _ in range(3):
+                with pytest.raises(SystemExit):
+                    actor({"item": [0]})
+        first, second = actor({"item": [0, 1]})["problem"]
+        assert "3 actors died" in first and not second
+    assert "cannot use the shared output folder" in actor({"item": [2]})["problem"][0]
+
+
+if __name__ == "__main__":
+    with connected(None):
+        import ray
+
+        an_actor_dies_midway(ray)
+        the_command_joins_by_address(ray)
+        threads_match_the_cpus_reserved(ray)
+        hopeless_work_ends(ray)

@@ -1,0 +1,101 @@
+"""`oarlock inspect`. tests/inspection has its page in a browser."""
+
+import itertools
+import json
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import oarlock
+from tests.api.classifier import FIXTURES, MAIN, MODEL, STARTUP
+from tests.importers.paddle_programs import RECORDED
+from tests.inspection.models import branching_mindir, chain
+
+
+def page_data(path="page.html"):
+    return json.loads(re.search(r'application/json">(.*?)</script>', Path(path).read_text("utf-8"))[1])
+
+
+@pytest.mark.parametrize("suffix, format_", [(".pdmodel", "ProgramDesc"), (".json", "PIR")])
+def test_the_summary_counts_parameters_and_arithmetic(command, suffix, format_):
+    one, ten = (
+        command(
+            "inspect", MODEL.with_suffix(suffix), "--shape", f"x={n},4", "--shape", f"offset={n},1", "--json"
+        ).report
+        for n in (1, 10)
+    )
+    assert one["format"] == format_ and one["inputs"][0] == {"name": "x", "dtype": "float32", "shape": [None, 4]}
+    assert (one["parameters"], one["parameter_bytes"]) == (4 * 8 + 8 + 8 * 3 + 3, 4 * 67)
+    products = 2 * (4 * 8 + 8 * 3)
+    assert products <= one["flops"] < 1.5 * products and ten["flops"] == 10 * one["flops"] and one["flops_are_whole"]
+    assert (one["op_counts"]["relu"], one["unsupported"], one["problems"]) == (1, {}, [])
+
+
+def test_every_unsupported_op_is_listed(command):
+    Path("m.pdmodel").write_bytes(chain(("odd\x1b[2J", "a", "x"), ("relu", "b", "a"), ("fft_c2c", "y", "b")))
+    outcome = command("inspect", "m.pdmodel", "--html", "page.html")
+    assert outcome.status == 0 and "unsupported: odd\\x1b[2J" in outcome.out and "Fourier" in outcome.out
+    assert "only the file's ops" in outcome.err
+    assert [box["kind"] for box in page_data()["file"]["boxes"]][1:4] == ["unsupported", "activation", "unsupported"]
+    assert command("inspect", "m.pdmodel", "--plan").status == 1
+    assert list(command("inspect", FIXTURES / "custom.mindir", "--json").report["unsupported"]) == ["Snake"]
+
+
+@pytest.mark.parametrize("weights", [None, b"short"])
+def test_a_model_without_sound_weights_has_a_summary(command, weights):
+    shutil.copy(MODEL, "m.pdmodel")
+    if weights:
+        Path("m.pdiparams").write_bytes(weights)
+    report = command("inspect", "m.pdmodel", "--json").report
+    assert report["parameters"] == 67 and report["flops"] and "m.pdiparams" in report["problems"][0]
+
+
+@pytest.mark.parametrize("program", [MAIN, STARTUP])
+def test_training_programs_have_a_summary_and_a_page(command, program):
+    report = command("inspect", program, "--json", "--html", "page.html", "--device", "reference").report
+    assert report["problems"] == [] and len(page_data()["file"]["boxes"]) >= sum(report["op_counts"].values())
+
+
+def test_free_sizes_leave_only_the_arithmetic_and_the_plan_unknown(command):
+    Path("m.pdmodel").write_bytes(chain(("relu", "y", "x"), shape=(-1, -1)))
+    assert "unknown without --shape" in command("inspect", "m.pdmodel").out
+    assert "choose its sizes with --shape" in command("inspect", "m.pdmodel", "--plan").err
+    assert command("inspect", "m.pdmodel", "--shape", "3,5", "--json").report["flops"] == 15
+    assert "wrong rank" in command("inspect", "m.pdmodel", "--shape", "3").err
+
+
+def test_the_plan_is_what_runs(command):
+    plan = command("inspect", MODEL, "--plan", "--json").report["plan"]
+    cost = oarlock.load(MODEL).dry_run([np.ones((1, 4)), [[1]]])
+    assert [(op["name"], op["kernel"], op["device"], op["shapes"], tuple(op["sources"])) for op in plan] == [
+        (op.name, op.kernel, op.device, op.shapes, op.sources) for op in cost.ops
+    ]
+    assert re.search(r"cpu +MatMul\S* +\w+ .*matmul_v2, elementwise_add, relu", command("inspect", MODEL, "--plan").out)
+    assert "reference: Cast" in command("inspect", MODEL, "--plan", "--device", "reference").out
+
+
+def test_the_arena_has_live_buffers_apart(command):
+    steps = [("softmax", "a", "x"), ("softmax", "b", "a"), ("softmax", "c", "b"), ("matmul_v2", "y", "a", "c")]
+    Path("m.pdmodel").write_bytes(chain(*steps, shape=(16, 16)))
+    report = command("inspect", "m.pdmodel", "--plan", "--html", "page.html", "--json").report
+    buffers = page_data()["arena"]
+    assert [(x["first"], x["last"], x["bytes"]) for x in buffers[:3]] == [(0, 3, 1024), (1, 2, 1024), (2, 3, 1024)]
+    assert buffers[0]["offset"] not in (buffers[1]["offset"], buffers[2]["offset"])
+    assert report["arena_bytes"] == max(x["offset"] + x["bytes"] for x in buffers)
+
+
+@pytest.mark.parametrize("name", [*RECORDED, "mindir"])
+def test_any_model_is_drawn_with_boxes_apart_and_arrows_leading_down(command, tmp_path, name):
+    path = RECORDED[name].write(tmp_path) if name in RECORDED else branching_mindir(tmp_path / "m.mindir")
+    np.savez("feed", *(RECORDED[name].runs[0][0] if name in RECORDED else ()))
+    outcome = command("inspect", path, "--input", "feed.npz", "--device", "reference", "--html", "page.html")
+    assert (outcome.status, outcome.err) == (0, "")
+    for diagram in map(page_data().get, ("file", "plan")):
+        boxes = diagram["boxes"]
+        assert all(boxes[x["from"]]["centre"][1] < boxes[x["to"]]["centre"][1] for x in diagram["arrows"])
+        assert any(boxes[x["to"]]["kind"] == "output" for x in diagram["arrows"])
+        for a, b in itertools.combinations(boxes, 2):
+            assert any(abs(p - q) >= (m + n) / 2 for p, q, m, n in zip(a["centre"], b["centre"], a["size"], b["size"]))
