@@ -121,7 +121,8 @@ def regions(t):
     image, boxes = t.floats(2, 5, 6, 2), t.input([[0.1, 0.2, 0.83, 0.71], [0.9, -0.2, 0.3, 1.15]], np.float32)
     for method in ("bilinear", "nearest"):
         crop = t.op("P.CropAndResize", method, 1.5)
-        yield f"{crop}({image}, {boxes}, {t.ints(2, low=0, high=1)}, {t.numbers(2, 1, 4)})"
+        size = t.numbers(2, 2, 4)  # For a size of 1, MindSpore 2.0 finds every place outside the image.
+        yield f"{crop}({image}, {boxes}, {t.ints(2, low=0, high=1)}, {size})"
     for corners in (False, True):
         yield f"ops.affine_grid({t.floats(2, 2, 3)}, (2, 1, 3, 4), {corners})"
     lows = t.rng.random((5, 2)) * 9
