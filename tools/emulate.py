@@ -93,6 +93,7 @@ def main() -> int:
     environment = os.environ | {
         "PYTHONPATH": os.pathsep.join(map(str, [ROOT / "src", *packages])),
         "OARLOCK_CACHE_DIR": str(args.work.resolve()),
+        "OARLOCK_TEST_SEEDS": os.environ.get("OARLOCK_TEST_SEEDS", "8"),
         "OPENBLAS_NUM_THREADS": "1",
     }
     steps = [["-c", DESCRIBE]]

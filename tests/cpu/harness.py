@@ -61,7 +61,7 @@ class Bench:
         def once(meter):
             run = Run(meter)
             run.define((symbol, arrays[n].shape[axis]) for (n, axis), symbol in symbols.items())
-            return schedule(run, [guarded(x) for x in arrays])
+            return schedule(run, arrays if reference else list(map(guarded, arrays)))  # OpenBLAS reads ahead on ARM.
 
         meter = Meter()
         first = once(meter)
