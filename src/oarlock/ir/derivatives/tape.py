@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from oarlock.errors import UnsupportedError
 from oarlock.ir.builder import GraphBuilder
-from oarlock.ir.dims import Shape
+from oarlock.ir.dims import Dim, Shape
 from oarlock.ir.graph import Value
 from oarlock.ir.op import Op
 
@@ -58,7 +58,8 @@ def unbroadcast(g: GraphBuilder, dy: Value, shape: Shape) -> Value:
 
     Whether a free size n was stretched to N shows only at run time. Summing N // n runs of n is right either way.
     """
-    sizes, axes = [], []
+    sizes: list[Dim] = []
+    axes: list[int] = []
     for have, want in zip(dy.shape, (1,) * (dy.rank - len(shape)) + shape):
         if have != want:
             axes.append(len(sizes))

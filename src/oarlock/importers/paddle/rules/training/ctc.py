@@ -74,24 +74,15 @@ def _lengths(g: GraphBuilder, lengths: Value, padded: Value, axis: int) -> Value
 def _paths(g: GraphBuilder, emitted: Value, is_frame: Value, states: Value, start: Value) -> Value:
     """[time, batch, states]: the log probability of all paths from the state `start` that are there at that time."""
     time, _, count = emitted.shape
-
-    def moved(builder: GraphBuilder, x: Value, by: int, fill: float) -> Value:
-        return builder.narrow(builder.pad(x, [(0, 0), (by, 0)], fill=fill), 1, 0, count)
-
-    may_skip = g.elementwise("ne", states, moved(g, states, 2, 0))  # Only the blank between two different labels.
+    may_skip = g.elementwise("ne", states, _shifted(g, states, 2))  # Only the blank between two different labels.
 
     def step(region: GraphBuilder, state: flow.Values) -> tuple[Value, flow.Values]:
         t, before, history = state
         assert t and before
-        ways = (
-            before,
-            moved(region, before, 1, _NEVER),
-            region.where(may_skip, moved(region, before, 2, _NEVER), _NEVER),
-        )
-        arrived = region.add(
-            region.squeeze(_log_sum(region, region.stack(ways, 0), 0), [0]), region.gather(emitted, t, 0)
-        )
-        after = region.where(region.gather(is_frame, t, 0), region.reshape(arrived, before.shape), before)
+        advancing = _shifted(region, before, 1, _NEVER)
+        skipping = region.where(may_skip, _shifted(region, before, 2, _NEVER), _NEVER)
+        arriving = region.squeeze(_log_sum(region, region.stack([before, advancing, skipping], 0), 0), [0])
+        after = region.where(region.gather(is_frame, t, 0), region.add(arriving, region.gather(emitted, t, 0)), before)
         following = region.add(t, 1)
         return region.elementwise("lt", following, time), [following, after, flow.list_write(region, history, t, after)]
 
@@ -99,6 +90,10 @@ def _paths(g: GraphBuilder, emitted: Value, is_frame: Value, states: Value, star
     zero = g.constant(0, INT64)
     *_, history = flow.loop(g, g.elementwise("lt", zero, time), [zero, first, None], step)
     return g.reshape(flow.list_join(g, history, 0, stack=True), emitted.shape) if history else emitted
+
+
+def _shifted(g: GraphBuilder, x: Value, by: int, fill: float = 0) -> Value:
+    return g.narrow(g.pad(x, [(0, 0), (by, 0)], fill=fill), 1, 0, x.shape[1])
 
 
 def _log_sum(g: GraphBuilder, logs: Value, axis: int) -> Value:
