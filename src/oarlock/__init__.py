@@ -1,6 +1,6 @@
 """Runs saved PaddlePaddle and MindSpore programs with neither framework installed.
 
-The names here and in `oarlock.compat` are the whole public API. Everything in the other sub-packages is private.
+The names here, in `oarlock.compat` and in `oarlock.ray` are the whole public API. The other sub-packages are private.
 """
 
 from oarlock.api.custom import register_op
