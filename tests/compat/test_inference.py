@@ -110,7 +110,7 @@ def test_getters_have_paddles_defaults_and_follow_the_switches():
 
 
 def test_tuning_changes_no_answer_and_an_absent_gpu_is_no_error(monkeypatch):
-    monkeypatch.setattr(placement, "has_gpu", lambda index: False)
+    monkeypatch.setattr(placement, "find_gpu", lambda index: False)
     c = config()
     calls = [
         c.enable_use_gpu(500, 0, PrecisionType.Half),
@@ -130,7 +130,7 @@ def test_tuning_changes_no_answer_and_an_absent_gpu_is_no_error(monkeypatch):
 
 
 def test_a_gpu_that_is_there_is_chosen(monkeypatch):
-    monkeypatch.setattr(placement, "has_gpu", lambda index: index == 1)
+    monkeypatch.setattr(placement, "find_gpu", lambda index: index == 1)
     c = config()
     c.enable_use_gpu(500, 1, PrecisionType.Half)
     assert c.use_gpu() and (c._placement()["device"], c._placement()["precision"]) == (["cuda:1", "cpu"], "fp16")

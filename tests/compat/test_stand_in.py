@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import textwrap
+from importlib.util import find_spec
 
 import pytest
 
@@ -12,9 +13,10 @@ EXEC = ["-m", "oarlock", "exec"]
 
 
 @pytest.fixture
-def python(tmp_path):
+def python(tmp_path, monkeypatch):
     """Runs `text` as app/script.py, from the folder above."""
     (tmp_path / "app").mkdir()
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
 
     def run(text, launcher=(), arguments=()):
         (tmp_path / "app/script.py").write_text(textwrap.dedent(text))
@@ -111,6 +113,24 @@ def test_exec_runs_a_script_as_python_would_and_its_children_too(python, tmp_pat
     answer = f"{recorded()[1][1].tolist()} reference fp16 3\n"
     launcher = [*EXEC, "--device", "reference", "--precision", "fp16", "--threads", "3"]
     assert python(script, launcher, arguments) == (7, f"{['app/script.py', *arguments]}\n{answer}{answer}", "")
+
+
+@pytest.mark.skipif(not find_spec("triton"), reason="Triton's interpreter plays the GPU")
+def test_clients_are_told_of_a_gpu_unless_exec_rules_it_out(python, monkeypatch):
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    script = f"""
+        import numpy as np, paddle
+        config = paddle.inference.Config({str(MODEL)!r}, {str(MODEL.with_suffix(".pdiparams"))!r})
+        config.enable_use_gpu(100, 0)
+        print(paddle.is_compiled_with_cuda(), paddle.get_device(), paddle.device.cuda.device_count(), config.use_gpu())
+        print(paddle.device.cuda.get_device_capability())
+        arrays = np.load({str(MODEL.with_suffix(".npz"))!r})
+        inputs = [paddle.Tensor(arrays[name]) for name in ("x", "offset")]
+        print(paddle.inference.create_predictor(config).run(inputs)[1].numpy().tolist())
+    """
+    assert python(script, EXEC) == (0, f"True gpu:0 1 True\n(8, 0)\n{recorded()[1][1].tolist()}\n", "")
+    status, out, err = python(script, [*EXEC, "--device", "cpu"])
+    assert (status, out) == (1, "False cpu 0 False\n") and "no GPU 0" in err
 
 
 @pytest.mark.parametrize("script", ["raise EOFError('mine')", "def broken(:"])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import itertools
 import sys
 from functools import partial
 from importlib.machinery import ModuleSpec
@@ -12,12 +11,16 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from oarlock.compat import inference
-from oarlock.compat.errors import UnsupportedAttributeError, UnsupportedRuntimeError, outside_the_stand_in
+from oarlock.compat.errors import (
+    DeviceRuntimeError,
+    UnsupportedAttributeError,
+    UnsupportedRuntimeError,
+    outside_the_stand_in,
+)
 from oarlock.compat.inference.tensors import EagerTensor
-from oarlock.compat.placement import has_gpu
+from oarlock.compat.placement import find_gpu
 
 _VERSION = "3.2.2"  # Whose behaviour this follows. Clients parse it, so it takes no suffix.
-_MOST_GPUS = 64
 
 
 def populate(paddle: ModuleType) -> None:
@@ -33,8 +36,8 @@ def populate(paddle: ModuleType) -> None:
 def _modules() -> dict[str, dict[str, Any]]:
     """Parents come before their children."""
     device_queries = {
-        "get_device": lambda: "gpu:0" if has_gpu() else "cpu",
-        "is_compiled_with_cuda": has_gpu,
+        "get_device": lambda: "gpu:0" if find_gpu() else "cpu",
+        "is_compiled_with_cuda": lambda: find_gpu() is not None,
         "is_compiled_with_rocm": lambda: False,
     }
     return {
@@ -45,7 +48,11 @@ def _modules() -> dict[str, dict[str, Any]]:
             **device_queries,
         },
         "paddle.device": {"synchronize": _synchronize, **device_queries},
-        "paddle.device.cuda": {"device_count": _gpu_count, "synchronize": _synchronize},
+        "paddle.device.cuda": {
+            "device_count": _gpu_count,
+            "get_device_capability": _capability,
+            "synchronize": _synchronize,
+        },
         "paddle.distributed": {"get_rank": lambda: 0},
         "paddle.framework": {"use_pir_api": lambda: True},
         "paddle.inference": {name: getattr(inference, name) for name in ("__all__", *inference.__all__)},
@@ -78,7 +85,14 @@ def _synchronize(device: object = None) -> None:
 
 
 def _gpu_count() -> int:
-    return len(list(itertools.takewhile(has_gpu, range(_MOST_GPUS))))
+    return gpu.gpus_in_machine if (gpu := find_gpu()) else 0
+
+
+def _capability(device: int | str | None = None) -> tuple[int, int]:
+    ordinal = str(device or 0).removeprefix("gpu:")
+    if not ordinal.isdecimal() or not (gpu := find_gpu(int(ordinal))):
+        raise DeviceRuntimeError(f"oarlock has no GPU {ordinal} here, so it has no compute capability")
+    return divmod(gpu.capability, 10)
 
 
 def _try_import(module_name: str, err_msg: str | None = None) -> ModuleType:

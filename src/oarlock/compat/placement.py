@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import json
 import os
-from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from oarlock.backends.cpu.execution.cores import usable_cores
+from oarlock.errors import DeviceError
 from oarlock.runtime.devices import open_devices
+
+if TYPE_CHECKING:
+    from oarlock.backends.cuda.execution.gpu import Gpu
 
 _OVERRIDES = "_OARLOCK_EXEC_PLACEMENT"  # In the environment, where the application's child processes find it too.
 
@@ -28,13 +31,24 @@ def place(gpu: int | None, half: bool, threads: int | None) -> dict[str, Any]:
         "precision": "fp16" if half else "fp32",
         "threads": min(threads or usable_cores(), usable_cores()),
     }
-    return asked | json.loads(os.environ.get(_OVERRIDES, "{}"))
+    return asked | _overrides()
 
 
 def runs_at_once(threads: int) -> int:
     return max(1, usable_cores() // threads)
 
 
-@cache
-def has_gpu(index: int = 0) -> bool:
-    return bool(open_devices([f"cuda:{index}"], "fp32", None))
+def find_gpu(ordinal: int = 0) -> Gpu | None:
+    """With `--device cpu`, clients are told of no GPU, and none is touched."""
+    if ordinal < 0 or "cuda" not in str(_overrides().get("device", "cuda")):
+        return None
+    from oarlock.backends.cuda import open_gpu
+
+    try:
+        return open_gpu(ordinal)
+    except DeviceError:
+        return None
+
+
+def _overrides() -> dict[str, Any]:
+    return json.loads(os.environ.get(_OVERRIDES, "{}"))

@@ -81,7 +81,7 @@ class Config(Partial):
         self, memory_pool_init_size_mb: int, device_id: int = 0, precision_mode: PrecisionType = PrecisionType.Float32
     ) -> None:
         """Without that GPU the model stays on the CPU, as on Paddle's CPU build."""
-        self._gpu = device_id if device_id >= 0 and placement.has_gpu(device_id) else None
+        self._gpu = device_id if placement.find_gpu(device_id) else None
         self._half = precision_mode == PrecisionType.Half
 
     def enable_tensorrt_engine(

@@ -46,13 +46,13 @@ class DriverGpu(Gpu):
             code = getattr(bindings.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
             return self._call("cuDeviceGetAttribute", code, device)
 
-        self._capability = 10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR")
-        if self._capability < _OLDEST_CAPABILITY:
+        self.capability = 10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR")
+        if self.capability < _OLDEST_CAPABILITY:
             raise DeviceError(
-                f"{self.name} has compute capability {self._capability / 10}, but oarlock needs "
+                f"{self.name} has compute capability {self.capability / 10}, but oarlock needs "
                 f"{_OLDEST_CAPABILITY / 10} (Ampere) or later; use device='cpu'"
             )
-        self.processors = attribute("MULTIPROCESSOR_COUNT")
+        self.processors, self.gpus_in_machine = attribute("MULTIPROCESSOR_COUNT"), count
         self._most_shared_bytes = attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         self._context = self._call("cuDevicePrimaryCtxRetain", device)
         with self._current():
@@ -84,7 +84,7 @@ class DriverGpu(Gpu):
     def _load(self, kernel: Kernel) -> _Function:
         from oarlock.backends.cuda.codegen.compiler import compile_kernel  # Triton is slow to import.
 
-        binary = compile_kernel(kernel, self._capability)
+        binary = compile_kernel(kernel, self.capability)
         if binary.shared_bytes > self._most_shared_bytes:
             raise DeviceError(
                 f"the kernel {kernel.name} needs {binary.shared_bytes} bytes of shared memory, "

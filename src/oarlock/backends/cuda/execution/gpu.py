@@ -35,6 +35,8 @@ class Gpu(ABC):
 
     name: str
     processors: int  # Streaming multiprocessors.
+    capability = 80  # For sm_80.
+    gpus_in_machine = 1
 
     def __init__(self) -> None:
         self._process, self._lock, self._claims = os.getpid(), threading.RLock(), 0
