@@ -30,7 +30,7 @@ def stored_as_halves(graph: Graph) -> set[Value]:
         if _multiplied(node) or not after.isdisjoint(node.inputs):
             after.update(node.outputs)
     chosen = (before & (after | operands)).difference(graph.results)
-    return {x for x in chosen if x.dtype == FLOAT32 and not x.produced_by(Reduce)}
+    return {x for x in chosen if x.node and x.dtype == FLOAT32 and not x.produced_by(Reduce)}
 
 
 def _multiplied(node: Node) -> tuple[Value, ...]:

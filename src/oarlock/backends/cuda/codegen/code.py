@@ -111,7 +111,7 @@ class Code:
     def grid(self, **counts: int) -> None:
         """One program for each combination of the named counters. Neighbouring programs differ in the last."""
         self.programs = math.prod(counts.values())
-        sizes = [self.integer(f"{name}s", count) for name, count in list(counts.items())[1:]]
+        sizes = [self.integer(f"{name}_count", count) for name, count in list(counts.items())[1:]]
         for name, place in zip(counts, _unravelled("program", sizes)):
             self.let(name, place)
 

@@ -13,7 +13,6 @@ from oarlock.backends.cuda.kernels.registry import lowers
 from oarlock.backends.cuda.kernels.sink import put
 from oarlock.backends.lowering.tensor import Tensor
 from oarlock.ir.ops.attention import Attention
-from oarlock.ir.types import FLOAT32
 
 _WIDEST = 128  # Of a tile along a head. Wider heads take several.
 
@@ -41,18 +40,26 @@ def attention(b: Binder, op: Attention, queries: Tensor, keys: Tensor, values: T
         x = x.broadcast((batch, heads, *x.shape[2:]))
         return k.load(name, x, Index("image"), Index("head"), row, column, widen=False)
 
-    blocks = range(-(-depth // deep))
-    for block in blocks:
-        load(f"q{block}", queries, query, k.columns("across", block, deep, depths))
+    def load_queries(block: object) -> None:
+        load("q", queries, query, k.columns("across", block, deep, depths))
+
+    def add_scores(block: object, key: Index) -> None:
+        k.let("scores", dot("q", load("keys", keys, k.rows("down", block, deep, depths), key), "scores", precision))
+
+    if depth <= deep:
+        load_queries(0)
     k.let("peak", filled((side,), -math.inf))
     k.let("norm", filled((side,), 0))
     k.let("total", filled((side, wide), 0))
     with k.loop("step", k.integer("steps", -(-length // side))) as step:
         key = k.columns("key", step, side, lengths)
         k.let("scores", filled((side, side), 0))
-        for block in blocks:
-            tile = load("keys", keys, k.rows("down", block, deep, depths), key)
-            k.let("scores", dot(f"q{block}", tile, "scores", precision))
+        if depth <= deep:
+            add_scores(0, key)
+        else:  # Holding every block of the queries would take too much shared memory.
+            with k.loop("block", k.integer("blocks", -(-depth // deep))) as block:
+                load_queries(block)
+                add_scores(block, key)
         k.let("scores", f"scores * {k.number('scale', op.scale)}")
         for mask in masks:
             k(f"scores += {load('mask', mask.broadcast((*mask.shape[:2], count, length)), query, key)}.to(tl.float32)")
@@ -67,7 +74,7 @@ def attention(b: Binder, op: Attention, queries: Tensor, keys: Tensor, values: T
         )
         tile = load("values", values, k.rows("value", step, side, lengths), column)
         k.let("total", dot("weights", tile, "total * decay[:, None]", precision))
-    y = k.let("y", "total / norm[:, None]" if length else filled((side, wide), 0, FLOAT32))
+    y = k.let("y", "total / norm[:, None]" if length else filled((side, wide), 0))
     put(b, k, out, y, Index("image"), Index("head"), query, column)
     b.launch(k)
     return out

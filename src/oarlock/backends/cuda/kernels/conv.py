@@ -12,13 +12,15 @@ from typing import Any
 from oarlock.backends.cuda.codegen.code import Code, Index
 from oarlock.backends.cuda.codegen.pointwise import filled
 from oarlock.backends.cuda.execution.binder import Binder
-from oarlock.backends.cuda.kernels.gemm import LEAST_SIDE, Gemm, precision_of
+from oarlock.backends.cuda.kernels.gemm import LEAST_SIDE, Gemm, add_parts, parts_for, precision_of
 from oarlock.backends.cuda.kernels.matmul import multiply
 from oarlock.backends.cuda.kernels.registry import lowers
 from oarlock.backends.cuda.kernels.sink import Sink, result_sink, tile_over
 from oarlock.backends.lowering.tensor import Ints, Tensor
 from oarlock.backends.lowering.views import dense, reshape
 from oarlock.ir.ops.linear import Conv, ConvFilterGrad
+
+_GRADIENT_TILE = 64, 32  # Pixels and channels.
 
 
 class _Patches:
@@ -104,6 +106,9 @@ def filter_gradient(b: Binder, op: ConvFilterGrad, x: Tensor, dy: Tensor) -> Ten
     sink, dy = result_sink(b), dense(b, dy)
     *window, channels, filters = sink.tensor.shape
     per_group, pixels = filters // op.groups, math.prod(dy.shape[:-1])
+    if channels == per_group == 1:
+        _depthwise_gradient(b, op, x, dy, sink)
+        return sink.tensor
     rows = math.prod(window) * channels
     g = Gemm(b, "filter_gradient", precision_of(b, x, dy), op.groups, rows, per_group, pixels)
     k, column = g.k, _in_group(g, "filter", g.column, op.groups, per_group)
@@ -116,3 +121,24 @@ def filter_gradient(b: Binder, op: ConvFilterGrad, x: Tensor, dy: Tensor) -> Ten
         g.add(patches.load(Index(tap), channel), k.load("dy", dy, down.over(len(window) + 1), column, widen=False))
     g.finish(sink, g.row, column)
     return sink.tensor
+
+
+def _depthwise_gradient(b: Binder, op: ConvFilterGrad, x: Tensor, dy: Tensor, sink: Sink) -> None:
+    """Each program sums part of the pixels, for one tap and a tile of channels."""
+    k, channels, taps = b.code("depthwise_gradient"), dy.shape[-1], math.prod(op.window)
+    (height, width), pixels = _GRADIENT_TILE, math.prod(dy.shape[:-1])
+    steps, column_tiles = -(-pixels // height), -(-channels // width)
+    parts = b.empty((parts_for(b, taps * column_tiles, steps), *sink.tensor.shape))
+    k.grid(part=parts.shape[0], tap=taps, column_tile=column_tiles)
+    channel = k.columns("channel", "column_tile", width, k.size("channels", channels))
+    patches, share = _Patches(k, op, x, op.window, dy.shape[1:-1]), k.integer("share", -(-steps // parts.shape[0]))
+    k.let("total", filled(_GRADIENT_TILE, 0))
+    with k.loop("step", f"part * {share}", f"(part + 1) * {share}") as step:
+        pixel = k.rows("pixel", step, height, k.integer("pixels", pixels))
+        patches.go_to(pixel)
+        met = patches.load(Index("tap"), channel, widen=True)
+        k(f"total += {met} * {k.load('dy', dy, pixel.over(len(dy.shape) - 1), channel)}")
+    place = Index("part"), Index("tap", axes=len(op.window) + 1), channel
+    k.store("parts", parts, "tl.reduce(total, 0, add)[None, :]", *place)
+    b.launch(k)
+    add_parts(b, parts, sink)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from oarlock.backends.cuda.codegen.code import Code, Index, tile_side
+from oarlock.backends.cuda.codegen.code import Index, tile_side
 from oarlock.backends.cuda.codegen.pointwise import filled
 from oarlock.backends.cuda.execution.binder import Binder
 from oarlock.backends.cuda.kernels.sink import Sink, tile_over
@@ -64,14 +64,14 @@ class Gemm:
         row_tiles, column_tiles = -(-rows // tile.rows), -(-columns // tile.columns)
         self.steps_per_stretch = -(-depth // tile.depth)
         self._steps, tiles = stretches * self.steps_per_stretch, matrices * row_tiles * column_tiles
-        parts = max(min(_WAVES * b.processors // tiles, self._steps // _LEAST_STEPS), 1)
+        parts = parts_for(b, tiles, self._steps)
         self._is_split = b.settled((name, "split"), parts > 3)  # The second launch has its price.
         self._parts = parts if self._is_split else 1
 
         self.k = k = b.code(f"{name}_{precision}", warps=8 if tile.rows == tile.columns == 128 else 4, stages=3)
         k.grid(part=self._parts, matrix=matrices, row_tile=row_tiles, column_tile=column_tiles)
         self.matrix = Index("matrix")
-        self.row = k.rows("m", "row_tile", tile.rows, k.size("rows", rows))
+        self.row = k.rows("m", "row_tile", tile.rows, k.integer("rows", rows))
         self.column = k.columns("n", "column_tile", tile.columns, k.size("columns", columns))
         k.let("total", filled((tile.rows, tile.columns), 0))
 
@@ -105,10 +105,16 @@ class Gemm:
         parts = b.empty((self._parts, *shape))
         k.store("parts", parts, "total", Index("part"), row.over(len(shape) - 1), column)
         b.launch(k)
-        _add_parts(b, b.code("add_parts"), parts, sink)
+        add_parts(b, parts, sink)
 
 
-def _add_parts(b: Binder, k: Code, parts: Tensor, sink: Sink) -> None:
+def parts_for(b: Binder, tiles: int, steps: int) -> int:
+    """Into how many parts the steps of each tile should be split, to fill the GPU."""
+    return max(min(_WAVES * b.processors // tiles, steps // _LEAST_STEPS), 1)
+
+
+def add_parts(b: Binder, parts: Tensor, sink: Sink) -> None:
+    k = b.code("add_parts")
     row, column, tile = tile_over(k, sink.tensor.shape)
     k.let("total", filled(tile, 0))
     with k.loop("part", k.integer("parts", parts.shape[0])) as part:

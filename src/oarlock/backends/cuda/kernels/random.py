@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from oarlock.backends.cuda.codegen.code import Code, Index
 from oarlock.backends.cuda.codegen.pointwise import filled, type_name
 from oarlock.backends.cuda.execution.binder import Binder
@@ -24,8 +26,8 @@ def _scrambled(k: Code, name: str, z: str) -> str:
 
 
 @lowers(Uniform, accepts=on_anything)
-def uniform(b: Binder, op: Uniform, key: Tensor) -> Tensor:
-    result, k = b.empty(b.instance.outputs[0].shape, op.dtype), b.code("uniform")  # type: ignore[arg-type]
+def uniform(b: Binder, op: Any, key: Tensor) -> Tensor:
+    result, k = b.empty(op.shape, op.dtype), b.code("uniform")
     out = Tensor.over(result.buffer, result.dtype, (1, result.size))
     row, column, _ = tile_over(k, out.shape)
     seed, counter = (f"{k.load(name, key, Index(str(n)))}.to(tl.uint64)" for n, name in enumerate(("seed", "counter")))

@@ -34,10 +34,7 @@ class _Cube:
     def __init__(self, b: Binder, x: Tensor) -> None:
         self.is_flipped = x.shape[2] == 1  # Each result comes from one row, so rows take the place of columns.
         self.x = x = x.transposed((2, 1, 0)) if self.is_flipped else x
-        if self.is_flipped:
-            width = _TILE // tile_side(x.shape[1], 1, _TILE)
-        else:
-            width = tile_side(x.shape[2], 1, 64)
+        width = _TILE // tile_side(x.shape[1], 1, _TILE) if self.is_flipped else tile_side(x.shape[2], 1, 64)
         self.width = b.settled(("width", self.is_flipped), width)
         self.height = _TILE // self.width
         self.steps, self.column_tiles = -(-x.shape[1] // self.height), -(-x.shape[2] // self.width)

@@ -22,8 +22,8 @@ _LEAST_TILE = 1024  # Short rows share a program.
 class _Rows:
     def __init__(self, b: Binder, name: str, x: Tensor) -> None:
         rows, length = math.prod(x.shape[:-1]), x.shape[-1]
-        self._is_whole = b.is_fixed(length) and length <= _WIDEST
-        self._width = b.settled("width", tile_side(length, 1 if self._is_whole else 128, _WIDEST))
+        self._width = b.settled("width", tile_side(length, 1 if b.is_fixed(length) else 128, _WIDEST))
+        self._is_whole = b.is_fixed(length) and length <= self._width
         self._x, self._height = x, max(_LEAST_TILE // self._width, 1)
         self.k = k = b.code(name, warps=8 if self._width == _WIDEST else 4)
         k.grid(row_tile=-(-rows // self._height))

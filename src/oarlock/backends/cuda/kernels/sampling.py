@@ -37,18 +37,20 @@ class _Sampler:
     @contextmanager
     def taps(self, tables: Tables, weights: Tables = ()) -> Iterator[list[Index]]:
         """A loop that gives each tap's indices. The shares that go with them are `weight0`, `weight1` and so on."""
-        b, k, indices = self._b, self.k, [Index(self._image, self.pixel.mask)]
+        k, indices = self.k, [Index(self._image, self.pixel.mask)]
         with ExitStack() as loops:
             for axis, (table, position) in enumerate(zip(tables, self._position)):
                 count = k.integer("taps", table.shape[1])
-                entry = Index(
-                    f"{position} * {count} + {loops.enter_context(k.loop(f'tap{axis}', count))}", self.pixel.mask
-                )
-                at = k.load(f"at{axis}", b.holding(table.astype(INT32).ravel()), entry)
+                entry = f"{position} * {count} + {loops.enter_context(k.loop(f'tap{axis}', count))}"
+                at = self._look_up(f"at{axis}", table.astype(INT32), entry)
                 if weights:
-                    k.load(f"weight{axis}", b.holding(weights[axis].astype(FLOAT32).ravel()), entry)
+                    self._look_up(f"weight{axis}", weights[axis].astype(FLOAT32), entry)
                 indices.append(Index(at, f"({at} >= 0)"))
             yield [*indices, self.channel]
+
+    def _look_up(self, name: str, table: np.ndarray, entry: str) -> str:
+        """Positions are remainders, so even a row past the end has an entry."""
+        return self.k.let(name, f"tl.load({self.k.pointer(name, self._b.holding(table))} + {entry})")
 
     def finish(self, sink: Sink) -> Tensor:
         sink.write(self.k, "total", self.pixel, self.channel)

@@ -66,7 +66,7 @@ def load_operands(k: Code, operands: Sequence[Tensor], shape: Ints, row: Index, 
 
 
 def _repeats(x: Tensor, axes: slice) -> bool:
-    """A size of 1 counts only in a constant: elsewhere it may be a free size, and the next input needs the same code."""
+    """A size of 1 counts only in a constant: elsewhere it may be free, and the next input needs the same code."""
     steps = [step for size, step in zip(x.shape[axes], x.strides[axes]) if size > 1]
     return not any(steps) and bool(steps or x.buffer.constant)
 
