@@ -17,7 +17,7 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-PACKAGES = ["llvmlite", "numpy", "platformdirs", "protobuf", "safetensors", "pytest", "hypothesis"]
+PACKAGES = ["llvmlite", "numpy", "platformdirs", "protobuf", "safetensors", "pytest"]
 TESTS = (
     "tests/cpu tests/safety/test_random_graphs.py tests/safety/test_recorded_models.py tests/safety/test_threads.py "
     "-k 'not width and not bits'"  # Only the emulated CPU's own vectors.
@@ -94,12 +94,13 @@ def main() -> int:
         "PYTHONPATH": os.pathsep.join(map(str, [ROOT / "src", *packages])),
         "OARLOCK_CACHE_DIR": str(args.work.resolve()),
         "OARLOCK_TEST_SEEDS": os.environ.get("OARLOCK_TEST_SEEDS", "8"),
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",  # Importing them would take minutes.
         "OPENBLAS_NUM_THREADS": "1",
     }
     steps = [["-c", DESCRIBE]]
     if args.tests:
         chosen = collect(shlex.split(args.tests), environment | {"PYTHONPATH": str(ROOT / "src")})[:: args.every]
-        steps.append([*PYTEST, "--tb=short", *chosen])
+        steps.append([*PYTEST, "--tb=short", "--assert=plain", *chosen])
     steps += [["-m", "tools.differential.compare", str(cases.resolve())] for cases in args.cases]
     failures = [subprocess.run([*python, *step], cwd=ROOT, env=environment).returncode != 0 for step in steps]
     return int(any(failures))

@@ -41,9 +41,9 @@ def with_extremes(x, rng):
 def test_extreme_inputs_end_as_on_the_reference(name, fences):
     """Indices, lengths, sizes, boxes and grids all come from data."""
     case, rng = RECORDED[name], np.random.default_rng(0)
-    inputs = [fences.copy(with_extremes(x, rng)) for x in case.runs[0][0]]
+    inputs = [with_extremes(x, rng) for x in case.runs[0][0]]
 
-    cpu, reference = (outcome(case.program, case.params, inputs, device) for device in ("cpu", "reference"))
+    ending = outcome(case.program, case.params, list(map(fences.copy, inputs)), "cpu")
 
-    assert cpu == reference
+    assert ending == outcome(case.program, case.params, inputs, "reference")
     fences.check()
