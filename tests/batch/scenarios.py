@@ -85,7 +85,14 @@ def hopeless_work_ends(ray):
     assert "cannot use the shared output folder" in actor({"item": [2]})["problem"][0]
 
 
+def a_failure_to_start_is_explained():
+    failing = mock.patch("ray.init", side_effect=Exception("timed out"))
+    with failing, pytest.raises(oarlock.DeviceError, match="cannot start Ray: timed out"), connected(None):
+        pass
+
+
 if __name__ == "__main__":
+    a_failure_to_start_is_explained()
     with connected(None):
         import ray
 

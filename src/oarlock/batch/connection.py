@@ -29,7 +29,7 @@ def connected(address: str | None) -> Iterator[None]:
         stack.callback(ray.shutdown)
         try:
             ray.init(**options, logging_level=logging.ERROR, log_to_driver=False)
-        except (OSError, ValueError, RuntimeError) as error:
+        except Exception as error:  # Ray raises this very class when a busy machine is slow to start it.
             raise DeviceError(f"cannot {f'join Ray at {address}' if address else 'start Ray'}: {error}") from None
         yield
 
