@@ -16,7 +16,7 @@ _GPUS = {}
 
 @pytest.fixture(autouse=True)
 def gpu(monkeypatch):
-    import triton  # noqa: F401  If it first saw TRITON_INTERPRET=1, it could not compile in this process.
+    import triton  # noqa: F401  It reads the variable on import, and the compiling tests need it as it is on a GPU.
 
     monkeypatch.setenv("TRITON_INTERPRET", "0" if os.environ.get("OARLOCK_TEST_GPU") else "1")
     monkeypatch.setattr(device, "_gpus", _GPUS)  # Other folders' tests fork, and must find CUDA unused.
