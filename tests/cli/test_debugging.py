@@ -56,8 +56,16 @@ def test_a_dump_gives_figures_that_leave_nan_out(run):
 def test_a_mindir_dump_has_weights_where_they_are_first_read(command, tmp_path):
     np.savez("feed", x=np.float32([1, 1, 1]), flag=True)
     found = command("run", branching_mindir(tmp_path / "m.mindir"), "feed.npz", "--dump", "--json").report["variables"]
-    assert [x["op"] or x["name"] for x in found] == ["x", "flag", "w", "Mul", "ReLU", "call"]
-    assert [x["leading"] for x in found[3:]] == [[1, -2, 3], [1, 0, 3], [-1, 0, -3]]
+    assert [x["op"] or x["name"] for x in found[:-1]] == ["x", "flag", "w", "Mul", "ReLU", "call"]
+    assert [x["leading"] for x in found[3:]] == [[1, -2, 3], [1, 0, 3], [-1, 0, -3], [-1, 0, -3]]
+    assert found[-1]["name"] == "output_0"
+
+
+@pytest.mark.parametrize("arguments, key", [("bench", "inputs"), ("inspect", "shapes")])
+def test_an_input_given_by_its_full_name_gets_no_dummy(command, tmp_path, arguments, key):
+    np.savez("feed", **{"main:x": np.float32([1, 1, 1]), "main:flag": True})
+    report = command(arguments, branching_mindir(tmp_path / "m.mindir"), "--input", "feed.npz", "--json").report
+    assert report[key] == {"x": [3], "flag": []}
 
 
 @pytest.mark.parametrize("name", RECORDED)

@@ -27,6 +27,7 @@ def read_feed(specs: Sequence[TensorSpec], arguments: Sequence[str]) -> Feed:
             contents = {name or "arr_0": contents}
         elif name:
             raise InputError(f"{path} names its own arrays; leave out '{name}='")
+        contents = {_as_shown(name, specs): array for name, array in contents.items()}
         if are_unnamed(contents):
             unnamed += contents.values()
         elif twice := named.keys() & contents.keys():
@@ -38,6 +39,12 @@ def read_feed(specs: Sequence[TensorSpec], arguments: Sequence[str]) -> Feed:
         names = [spec.name for spec in specs]
         raise InputError(f"the model takes {len(names)} inputs {names}, but got {len(named) + len(unnamed)}")
     return named | dict(zip(remaining, unnamed))
+
+
+def _as_shown(name: str, specs: Sequence[TensorSpec]) -> str:
+    """A MindIR input may be given by its full name, and must not then get a dummy too."""
+    names, short = [spec.name for spec in specs], name.rpartition(":")[2]
+    return short if name not in names and short in names else name
 
 
 def with_dummies(specs: Sequence[TensorSpec], given: Mapping[str, np.ndarray], shapes: Shapes) -> Feed:

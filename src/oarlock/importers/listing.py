@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from oarlock.importers.mindir.arguments import as_tensor
 from oarlock.importers.mindir.evaluator import Evaluator, origin_of
 from oarlock.importers.mindir.memory import Cell, Memory
-from oarlock.importers.mindir.source import MindIRSource
+from oarlock.importers.mindir.source import MindIRSource, _flattened
 from oarlock.importers.paddle.binding import Body, Step
 from oarlock.importers.paddle.frame import Frame
 from oarlock.importers.paddle.source import PaddleSource
@@ -121,8 +122,9 @@ def _lower_mindir(source: MindIRSource, g: GraphBuilder, read: Read, found: list
     weights = {full: variable(weight.name) for full, weight in model.weights.items()}
     evaluator = Evaluator(model, source._calls, g, weights)
     nodes = {node.output: node for function in model.functions.values() for node in function.nodes}
-    start = len(found)
-    evaluator.evaluate(model.main, [variable(spec.name) for spec in source.inputs], Memory())
+    start, memory = len(found), Memory()
+    returned = evaluator.evaluate(model.main, [variable(spec.name) for spec in source.inputs], memory)
+    outputs = [as_tensor(g, item) for item in _flattened(memory.read(g, returned))]
     unplaced = {item.name: item for item in found[start:]}
     del found[start:]
     for name, result in evaluator.seen.items():
@@ -135,3 +137,5 @@ def _lower_mindir(source: MindIRSource, g: GraphBuilder, read: Read, found: list
             parts = {f"[{n}]": part for n, part in enumerate(item)} if isinstance(item, tuple) else {"": item}
             found += [Assignment(name + at, origin_of(node), x) for at, x in parts.items() if isinstance(x, Value)]
     found += unplaced.values()
+    for spec, value in zip(source.outputs, outputs):  # A branch or a loop may end the model, with no node after it.
+        found.append(Assignment(spec.name, next(iter(value.node.origins), None) if value.node else None, value))

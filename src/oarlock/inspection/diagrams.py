@@ -96,6 +96,8 @@ def plan_diagram(view: PlanView, summary: Summary) -> list[Box]:
         if cost := view.instructions.get(node):
             box.kind = "reference" if cost.device == REFERENCE else _family(node.op.name.partition("+")[0])
             box.facts, box.flops = {"device": cost.device, "kernel": cost.kernel}, cost.flops
+            if cost.calls > 1:
+                box.facts["calls"] = f"{cost.calls}, which the arithmetic is the sum of"
         elif not isinstance(node.op, Control):
             box.kind, box.facts = "view", {"kernel": "none: it needs no work, or this run did not reach it"}
         tensors.update(zip(node.outputs, box.outputs))
