@@ -10,6 +10,7 @@ import os
 import numpy as np
 import pytest
 
+from oarlock.ir.ops.indexing import ScatterND
 from oarlock.ir.ops.reduction import ArgReduce, Normalize, Softmax
 from tests.cpu import test_fused_layers as fused
 from tests.cpu import test_gradients as gradients
@@ -123,3 +124,12 @@ def test_arg_reduce_finds_the_first_best(bench, dtype):
     if dtype == "float32":
         x[0, 7:9, 2], x[1] = np.nan, -np.inf
     bench.check(lambda g, x: [g.apply(ArgReduce("max", 1), x), g.apply(ArgReduce("min", 2), x)], x)
+
+
+def test_vectors_and_scalars(bench):
+    def build(g, x, s, i):
+        rows = g.add(g.apply(Softmax(0), x), s), g.mul(g.apply(Normalize((0,), 1e-5), x), g.constant(np.ones(5, "f")))
+        picked = g.gather(x, i, 0), g.apply(ScatterND("add"), x, g.reshape(i, (1,)), s)
+        return *rows, *picked, g.where(g.elementwise("lt", s, 0), x, 1), g.mul(s, s), g.reduce("max", x, [0])
+
+    bench.check(build, bench.normal(5), bench.normal(), np.array(-2))

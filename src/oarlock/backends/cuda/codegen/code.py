@@ -158,7 +158,7 @@ class Code:
         multiple = math.gcd(_VECTOR, x.offset, *runs, *(step for _, step in loops if step != 1))
         terms = [self.pointer(name, x, multiple)]
         for index, walk in zip(indices, walks):
-            if index.axes:
+            if index.axes or index.mask:  # Even with no axis to count through, it gives the tile its shape.
                 sizes = [self.size(f"{name}_size", size) for size, _ in walk[1:]]
                 for place, (_, step) in zip(_unravelled(index.value, sizes), walk):
                     terms.append(place if step == 1 else f"{place} * {self.integer(f'{name}_step', step, multiple)}")

@@ -22,7 +22,7 @@ import numpy as np
 from oarlock.backends.cuda.execution.binder import ALARMS, ARENA, FIRST_ARRAY, TABLES, BadIndex, Binder, Launch
 from oarlock.backends.cuda.execution.gpu import Gpu, Work
 from oarlock.backends.cuda.execution.memory import GpuArray, Leases
-from oarlock.backends.device import Report, Resident
+from oarlock.backends.device import Report
 from oarlock.backends.lowering.lifetimes import lay_out
 from oarlock.backends.lowering.tensor import Tensor
 from oarlock.ir.graph import Value
@@ -91,7 +91,7 @@ class Script:
     def run(self, inputs: Sequence[Any], report: Report | None) -> tuple[list[Any], list[tuple[Value | BadIndex, int]]]:
         """The results, and the alarms that went off, each with its word."""
         gpu, front, back = self._gpu, _Space(), _Space()
-        arrays = [x.read() if isinstance(x, Resident) and getattr(x, "gpu", None) is not gpu else x for x in inputs]
+        arrays: list[Any] = [x.read() if isinstance(x, GpuArray) and x.gpu is not gpu else x for x in inputs]
         front.take(len(self._tables))
         sent = {n: front.take(x.nbytes) for n, x in enumerate(arrays) if not isinstance(x, GpuArray)}
         alarms, sent_end = front.take(len(self._alarms) * INT64.itemsize), front.end

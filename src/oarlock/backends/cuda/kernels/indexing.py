@@ -34,21 +34,15 @@ def _coordinates(b: Binder, k: Code, x: Tensor, indices: Tensor, n: Index) -> li
     rank, axes = len(indices.shape) - 1, range(indices.shape[-1])
     columns = (indices.view(indices.shape[:-1], indices.strides[:-1], axis * indices.strides[-1]) for axis in axes)
     return [
-        _checked(b, k, f"index{axis}", x.shape[axis], True, _padded(column), n.over(rank + 1))
-        for axis, column in enumerate(columns)
+        _checked(b, k, f"index{axis}", x.shape[axis], True, column, n.over(rank)) for axis, column in enumerate(columns)
     ]
-
-
-def _padded(x: Tensor) -> Tensor:
-    """With one more axis at the end, so that an index over the last axes always has one to count through."""
-    return x.view((*x.shape, 1), (*x.strides, 0))
 
 
 @lowers(Gather, GatherND, GatherElements, accepts=on_anything)
 def gather(b: Binder, op: Any, x: Tensor, indices: Tensor) -> Tensor:
     axis, depth = (0, indices.shape[-1]) if isinstance(op, GatherND) else (op.axis, 1)
     check_not_empty(b, x.shape[axis : axis + depth])
-    x = _padded(covered(x, indices, axis) if isinstance(op, GatherElements) else x)
+    x = covered(x, indices, axis) if isinstance(op, GatherElements) else x
     inner_axes, result, k = len(x.shape) - axis - depth, b.result(), b.code("gather")
     outer_size, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + depth :])
     out = Tensor.over(result.buffer, result.dtype, (result.size // inner, inner))
@@ -58,8 +52,8 @@ def gather(b: Binder, op: Any, x: Tensor, indices: Tensor) -> Tensor:
     if isinstance(op, GatherND):
         picked = _coordinates(b, k, x, indices, n)
     else:
-        place = [n.over(len(indices.shape) + 1)] if isinstance(op, Gather) else [outer, n, within]
-        picked = [_checked(b, k, "index", x.shape[axis], op.wraps, _padded(indices), *place)]
+        place = [n.over(len(indices.shape))] if isinstance(op, Gather) else [outer, n, within]
+        picked = [_checked(b, k, "index", x.shape[axis], op.wraps, indices, *place)]
     put(b, k, out, k.load("x", x, outer, *picked, within), row, column)
     b.launch(k)
     return result
@@ -77,20 +71,19 @@ def scatter(b: Binder, op: Any, x: Tensor, indices: Tensor, updates: Tensor) -> 
     if not updates.size:
         return result
     if isinstance(op, ScatterND):
-        axis, depth, count_axes, out = 0, indices.shape[-1], len(indices.shape) - 1, _padded(result)
+        axis, depth, count_axes, out = 0, indices.shape[-1], len(indices.shape) - 1, result
         outer_size, count, inner = 1, indices.size // depth, math.prod(x.shape[depth:])
     else:
-        axis, depth, count_axes, out = op.axis, 1, 1, _padded(covered(result, indices, op.axis))
+        axis, depth, count_axes, out = op.axis, 1, 1, covered(result, indices, op.axis)
         outer_size, count, inner = cube_shape(indices.shape, axis)
     row, column, _ = tile_over(k, (outer_size, inner))
-    out, updates = (y.view((1, *y.shape), (0, *y.strides)) for y in (out, _padded(updates)))
-    outer, within = row.over(axis + 1), column.over(len(out.shape) - 1 - axis - depth)
+    outer, within = row.over(axis), column.over(len(out.shape) - axis - depth)
     with k.loop("n", k.integer("count", count)) as n:
         place = outer, Index(n, axes=count_axes), within
         if isinstance(op, ScatterND):
             picked = _coordinates(b, k, x, indices, Index(n))
         else:
-            picked = [_checked(b, k, "index", x.shape[axis], True, _padded(indices), row.over(axis), *place[1:])]
+            picked = [_checked(b, k, "index", x.shape[axis], True, indices, *place)]
         y = k.load("update", updates, *place)
         if op.combine != "set":
             y = k.let("y", apply(str, op.combine, widened(out.dtype), k.load("old", out, outer, *picked, within), y))

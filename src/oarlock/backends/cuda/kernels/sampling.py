@@ -70,10 +70,11 @@ def _mix(b: Binder, name: str, x: Tensor, tables: Tables, weights: Tables) -> Te
 
 def _windows(op: Any, image: Ints) -> Tables:
     tables = []
+    end: np.ndarray | int
     for axis, length in enumerate(image):
         if isinstance(op, AdaptivePool):
             first, end = (bound[:, None] for bound in op.bounds(axis, length))
-            places = first + np.arange((end - first).max())
+            places = first + np.arange(np.max(end - first))
         else:
             first, end = np.arange(op.size[axis])[:, None] * op.strides[axis] - op.pads[axis][0], length
             places = first + np.arange(op.window[axis]) * op.dilations[axis]
