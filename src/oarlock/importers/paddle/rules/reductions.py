@@ -10,7 +10,7 @@ import numpy as np
 
 from oarlock.formats.paddle.program import numpy_dtype
 from oarlock.importers.paddle.frame import Context
-from oarlock.importers.paddle.registry import paddle_op, pir
+from oarlock.importers.paddle.registry import paddle_op
 from oarlock.ir.builder import GraphBuilder, normal_axis
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.reduction import ArgReduce, ReduceKind, Scan
@@ -158,12 +158,3 @@ def scan(
         y = g.narrow(shifted, axis, 0, y.shape[axis])
     y = g.flip(g.apply(Scan(kind, axis), y), flipped)
     return y if flatten else g.reshape(y, x.shape)
-
-
-@pir("max_with_index", "x dim", kind="max")
-@pir("min_with_index", "x dim", kind="min")
-def extreme_with_index(
-    g: GraphBuilder, x: Value, dim: int, *, kind: Literal["max", "min"], keepdim: bool = False, flatten: bool = False
-) -> tuple[Value, Value]:
-    extremes = g.reduce(kind, x, range(x.rank) if flatten or not x.rank else [dim], keepdim)
-    return extremes, arg_reduce(g, x, kind=kind, axis=dim, keepdims=keepdim, flatten=flatten)

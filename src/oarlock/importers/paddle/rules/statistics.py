@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Literal
 
@@ -42,7 +41,8 @@ def logcumsumexp(
     flipped = [axis] if reverse else []
     y = g.flip(y, flipped)
     if exclusive:
-        y = g.narrow(g.pad(y, [(int(n == axis), 0) for n in range(y.rank)], fill=-math.inf), axis, 0, y.shape[axis])
+        empty = float(np.finfo(y.dtype).min)  # Paddle's logarithm of an empty sum.
+        y = g.narrow(g.pad(y, [(int(n == axis), 0) for n in range(y.rank)], fill=empty), axis, 0, y.shape[axis])
     y = g.flip(g.apply(Accumulate("logaddexp", axis), y), flipped)
     return y if flatten else g.reshape(y, x.shape)
 
