@@ -100,7 +100,8 @@ def _mindir_operations(source: MindIRSource) -> tuple[list[Operation], list[str]
         return tuple(dict.fromkeys(item for name in names if name for item in meaning.get(name, (name,))))
 
     listed = []
-    for function in [*(f for f in reversed(model.functions.values()) if f is not model.main), model.main]:
+    called = [function for function in model.functions.values() if function is not model.main]
+    for function in (*reversed(called), model.main):
         for node in function.nodes:
             if node.operator in _ORDERING_OPS:
                 meaning[node.output] = () if node.operator == "UpdateState" else resolved(*node.inputs[:1])
