@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import sys
 import threading
 from dataclasses import dataclass
 from functools import cache
@@ -41,7 +42,8 @@ class Compiler:
         self._machine = llvm.Target.from_triple(target.triple).create_target_machine(
             target.cpu, target.features, opt=2, reloc="pic", codemodel="small"
         )
-        self._jit = llvm.create_lljit_compiler(self._machine)
+        # The older linker aborts the process when a 32-bit offset overflows, as calls to libm do under emulation.
+        self._jit = llvm.create_lljit_compiler(self._machine, use_jit_link=sys.platform != "win32")
         self._salt = f"{target} {llvmlite.__version__} {_generators_version()}"
         self._loaded: dict[Routine, Compiled] = {}
 
