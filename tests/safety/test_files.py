@@ -10,6 +10,7 @@ import pytest
 
 import oarlock
 from oarlock import FormatError
+from oarlock.backends.lowering.tensor import dense_strides
 from tests.importers.paddle_programs import record
 from tests.safety.models import PARAMS, WEIGHTS, check, finish, rows, save, start
 
@@ -117,6 +118,7 @@ def test_runs_and_new_sizes_leave_no_objects_behind(tmp_path):
     def objects_after(sizes):
         for size in sizes:
             model.predict(x[:size])
+        dense_strides.cache_clear()  # Bounded, but not yet full.
         gc.collect()
         return len(gc.get_objects())
 
