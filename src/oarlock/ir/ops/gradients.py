@@ -74,7 +74,7 @@ class ResampleGrad(Op):
 
 @dataclass(frozen=True)
 class MaxPoolGrad(Op):
-    """The gradient of a max pooling, from its image and its result's. In each window the first largest pixel gets all."""
+    """The gradient of a max pooling, from its image and its result's. A window's first largest pixel gets all."""
 
     forward: Pool | AdaptivePool
 
@@ -129,7 +129,7 @@ class RecurrentGrad(Op):
     def step(
         self, x: np.ndarray, recurred: np.ndarray, state: Sequence[np.ndarray], after: Sequence[np.ndarray]
     ) -> list[np.ndarray]:
-        """From the gradient `after` one step, those of `x`, `recurred` and `state`, but for h's share by the weights."""
+        """From the gradient `after` one step, those of `x`, `recurred` and `state`, less h's share by the weights."""
         dh = after[0]
         if self.forward.cell == "lstm":
             i, f, g, o = np.split(x + recurred, 4, -1)
