@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from oarlock.formats.paddle.pir import read_pir
 from oarlock.formats.paddle.program_desc import read_program_desc
-from oarlock.importers.paddle import rules  # noqa: F401  (importing them registers them)
+from oarlock.importers.paddle.families import load_all
 from oarlock.importers.paddle.registry import SIGNATURES
 from oarlock.importers.paddle.source import PaddleSource
 from oarlock.importers.paddle.wiring import WIRING_OPS, wire_pir, wire_program_desc
@@ -19,4 +19,5 @@ def open_paddle(data: bytes, label: str, is_json: bool) -> PaddleSource:
 
 def supported_ops() -> dict[str, list[str]]:
     """The op types that can be run, by format. A PIR op's in-place twin, with a final underscore, runs too."""
+    load_all()
     return {format_: sorted({*table, *WIRING_OPS[format_]}) for format_, table in SIGNATURES.items()}

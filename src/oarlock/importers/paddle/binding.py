@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from oarlock.formats.paddle.program import OMITTED, Block, Format, Operation, Slots
-from oarlock.importers.paddle import registry
+from oarlock.importers.paddle import families
 from oarlock.importers.paddle.registry import Signature
 from oarlock.importers.source import RANDOM_STATE
 from oarlock.ir.graph import Origin
@@ -71,7 +71,7 @@ def bind(block: Block, format_: Format) -> Body:
 def _step(op: Operation, format_: Format) -> Step:
     written = [name for names in op.outputs.values() for name in names if name]
     origin = Origin(op.type, f"{op.where}, which writes {written[0]!r}" if written else op.where)
-    step = Step(origin, registry.find(format_, op.type), bodies=tuple(bind(block, format_) for block in op.blocks))
+    step = Step(origin, families.find(format_, op.type), bodies=tuple(bind(block, format_) for block in op.blocks))
     draws = False
     if signature := step.signature:
         inert = signature.inert is not None and signature.inert(op.attributes)

@@ -8,7 +8,7 @@ A rule builds one op's meaning in the IR, for both formats. Its decorators say w
 
 `legacy` is for ProgramDesc, and `paddle_op("elementwise_add / add")` is both at once. Each takes several names, with
 spaces between. Their keyword arguments replace the rule's defaults, so that one rule can serve a family of ops.
-Rules live in `rules/`, in modules that its `__init__` lists.
+Rules live in `rules/`, in modules that `families` lists.
 
 **Parameters** take the input slot or the attribute of their own name. Slots also match in snake case: `X` is `x`,
 `LearningRate` is `learning_rate`, `Out@GRAD` is `out_grad`. The text before the arrow adds to that:
@@ -137,11 +137,6 @@ def paddle_op(names: str, text: str = "", /, *, inert: Test | None = None, **def
     as_legacy = legacy(old, text, inert=inert, **defaults)
     as_pir = pir(new or old, text.partition("->")[0], inert=inert, **defaults)
     return lambda rule: as_legacy(as_pir(rule))
-
-
-def find(format_: Format, type_: str) -> Signature | None:
-    table = SIGNATURES[format_]
-    return table.get(type_) or (table.get(type_.removesuffix("_")) if format_ == "PIR" else None)
 
 
 def _registering(

@@ -14,7 +14,7 @@ from typing import Any
 
 from oarlock.errors import FormatError
 from oarlock.formats.paddle.program import OMITTED, Block, Operation, Program, Slots, Variable
-from oarlock.importers.paddle import registry
+from oarlock.importers.paddle import families
 
 WIRING_OPS = {
     "ProgramDesc": ("feed", "fetch"),
@@ -132,7 +132,7 @@ class _PirWiring:
             op.inputs = {"0": op.inputs.get("0", ()), **({"1": state} if state else {})}
             op.outputs = {"0": _flat(self._result(value) for (value,) in op.outputs.values())}
             return op
-        signature = registry.find("PIR", op.type)
+        signature = families.find("PIR", op.type)
         overwritten: dict[str, tuple[str, ...]] = {}
         if signature and (op.type.endswith("_") or op.type == "array_pop"):
             operands = {name: op.inputs.get(str(n), ()) for n, name in enumerate(signature.operands) if name != "_"}
