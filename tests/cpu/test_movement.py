@@ -46,3 +46,20 @@ def test_parts_are_made_inside_their_concatenation(cpu, axis):
         return g.concat([product, x, chain, product], axis), g.matmul(chain, w), product
 
     cpu.check(build, cpu.normal(2, 7, 11), cpu.normal(11, 11))
+
+
+@pytest.mark.parametrize("run", [2, 3, 4])
+@pytest.mark.parametrize("dtype", ["float32", "int64", "bool"])
+def test_copies_of_short_runs(cpu, run, dtype):
+    x = (cpu.normal(5, 40, 2, run) * 9).astype(np.int64).astype(dtype)
+    cpu.check(lambda g, x: g.transpose(x, (0, 2, 1, 3)), x)
+
+
+@pytest.mark.parametrize("starts, adds", [((0, 2, 4), 0), ((4, 2, 0), 0), ((1, 3, 4), 1), ((0, 4, 2), 1)])
+def test_a_sum_of_padded_neighbours_is_a_concatenation(host, starts, adds):
+    def build(g, *parts):
+        first, second, third = (g.pad(x, [(0, 0), (at, 4 - at), (1, 0)]) for x, at in zip(parts, starts))
+        return g.add(g.add(first, second), third)
+
+    ops = host.check(build, *(host.normal(3, 2, 5) for _ in starts))
+    assert sum("add" in op.name for op in ops) == adds

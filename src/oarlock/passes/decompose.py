@@ -9,6 +9,7 @@ from oarlock.ir.graph import Value
 from oarlock.ir.op import Op
 from oarlock.ir.ops.elementwise import Elementwise
 from oarlock.ir.ops.linear import Conv, Convolution, MatMul
+from oarlock.ir.ops.movement import Transpose
 from oarlock.ir.ops.pooling import AdaptivePool, Pool
 from oarlock.ir.ops.reduction import Normalize, Reduce, Softmax
 from oarlock.ir.ops.resize import Resize
@@ -68,5 +69,19 @@ def depthwise_in_plain_form(g: Rewriter, op: Conv, x: Value, w: Value) -> Value 
     return None
 
 
+@rewrite(MatMul)
+def one_column_as_sum(g: Rewriter, op: MatMul, a: Value, w: Value) -> Value | None:
+    """A product with one column would leave all lanes of the register tile but one idle."""
+    if (
+        w.shape[-1] != 1
+        or w.size != w.shape[-2]
+        or a.dtype != FLOAT32
+        or a.shape[-1] in range(32)
+        or a.produced_by(Transpose)
+    ):
+        return None
+    return g.reduce("sum", g.mul(a, g.reshape(w, w.shape[-2:-1])), [-1], keep=True) if w.rank <= a.rank else None
+
+
 HALF_PRECISION = [compute_halves_as_floats]
-RULES = [global_pool_as_reduce, softmax_across_rows, normalize_across_rows, depthwise_in_plain_form]
+RULES = [global_pool_as_reduce, softmax_across_rows, normalize_across_rows, depthwise_in_plain_form, one_column_as_sum]

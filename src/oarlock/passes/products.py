@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from oarlock.ir.dims import is_static
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.elementwise import Elementwise
-from oarlock.ir.ops.linear import MatMul
-from oarlock.ir.ops.movement import Concat
+from oarlock.ir.ops.linear import Conv, MatMul
+from oarlock.ir.ops.movement import Concat, Pad
+from oarlock.ir.ops.reduction import Reduce
+from oarlock.passes.patterns import number
 from oarlock.passes.rewriter import Rewriter, rewrite
 
 _SHORT = 128  # A product of less depth spends too much of its time on storing and adding its result.
@@ -36,4 +39,35 @@ def flatten_concats(g: Rewriter, op: Concat, *parts: Value) -> Value | None:
     return g.concat(flat, op.axis) if len(flat) > len(parts) else None
 
 
-RULES = [merge_sum_of_products, flatten_concats]
+@rewrite(Elementwise)
+def merge_sum_of_pads(g: Rewriter, op: Elementwise, *terms: Value) -> Value | None:
+    """pad(a) + pad(b)  ->  pad([a b]), where b starts as a ends: how the gradients of a tensor's slices are summed."""
+    if op.function != "add" or terms[0].type != terms[1].type or not all(map(g.has_one_use, terms)):
+        return None
+    pads = [x.produced_by(Pad) for x in terms]
+    if not all(pad and pad.mode == "constant" and number(x.operands[1]) == 0 for pad, x in zip(pads, terms)):
+        return None
+    parts = [(pad.pads, x.operands[0]) for pad, x in zip(pads, terms) if pad]
+    for (first, a), (second, b) in (parts, parts[::-1]):
+        axis, *others = [n for n in range(a.rank) if first[n] != second[n]] or [0]
+        if not others and first[axis][0] + a.shape[axis] == second[axis][0]:
+            g.absorb(*terms)
+            return g.pad(g.concat([a, b], axis), [*first[:axis], (first[axis][0], second[axis][1]), *first[axis + 1 :]])
+    return None
+
+
+@rewrite(Reduce)
+def mean_before_product(g: Rewriter, op: Reduce, y: Value) -> Value | None:
+    """mean(conv(x))  ->  conv(mean(x)), over the pixels of a pointwise convolution that widens its image."""
+    conv = y.produced_by(Conv)
+    if conv is None or op != Reduce("mean", tuple(range(1, y.rank - 1))):
+        return None
+    x, w = y.operands
+    is_pointwise = {*w.shape[:-2], *conv.strides} == {1} and set(conv.pads) == {(0, 0)}
+    if not is_pointwise or not is_static(w.shape) or x.shape[-1] not in range(w.shape[-1] // 2 + 1):  # type: ignore[arg-type]
+        return None
+    g.uses[x] += 1
+    return g.apply(conv, g.apply(op, x), w)
+
+
+RULES = [merge_sum_of_products, flatten_concats, merge_sum_of_pads]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from oarlock.ir.builder import GraphBuilder
@@ -36,7 +37,9 @@ class Rewriter(GraphBuilder):
     def __init__(self, parent: Emitter | None = None, rules: Sequence[Rule] = ()) -> None:
         super().__init__(parent)
         self.uses: Counter[Value] = Counter()
-        self._rules = rules
+        self._rules: Callable[[type], list[Rule]] = cache(
+            lambda kind: [rule for rule in rules if issubclass(kind, rule.kinds)]
+        )
         self._rewritten: dict[tuple[Op, tuple[Value, ...]], tuple[Value, ...]] = {}
 
     def has_one_use(self, x: Value) -> bool:
@@ -55,9 +58,9 @@ class Rewriter(GraphBuilder):
         return self._rewritten[key]
 
     def _offer(self, op: Op, inputs: tuple[Value, ...]) -> tuple[Value] | None:
-        if not all(value.is_constant for value in inputs):
-            for rule in self._rules:
-                if isinstance(op, rule.kinds) and (result := rule.apply(self, op, *inputs)):
+        if (rules := self._rules(type(op))) and not all(value.constant for value in inputs):
+            for rule in rules:
+                if result := rule.apply(self, op, *inputs):
                     return (result,)
         return None
 
