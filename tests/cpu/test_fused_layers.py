@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
-from oarlock.backends.cpu.kernels import conv, panels
+from oarlock.backends.cpu.kernels import conv, packing
 from oarlock.formats.files import FileTensor, MemoryBlob
 from oarlock.ir import activations
 from oarlock.ir.ops.linear import Conv
+from oarlock.ir.ops.pooling import Pool
 from oarlock.ir.ops.reduction import Softmax
 
 SAME, NONE = ((1, 1), (1, 1)), ((0, 0), (0, 0))
@@ -34,27 +35,21 @@ def test_winograd(cpu, monkeypatch, side, image, filters, pads):
 def test_winograd_is_chosen_where_it_pays(host, size, channels, kernel):
     x, w = host.normal(1, size, size, channels), host.normal(3, 3, channels, 64)
     ops = host.check(lambda g, x: g.apply(Conv((1, 1), (1, 1), SAME, 1), x, g.constant(w)), x)
-    assert [op.kernel for op in ops] == [kernel]
+    assert [op.kernel.removeprefix("windows | ") for op in ops] == [kernel]
 
 
-@pytest.mark.parametrize(
-    "image, stride, filters", [((2, 23, 31, 20), 1, 20), ((1, 3, 2, 48), 2, 300), ((1, 90, 1, 8), 1, 8)]
-)
-def test_separable_convolution_is_one_instruction(cpu, image, stride, filters):
-    channels = image[3]
-    depthwise, pointwise, bias = (
-        cpu.normal(3, 3, 1, channels),
-        cpu.normal(1, 1, channels, filters),
-        cpu.normal(channels),
-    )
+@pytest.mark.parametrize("side", [0, 2, 4])
+@pytest.mark.parametrize("size, pooled", [((12, 8), (6, 4)), ((7, 13), (3, 6)), ((7, 13), (4, 7))])
+def test_pooling_after_winograd(host, monkeypatch, side, size, pooled):
+    monkeypatch.setattr(conv, "best_tile_side", lambda *_: side)
+    w = host.normal(3, 3, 5, 21)
 
-    def build(g, x):
-        y = g.apply(Conv((stride, stride), (1, 1), SAME, channels), x, g.constant(depthwise))
-        y = activations.hard_swish(g, g.add(y, g.constant(bias)))
-        y = g.apply(Conv((1, 1), (1, 1), NONE, 1), y, g.constant(pointwise))
-        return g.add(y, x) if y.shape == x.shape else y
+    def build(g, x, residual):
+        y = activations.relu(g, g.add(g.apply(Conv((1, 1), (1, 1), SAME, 1), x, g.constant(w)), residual))
+        return g.apply(Pool((2, 2), (1, 1), NONE, "max", (2, 2), pooled), y)
 
-    assert len(cpu.check(build, cpu.normal(*image), free=[(0, 0), (0, 1), (0, 2)])) == 1
+    (op,) = host.check(build, host.normal(2, *size, 5), host.normal(2, *size, 21))
+    assert ("pool" in op.kernel) == (not side or pooled == (4, 7))
 
 
 @pytest.mark.parametrize("mask", [None, (2, 1, 1, 37), (29, 37), (2, 3, 29, 1)])
@@ -105,7 +100,7 @@ def test_operands_that_come_from_different_reshapes(host):
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("columns", [200, 400, 393])
 def test_huge_weights_are_packed_strip_by_strip(cpu, monkeypatch, transposed, columns):
-    monkeypatch.setattr(panels, "_HUGE", 0)
+    monkeypatch.setattr(packing, "_HUGE", 0)
     w = cpu.normal(columns, 210) if transposed else cpu.normal(210, columns)
     stored = FileTensor(MemoryBlob(w.tobytes(), "weights"), 0, w.dtype, w.shape)
     cpu.check(lambda g, x: g.matmul(x, g.stored(stored), transpose_b=transposed), cpu.normal(2, 210))

@@ -98,4 +98,4 @@ def test_stacked_transposed_convs_shuffle_only_at_the_end(host):
         return x
 
     ops = host.check(build, host.normal(2, 5, 7, 6), free=[(0, 1), (0, 2)])
-    assert [op.name for op in ops] == ["Conv+max", "Conv+max", "DepthToSpace", "DepthToSpace"]
+    assert [op.name for op in ops] == ["Conv+max | Conv+max", "DepthToSpace", "DepthToSpace"]

@@ -48,3 +48,15 @@ def test_softmax(cpu, shape, axis, log):
 @pytest.mark.parametrize("axes", [(2,), (1, 2), (1,)])
 def test_normalize_keeps_its_precision_far_from_zero(cpu, axes):
     cpu.check(lambda g, x: g.apply(Normalize(axes, 1e-5), x), cpu.normal(3, 50, 45) + 100, tolerance=2e-5)
+
+
+@pytest.mark.parametrize("kind", ["sum", "mean", "max"])
+@pytest.mark.parametrize(
+    "other, axes", [((3, 9, 1001), [0, 1, 2]), ((3, 9, 1), [2]), ((1, 9, 1001), [1, 2]), ((), [2])]
+)
+def test_a_chain_is_worked_out_as_it_is_reduced(cpu, kind, other, axes):
+    def build(g, x, y):
+        return g.reduce(kind, g.mul(g.sub(x, y), x), axes)
+
+    ops = cpu.check(build, cpu.normal(3, 9, 1001), cpu.normal(*other))
+    assert [op.name for op in ops] == ["sub+mul | Reduce"]

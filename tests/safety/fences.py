@@ -38,12 +38,17 @@ class Fences:
         """For temporaries, scratch space, packed weights and results."""
         monkeypatch.setattr(binding, "lay_out", self._lay_out)
         monkeypatch.setattr(arena.Arena, "reserve", lambda _, nbytes: self._bytes(nbytes).ctypes.data)
-        monkeypatch.setattr(weights, "aligned_empty", self.empty)
+        monkeypatch.setattr(weights.Weights, "_allocate", lambda _, shape, dtype: self._zeros(shape, dtype))
         monkeypatch.setattr(binding, "aligned_empty", lambda shape, dtype: self.empty(shape, dtype, dtype.itemsize))
         monkeypatch.setattr(binding, "_WORTH_ALIGNING", 0)
 
     def check(self):
         assert all((margin == POISON).all() for margin in self._margins), "a kernel wrote beside its buffer"
+
+    def _zeros(self, shape, dtype):
+        array = self.empty(shape, dtype)
+        array[...] = 0
+        return array
 
     def _bytes(self, count):
         return self.empty((count,), np.dtype(np.uint8))

@@ -154,7 +154,7 @@ class Network:
             return self.g.apply(AdaptivePool(kind, (self.pick(SIDES[:6]), self.pick(SIDES[:6]))), x)
         window, strides, _, pads = self.geometry([2, 3])
         pads = tuple((min(before, k - 1), min(after, k - 1)) for k, (before, after) in zip(window, pads))
-        size = Conv(strides, (1, 1), pads, 1).positions(x.type, window)
+        size = Conv(strides, (1, 1), pads, 1).positions(x.shape, window)
         return self.g.apply(Pool(strides, (1, 1), pads, kind, window, size, self.chance(0.5)), x)
 
     def resized(self, x, size):

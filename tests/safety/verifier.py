@@ -11,7 +11,8 @@ from oarlock.backends.cpu import segment
 from oarlock.backends.cpu.codegen.kernel import ARENA, SLOT_SHIFT
 from oarlock.backends.cpu.execution.binder import Binder
 from oarlock.backends.cpu.execution.binding import CpuBinding
-from oarlock.backends.lowering.tensor import Tensor
+from oarlock.backends.lowering.tensor import Buffer, Tensor
+from oarlock.ir.recording import now
 
 ARENA_BASE = ARENA << SLOT_SHIFT
 
@@ -65,7 +66,8 @@ def _is_in_place(old, new):
 class RecordingBinder(Binder):
     def __init__(self, compiler, *others):
         super().__init__(compiler, *others)
-        self.given, self._names_of, self._closures = [], lambda kernel: compiler[kernel].argument_names, {}
+        self.own_pointers = self.pointers  # A replay's copy of this binder has others.
+        self.given, self._names_of, self._closures = [], lambda kernel: compiler[kernel].names, {}
 
     def launch(self, kernel, tasks, /, *others, **arguments):
         super().launch(kernel, tasks, *others, **arguments)
@@ -85,7 +87,18 @@ class RecordingBinder(Binder):
 class VerifiedBinding(CpuBinding):
     def __init__(self, b, *others):
         super().__init__(b, *others)
-        verify(b.given, self._scratch_start)
+        verify(b.given if b.pointers is b.own_pointers else _replayed(b), self._scratch_start)
+
+
+def _replayed(b):
+    """The views are known only at the recorded sizes, so of a replay only the buffers' places are checked."""
+    new = {old: buffer for (_, old), (_, buffer) in zip(b.own_pointers, b.pointers) if buffer is not old}
+
+    def view(x):
+        was = Tensor(Buffer(now(x.buffer.nbytes)), x.dtype, *now((x.shape, x.strides, x.offset)))
+        return Tensor.over(new[x.buffer], x.dtype, (new[x.buffer].nbytes // x.dtype.itemsize * was.fills_buffer,))
+
+    return [[view(x) for x in tensors if x.buffer in new] for tensors in b.given]
 
 
 def install(monkeypatch):

@@ -12,10 +12,11 @@ from oarlock.errors import InputError, OarlockError, ShapeError
 from oarlock.ir.dims import Sizes
 from oarlock.ir.graph import Graph, Node, Value
 from oarlock.ir.op import Op
+from oarlock.ir.recording import Recording, Unrecordable
 from oarlock.ir.types import TensorType
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Instance:
     """A node with real sizes."""
 
@@ -76,12 +77,19 @@ class Binding(ABC):
         return []
 
 
+Rebind = Callable[[Sequence[int]], Binding | None]
+
+
 class Segment(ABC):
     """A stretch of nodes that runs on one device without coming back to Python."""
 
     @abstractmethod
     def bind(self, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> Binding:
         """`instances` are the segment's nodes, in order, and `inputs` the types of its parameters."""
+
+    def record(self, recording: Recording, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> Rebind:
+        """`bind`, on recorded sizes: gives a function that binds other values of them, or declines to."""
+        raise Unrecordable(recording)
 
     def keep(self, values: Collection[Value]) -> None:  # noqa: B027
         """Before any binding, on a device that `has_memory`: results among `values` may be given as `Resident`s."""

@@ -14,12 +14,14 @@ import os
 import threading
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from oarlock.errors import ShapeError
+from oarlock.ir.recording import cached, least, most, replayed
 
 Dim: TypeAlias = "int | Expr"
 Shape: TypeAlias = "tuple[Dim, ...]"
@@ -117,9 +119,13 @@ class Sizes(dict[Any, int]):
 
 def expressions_in(item: Any) -> list[Expr]:
     """The expressions in `item`, or in its nested tuples."""
-    if type(item) is tuple:
-        return [found for part in item for found in expressions_in(part)]
-    return [item] if isinstance(item, Expr) else []
+    if type(item) is not tuple:
+        return [item] if isinstance(item, Expr) else []
+    found: list[Expr] = []
+    for part in item:
+        if type(part) is not int:
+            found += [part] if isinstance(part, Expr) else expressions_in(part)
+    return found
 
 
 def symbols_in(item: Any) -> frozenset[Symbol]:
@@ -157,7 +163,7 @@ def minimum(a: Dim, b: Dim) -> Dim:
         return a
     if is_nonnegative(a - b) or (isinstance(a, int) and a >= UNBOUNDED):
         return b
-    return _intern(min, (a, b), is_nonnegative(a) and is_nonnegative(b))
+    return _intern(least, (a, b), is_nonnegative(a) and is_nonnegative(b))
 
 
 def maximum(a: Dim, b: Dim) -> Dim:
@@ -165,7 +171,7 @@ def maximum(a: Dim, b: Dim) -> Dim:
         return a
     if is_nonnegative(b - a):
         return b
-    return _intern(max, (a, b), is_nonnegative(a) or is_nonnegative(b))
+    return _intern(most, (a, b), is_nonnegative(a) or is_nonnegative(b))
 
 
 def if_negative(test: Dim, then: Dim, otherwise: Dim) -> Dim:
@@ -183,13 +189,14 @@ def scale_dim(dim: Dim, factor: float) -> Dim:
     return _intern(_scale, (dim, float(factor)), True) if isinstance(dim, Expr) else _scale(dim, factor)
 
 
-def broadcast_dims(dims: Sequence[Dim]) -> Dim:
+@cached
+def broadcast_dims(dims: Shape) -> Dim:
     """The size that these sizes of one axis broadcast to."""
-    fixed = {dim for dim in dims if not isinstance(dim, Expr) and dim != 1}
-    if len(fixed) > 1:
-        raise ShapeError(f"sizes {sorted(fixed)} do not broadcast")
+    fixed = [dim for dim in dims if not isinstance(dim, Expr) and dim != 1]
+    if fixed[1:] != fixed[:-1]:
+        raise ShapeError(f"sizes {fixed} do not broadcast")
     if fixed:
-        return fixed.pop()
+        return fixed[0]
     free: set[Expr] = set()
     for dim in dims:
         if isinstance(dim, Expr):
@@ -224,6 +231,7 @@ def _terms(dim: Dim) -> tuple[int, dict[Expr, int]]:
     return 0, {dim: 1}
 
 
+@lru_cache(4096)
 def _combine(*parts: tuple[int, Dim]) -> Dim:
     """The weighted sum of sizes, in normal form."""
     constant, weights = 0, Counter[Expr]()
@@ -259,6 +267,7 @@ def _multiply(coefficient: int, factors: Counter[Expr]) -> Dim:
     return coefficient * ordered[0] if ordered else coefficient
 
 
+@lru_cache(1024)
 def _divide(a: Dim, b: Dim) -> Dim:
     if isinstance(b, Expr):
         (top, above), (bottom, below) = _factors(a), _factors(b)
@@ -289,6 +298,7 @@ def _if_negative(test: int, then: int, otherwise: int) -> int:
     return then if test < 0 else otherwise
 
 
+@replayed
 def _scale(dim: int, factor: float) -> int:
     return int(np.float32(dim) * np.float32(factor))
 

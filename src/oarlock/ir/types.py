@@ -17,8 +17,10 @@ FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype
 VARIES = -1  # In a `ListType`, a size that need not be the same for every element.
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class TensorType:
+    """Never changed, but not frozen: every new input shape makes hundreds, and that would double their cost."""
+
     dtype: np.dtype
     shape: Shape
 
@@ -43,20 +45,28 @@ class TensorType:
         return f"{self.dtype}{list(self.shape)}"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class ListType(TensorType):
     """A list of tensors, held at run time as a tuple of arrays. Dtype and shape describe the elements."""
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
     first = shapes[0]
-    if all(shape == first or not shape for shape in shapes):
+    for shape in shapes:
+        if shape and shape != first and not _stretches_to(shape, first):
+            break
+    else:
         return first
     rank = max(map(len, shapes))
     try:
         return tuple(map(broadcast_dims, zip(*((1,) * (rank - len(shape)) + shape for shape in shapes))))
     except ShapeError:
         raise ShapeError(f"shapes {' and '.join(str(list(shape)) for shape in shapes)} do not broadcast") from None
+
+
+def _stretches_to(shape: Shape, to: Shape) -> bool:
+    """A quick test for the commonest case: one value, or one for each channel."""
+    return len(shape) == len(to) and shape.count(1) >= len(shape) - (shape[-1] == to[-1] != 1)
 
 
 def shapes_differ(a: Shape, b: Shape) -> bool:
@@ -89,8 +99,9 @@ def check_axis(axis: int, x: TensorType) -> None:
 
 
 def check_same_dtype(*types: TensorType) -> None:
-    if any(other.dtype != types[0].dtype for other in types):
-        raise ShapeError(f"operands must have one dtype, but are {', '.join(map(str, types))}")
+    for other in types:
+        if other.dtype != types[0].dtype:
+            raise ShapeError(f"operands must have one dtype, but are {', '.join(map(str, types))}")
 
 
 def check_float(x: TensorType) -> None:

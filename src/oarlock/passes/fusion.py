@@ -6,6 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from oarlock.ir.dims import Shape
 from oarlock.ir.graph import Graph, Node, Value
@@ -19,6 +20,7 @@ _MOST_OPERANDS = 12
 # Their constants are few and alike in all models, and knowing them saves instructions. Other constants stay operands,
 # so that layers which differ only in a learnt scale share a kernel.
 _TAKES_NUMBERS = {"max", "min", "eq", "ne", "lt", "le", "gt", "ge", "where"}
+_chain = lru_cache(1024)(Chain)  # Equal chains are one object, which makes comparing them quick.
 
 
 @dataclass(eq=False)
@@ -68,16 +70,18 @@ def fuse(graph: Graph, can_chain: Callable[[Node], bool], takes_epilogue: Callab
 
 def pipe(graph: Graph, can_pipe: Callable[[Node, Node], bool]) -> Graph:
     """Joins a node to the one that alone reads it, as its first operand, where the device has a kernel for the pair."""
-    uses, nodes = graph.use_counts(), dict[Node, Node]()
+    uses, nodes = graph.use_counts(), dict[Node, None]()
     for node in graph.nodes:
-        nodes[node] = node
+        if isinstance(node.op, Control):
+            node.op = node.op.with_regions(lambda region: pipe(region, can_pipe))
         first = node.inputs[0].node if node.inputs and uses[node.inputs[0]] == 1 else None
         if first and first in nodes and can_pipe(first, node):
             op = Piped(first.op, len(first.inputs), node.op)
             joined = Node(op, (*first.inputs, *node.inputs[1:]), node.outputs, first.origins + node.origins)
-            nodes[node] = node.outputs[0].node = joined
+            node = node.outputs[0].node = joined
             del nodes[first]
-    return Graph(graph.parameters, list(nodes.values()), graph.results)
+        nodes[node] = None
+    return Graph(graph.parameters, list(nodes), graph.results)
 
 
 def _sole_reader(node: Node, readers: dict[Value, set[_Group | None]]) -> _Group | None:
@@ -106,7 +110,7 @@ def _merged(group: _Group) -> Node:
     operands = list(dict.fromkeys([*(core.outputs if core else ()), *read]))
     numbers = {value: n for n, value in enumerate(operands + made)}
     steps = tuple((node.op, tuple(_as_number(node, x) or numbers[x] for x in node.inputs)) for node in members)
-    chain = Chain(steps, made[-1].dtype)  # type: ignore[arg-type]
+    chain = _chain(steps, made[-1].dtype)
     origins = tuple(dict.fromkeys(origin for node in ([core] if core else []) + members for origin in node.origins))
     if core:
         merged = Node(Fused(core.op, len(core.inputs), chain), (*core.inputs, *operands[1:]), (made[-1],), origins)

@@ -15,6 +15,8 @@ from oarlock.ir.ops.subpixel import DepthToSpace
 from oarlock.passes.patterns import is_per_channel
 from oarlock.passes.rewriter import Rewriter, rewrite
 
+_FEW_FILTERS = 16
+
 
 @rewrite(ConvTranspose)
 def transposed_as_subpixel(g: Rewriter, op: ConvTranspose, y: Value, w: Value) -> Value | None:
@@ -81,6 +83,10 @@ def shuffle_after_pixel_product(g: Rewriter, op: Conv, x: Value, w: Value) -> Va
         return None
     *image, width, _ = x.operands[0].shape
     phases = math.prod(shuffle.block)
+    if phases * w.shape[-1] in range(_FEW_FILTERS + 1):  # Side by side, the phases fill one vector between them.
+        filters, rank = w.shape[-1], w.rank
+        strips = [g.pad(w, [(0, 0)] * (rank - 1) + [(n * filters, (phases - 1 - n) * filters)]) for n in range(phases)]
+        return g.apply(shuffle, g.apply(op, x.operands[0], g.concat(strips, rank - 2)))
     product = g.apply(op, g.reshape(x.operands[0], (*image, width * phases, x.shape[-1])), w)
     return g.apply(shuffle, g.reshape(product, (*image, width, phases * w.shape[-1])))
 

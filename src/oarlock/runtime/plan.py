@@ -74,7 +74,8 @@ class Plan:
     def outdated_by(self) -> list[str]:
         """The variables that are no longer what this plan was made for."""
         find = self._variables.find
-        replaced = [name for name, entry in self._folded.items() if find(name) is not entry]
+        is_whole = self._folded.items() <= self._variables.own.items()  # The usual case, without a loop in Python.
+        replaced = [] if is_whole else [name for name, entry in self._folded.items() if find(name) is not entry]
         return replaced + [name for name, shape in self._state.items() if getattr(find(name), "shape", 0) != shape]
 
     def run(self, feed: Mapping[str, np.ndarray], meter: Meter | None = None) -> tuple[list[Any], dict[str, Stored]]:

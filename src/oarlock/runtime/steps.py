@@ -10,18 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.backends.device import Binding, Device, Instance, Resident, blamed, instantiate
+from oarlock.backends.device import Device, Instance, Resident, blamed, instantiate
 from oarlock.errors import InputError, OarlockError, ShapeError
 from oarlock.ir.dims import Sizes, Symbol
 from oarlock.ir.graph import Graph, Node, Value
 from oarlock.ir.ops.control import Control, While
 from oarlock.ir.ops.sizes import ReadSizes
 from oarlock.ir.types import ListType, TensorType, shapes_differ
+from oarlock.runtime.bindings import Bindings
 from oarlock.runtime.cost import Meter
-from oarlock.runtime.recent import Recent
 
 REFERENCE = "reference"
-_BINDINGS = 48  # Kept for each segment. They share one arena, so each holds only argument blocks.
 
 
 class Run:
@@ -59,35 +58,15 @@ class SegmentStep(Step):
 
     def __init__(self, device: Device, graph: Graph) -> None:
         self.inputs, self.outputs = graph.parameters, graph.results
-        self.device, self.segment, self._graph = device, device.segment(graph), graph
-        self._expressions = list(dict.fromkeys(expr for node in graph.nodes for expr in node.op.expressions()))
-        self._fixed = {node: _as_planned(node) for node in graph.nodes if not node.expressions()}
-        self._bindings: Recent[Binding] = Recent(_BINDINGS)
+        self.device, self.segment = device, device.segment(graph)
+        self._bindings = Bindings(graph, self.segment)
 
     def __call__(self, run: Run, arrays: list[Any]) -> Sequence[Any]:
-        key = (*[array.shape for array in arrays], *[run.sizes[expr] for expr in self._expressions])
-        binding = self._bindings.get(key) or self._bindings.put(key, self._bind(run.sizes, arrays))
+        binding = self._bindings.get(run.sizes, arrays, run.meter is not None)
         if run.meter is None:
             return binding.run(arrays)
         run.meter.see_binding(self, binding)
         return binding.run(arrays, partial(run.meter.record, self.device.name))
-
-    def _bind(self, sizes: Sizes, arrays: list[np.ndarray]) -> Binding:
-        given = [TensorType(value.dtype, array.shape) for value, array in zip(self.inputs, arrays)]
-        types = dict(zip(self.inputs, given))
-        instances = []
-        for node in self._graph.nodes:
-            inputs = [types.get(value, value.type) for value in node.inputs]
-            instance = self._fixed.get(node)
-            if instance is None or instance.inputs != inputs:
-                instance = instantiate(node, inputs, sizes)
-                types.update(zip(node.outputs, instance.outputs))
-            instances.append(instance)
-        return self.segment.bind(instances, given)
-
-
-def _as_planned(node: Node) -> Instance:
-    return Instance(node, node.op, [value.type for value in node.inputs], [value.type for value in node.outputs])
 
 
 class HostStep(Step):

@@ -7,8 +7,8 @@ from oarlock.backends.cpu.codegen.target import Target, host_target
 from oarlock.backends.cpu.execution.arena import Arena
 from oarlock.backends.cpu.execution.cores import usable_cores
 from oarlock.backends.cpu.execution.pool import pool_for
-from oarlock.backends.cpu.kernels.registry import LOWERINGS
-from oarlock.backends.cpu.kernels.separable import is_separable
+from oarlock.backends.cpu.kernels import families
+from oarlock.backends.cpu.kernels.pipes import can_pipe
 from oarlock.backends.cpu.segment import CpuSegment
 from oarlock.backends.device import Device, Segment
 from oarlock.ir.graph import Graph, Node
@@ -28,10 +28,10 @@ class CpuDevice(Device):
 
     def prepare(self, graph: Graph) -> Graph:
         graph = optimise(graph)
-        return pipe(fuse(graph, self._can_chain, LOWERINGS.takes_epilogue), is_separable)
+        return pipe(fuse(graph, self._can_chain, families.takes_epilogue), can_pipe)
 
     def has_kernel(self, node: Node) -> bool:
-        return LOWERINGS.has_kernel(node)
+        return families.has_kernel(node)
 
     def segment(self, graph: Graph) -> Segment:
         return CpuSegment(graph, self._compiler, self._arena, self._pool)

@@ -11,11 +11,14 @@ from oarlock.backends.cpu.execution.arena import Arena
 from oarlock.backends.cpu.execution.binder import Binder
 from oarlock.backends.cpu.execution.binding import CpuBinding
 from oarlock.backends.cpu.execution.pool import Pool
+from oarlock.backends.cpu.execution.replay import Replay
 from oarlock.backends.cpu.execution.weights import Weights
 from oarlock.backends.cpu.kernels.registry import LOWERINGS
-from oarlock.backends.device import Binding, Instance, Segment
+from oarlock.backends.device import Binding, Instance, Rebind, Segment
+from oarlock.backends.lowering.tensor import Tensor
 from oarlock.backends.lowering.walk import Walk
 from oarlock.ir.graph import Graph
+from oarlock.ir.recording import Recording
 from oarlock.ir.types import TensorType
 
 
@@ -25,6 +28,26 @@ class CpuSegment(Segment):
         self._walk, self._weights = Walk(graph, LOWERINGS), Weights()
 
     def bind(self, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> Binding:
-        b = Binder(self._compiler, self._weights, self._pool.threads)
-        outputs = self._walk.lower(b, instances, inputs, itertools.count(FIRST_ARRAY << SLOT_SHIFT, 1 << SLOT_SHIFT))
+        b, outputs = self._lower(instances, inputs)
         return CpuBinding(b, len(inputs), outputs, self._arena, self._pool)
+
+    def record(self, recording: Recording, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> Rebind:
+        replay, count, arena, pool = (
+            Replay(recording, *self._lower(instances, inputs)),
+            len(inputs),
+            self._arena,
+            self._pool,
+        )
+
+        def rebind(numbers: Sequence[int]) -> Binding | None:
+            lowered = replay(numbers)
+            return lowered and CpuBinding(lowered[0], count, lowered[1], arena, pool)
+
+        return rebind
+
+    def _lower(self, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> tuple[Binder, list[Tensor]]:
+        b, bases = (
+            Binder(self._compiler, self._weights, self._pool.threads),
+            itertools.count(FIRST_ARRAY << SLOT_SHIFT, 1 << SLOT_SHIFT),
+        )
+        return b, self._walk.lower(b, instances, inputs, bases)

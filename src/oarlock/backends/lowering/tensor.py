@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
 from oarlock.ir.constants import Stored
+from oarlock.ir.recording import cached
 
 Ints = tuple[int, ...]
 LINE = 64  # Bytes in a cache line. Every buffer of ours starts on one.
@@ -36,7 +36,7 @@ class Buffer:
         self.array, self.base = array, array.ctypes.data
 
 
-@lru_cache(4096)
+@cached
 def dense_strides(shape: Ints) -> Ints:
     strides, stride = [], 1
     for size in reversed(shape):
@@ -45,7 +45,7 @@ def dense_strides(shape: Ints) -> Ints:
     return tuple(reversed(strides))
 
 
-@dataclass(slots=True, unsafe_hash=True)
+@dataclass(slots=True)
 class Tensor:
     """Strides and the offset count elements."""
 
@@ -54,6 +54,9 @@ class Tensor:
     shape: Ints
     strides: Ints
     offset: int = 0
+
+    def __hash__(self) -> int:
+        return hash(self.buffer)
 
     @staticmethod
     def over(buffer: Buffer, dtype: np.dtype, shape: Ints) -> Tensor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -31,6 +32,14 @@ class Chain(Op):
 
     steps: tuple[tuple[Pointwise, tuple[int | Number, ...]], ...]
     dtype: np.dtype
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """Kernels are looked up by their chains for every new input shape."""
+        return hash((self.steps, self.dtype))
 
     @property
     def name(self) -> str:

@@ -11,8 +11,10 @@ import numpy as np
 from oarlock.errors import ShapeError
 from oarlock.ir.dims import Dim, Shape, differ, is_negative, product
 from oarlock.ir.op import Op
+from oarlock.ir.recording import cached
 from oarlock.ir.types import TensorType, broadcast_shapes, check_float, check_same_dtype, shapes_differ, widened
-from oarlock.limits import LONGEST_REACH
+
+Pads = tuple[tuple[Dim, Dim], ...]  # (before, after) for each spatial axis.
 
 
 @dataclass(frozen=True)
@@ -32,31 +34,44 @@ class MatMul(Op):
         return 2 * outputs[0].size * inputs[0].shape[-1]
 
 
+@cached  # Layers share a few geometries, and each new image size asks again.
+def _check_window(rank: int, window: Shape, strides: Shape, dilations: Shape, pads: Pads) -> None:
+    if not rank == len(window) == len(strides) == len(dilations) == len(pads) > 0:
+        raise ShapeError(f"a window of {list(window)} with strides {list(strides)} does not fit a {rank}-D image")
+    if any(is_negative(size - 1) for size in (*window, *strides, *dilations)):
+        raise ShapeError(f"window {list(window)}, strides and dilations must all be positive")
+    if any(is_negative(pad) for pair in pads for pad in pair):
+        raise ShapeError(f"padding {list(pads)} must not be negative")
+
+
+@cached
+def _positions(size: Shape, window: Shape, strides: Shape, dilations: Shape, pads: Pads) -> Shape:
+    _check_window(len(size), window, strides, dilations, pads)
+    geometry = zip(size, window, strides, dilations, pads)
+    counts = tuple([_count(n, before + after - (k - 1) * d - 1, s) for n, k, s, d, (before, after) in geometry])
+    if any(is_negative(count - 1) for count in counts):
+        raise ShapeError(f"an image of {list(size)} is too small for a window of {list(window)}")
+    return counts
+
+
+def _count(size: Dim, growth: Dim, stride: Dim) -> Dim:
+    return size + (growth + 1) if stride == 1 else (size + growth) // stride + 1
+
+
 @dataclass(frozen=True)
 class Sliding(Op):
     """A window that slides over an image: output `i` and tap `t` meet input `i * stride + t * dilation - before`."""
 
     strides: tuple[int, ...]
     dilations: tuple[int, ...]
-    pads: tuple[tuple[Dim, Dim], ...]  # (before, after) for each spatial axis.
+    pads: Pads
 
     def check_geometry(self, image: TensorType, window: Shape) -> None:
-        if not image.rank - 2 == len(window) == len(self.strides) == len(self.dilations) == len(self.pads) > 0:
-            raise ShapeError(f"a window of {list(window)} with strides {list(self.strides)} does not fit {image}")
-        for size in (*window, product(window), *self.strides, *self.dilations):
-            if isinstance(size, int) and not 1 <= size <= LONGEST_REACH:
-                raise ShapeError(f"window {list(window)}, strides and dilations must be from 1 to {LONGEST_REACH}")
-        if any(isinstance(pad, int) and not 0 <= pad <= LONGEST_REACH for pair in self.pads for pad in pair):
-            raise ShapeError(f"padding {list(self.pads)} must not be negative, or more than {LONGEST_REACH}")
+        _check_window(len(image.shape) - 2, window, self.strides, self.dilations, self.pads)
 
-    def positions(self, image: TensorType, window: Shape) -> Shape:
+    def positions(self, image: Shape, window: Shape) -> Shape:
         """How many times the window fits along each spatial axis."""
-        self.check_geometry(image, window)
-        geometry = zip(image.shape[1:-1], window, self.strides, self.dilations, self.pads)
-        counts = tuple((n + before + after - (k - 1) * d - 1) // s + 1 for n, k, s, d, (before, after) in geometry)
-        if any(is_negative(count - 1) for count in counts):
-            raise ShapeError(f"an image of {list(image.shape[1:-1])} is too small for a window of {list(window)}")
-        return counts
+        return _positions(image[1:-1], window, self.strides, self.dilations, self.pads)
 
     def taps(self, image: Any, window: Any, positions: Any) -> Iterator[tuple[tuple[int, ...], Any, Any]]:
         """For each tap: itself, the positions at which it is inside the image, and the pixels that it meets there."""
@@ -81,7 +96,7 @@ class Convolution(Sliding):
     def convolved(self, x: TensorType, w: TensorType) -> TensorType:
         check_same_dtype(x, w)
         check_float(x)
-        positions = self.positions(x, w.shape[:-2])
+        positions = self.positions(x.shape, w.shape[:-2])
         if self.groups < 1 or differ(x.shape[-1], w.shape[-2] * self.groups) or differ(w.shape[-1] % self.groups, 0):
             raise ShapeError(
                 f"{w.shape[-1]} filters of {w.shape[-2]} channels in {self.groups} groups "

@@ -40,7 +40,7 @@ class Builder(Code):
     def __init__(self, target: Target) -> None:
         super().__init__()
         self.target, self.lanes = target, target.lanes
-        self.argument_names: list[str] = []  # What a kernel reads from its argument block, in order.
+        self.arguments: dict[str, str] = {}  # What a kernel reads from its argument block, in order, and as what.
         self._parameters: list[str] = []
         self._entry: list[str] = []
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import os
 import sys
 import threading
-from dataclasses import dataclass
 from functools import cache
+from operator import itemgetter
 from pathlib import Path
 
 import llvmlite
@@ -23,11 +24,17 @@ if hasattr(os, "register_at_fork"):  # A fork waits for a compilation, so the ch
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
-@dataclass(frozen=True, slots=True)
 class Compiled:
-    address: int
-    argument_names: tuple[str, ...]
-    library: object  # The code is unloaded when this is dropped.
+    """Loaded code, and the layout of its argument block."""
+
+    def __init__(self, address: int, arguments: dict[str, str], library: object) -> None:
+        self.address, self._library = address, library  # The code is unloaded when its library is dropped.
+        self.names = tuple(arguments)
+        self.pick = itemgetter(*arguments) if len(arguments) > 1 else lambda given: [given[name] for name in arguments]
+        self.pointers, self.numbers, self.tables = (
+            [n for n, kind in enumerate(arguments.values()) if kind == wanted]
+            for wanted in ("pointer", "number", "table")
+        )
 
 
 class Compiler:
@@ -61,12 +68,12 @@ class Compiler:
         if (entry := disk.read(key)) is None:
             builder = routine.generate(self.target)
             code = self._machine.emit_object(self._optimised(builder.module(symbol)))
-            entry = " ".join(builder.argument_names).encode() + b"\n" + code
+            entry = json.dumps(builder.arguments).encode() + b"\n" + code
             disk.write(key, entry)
         names, _, code = entry.partition(b"\n")
         linker = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(symbol)
         library = linker.link(self._jit, f"{key}.{len(self._loaded)}")
-        return Compiled(library[symbol], tuple(names.decode().split()), library)
+        return Compiled(library[symbol], json.loads(names), library)
 
     def _optimised(self, text: str) -> llvm.ModuleRef:
         module = llvm.parse_assembly(text, llvm.create_context())  # A shared context would keep every constant.

@@ -32,11 +32,13 @@ class KernelBuilder(Builder):
         self.scratch = self.pointer_parameter()  # This thread's own, aligned to a cache line.
         self.task = self.int_parameter()
 
-    def size(self, name: str) -> Val:
-        if name not in self.argument_names:
-            self.argument_names.append(name)
+    def _word(self, name: str, kind: str) -> Val:
+        assert self.arguments.setdefault(name, kind) == kind, name
         with self.at_entry():
-            return self._block[self.argument_names.index(name)]
+            return self._block[list(self.arguments).index(name)]
+
+    def size(self, name: str) -> Val:
+        return self._word(name, "size")
 
     def sizes(self, names: str) -> list[Val]:
         return [self.size(name) for name in names.split()]
@@ -44,18 +46,18 @@ class KernelBuilder(Builder):
     def number(self, name: str, dtype: np.dtype = FLOAT32) -> Val:
         """An argument that was given as a Python float."""
         with self.at_entry():
-            return self.size(name).bits_as(FLOAT64).to(dtype)
+            return self._word(name, "number").bits_as(FLOAT64).to(dtype)
 
     def pointer(self, name: str, dtype: np.dtype = FLOAT32) -> Ptr:
         """The first element of an argument that was given as a tensor."""
         with self.at_entry():
-            word = self.size(name)
+            word = self._word(name, "pointer")
             return Ptr.at(self._bases[word >> SLOT_SHIFT] + (word & (1 << SLOT_SHIFT) - 1), dtype)
 
     def table(self, name: str) -> Ptr:
         """An argument that was given as a list of integers."""
         with self.at_entry():
-            return self._block + self.size(name)
+            return self._block + self._word(name, "table")
 
     def share(self, total: Index, step: str = "step") -> tuple[Val, Val]:
         """This task's range of `total` items, when each task takes as many as the argument `step` says."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from oarlock.ir.types import BOOL, FLOAT16, FLOAT32, INT32, INT64
 
-UINT8 = np.dtype(np.uint8)
+UINT8, UINT64 = np.dtype(np.uint8), np.dtype(np.uint64)
 Like: TypeAlias = "Val | float"
 
 _FLOATS = {2: "half", 4: "float", 8: "double"}
@@ -255,6 +255,10 @@ class Ptr:
         if isinstance(offset, int) and offset == 0:
             return self
         return Ptr(self.code, self._addresses(self.code.unify(offset)[0]), self.dtype)
+
+    def opaque(self) -> Ptr:
+        """The same address. LLVM keeps it in a register of its own, and does not work it out again from others."""
+        return Ptr(self.code, self.code.assign(f"freeze {self}"), self.dtype)
 
     def of(self, dtype: np.dtype) -> Ptr:
         return Ptr(self.code, self.name, dtype)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from oarlock.backends.lowering.tensor import aligned_empty
+from oarlock.backends.cpu.execution.pages import zeroed_pages
 
 
 class Arena:
@@ -18,6 +18,6 @@ class Arena:
         """The address of at least `nbytes`, good until the next call."""
         if nbytes > len(self._memory):
             self._memory = np.empty(0, np.uint8)  # Let go of the old block first.
-            self._memory = aligned_empty((nbytes + nbytes // 4,), self._memory.dtype)  # Unused pages cost nothing.
+            self._memory = zeroed_pages(nbytes + nbytes // 4)
             self._address = self._memory.ctypes.data
         return self._address

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,10 +16,36 @@ from oarlock.backends.cpu.execution.weights import Weights
 from oarlock.backends.device import Instance
 from oarlock.backends.lowering.binder import BaseBinder
 from oarlock.backends.lowering.tensor import Buffer, Tensor
+from oarlock.ir.recording import most, replayed
 from oarlock.ir.types import INT64
 
 _LEAST_CYCLES = 6000  # A task shorter than this costs more to hand to another core than it saves.
 _TASKS_PER_THREAD = 12
+
+
+@replayed
+def task_step(threads: int, items: int, cycles_each: float, least_cycles: float = 0) -> int:
+    """Tasks are no shorter than `least_cycles`, unless a thread would then have none."""
+    long_enough = min(int(least_cycles / (cycles_each + 1)), -(-items // threads))
+    step = max(-(-items // (threads * _TASKS_PER_THREAD)), int(_LEAST_CYCLES / (cycles_each + 1)), long_enough, 1)
+    tasks = -(-items // step)
+    return -(-items // (-(-tasks // threads) * threads)) if tasks > 1 else step  # As many tasks for each thread.
+
+
+@replayed
+def _tabulate(make: Callable[..., np.ndarray], arguments: tuple[Any, ...]) -> tuple[np.ndarray, int]:
+    array = np.ascontiguousarray(make(*arguments))
+    return array, array.ctypes.data
+
+
+@replayed
+def _address(compiler: Compiler, routine: Routine) -> int:
+    return compiler[routine].address
+
+
+@replayed
+def _bits(number: float) -> int:
+    return struct.unpack("q", struct.pack("d", number))[0]
 
 
 @dataclass(slots=True)
@@ -26,7 +53,6 @@ class Launch:
     kernel: Kernel
     address: int
     block: int  # Where its arguments start among the words.
-    tasks: int
     instance: Instance
 
 
@@ -35,8 +61,11 @@ class Binder(BaseBinder):
         super().__init__()
         self.target, self.weights, self.threads = compiler.target, weights, threads
         self.launches: list[Launch] = []
-        self.words: list[int] = []
+        self.tasks: list[int] = []  # Of each launch.
+        self.words: list[Any] = []
         self.pointers: list[tuple[int, Buffer]] = []  # The words to which a buffer's base is still to be added.
+        self.held: list[np.ndarray | None] = []  # What other words point into.
+        self.tables: list[np.ndarray] = []
         self.blocks = Buffer(0)  # The words themselves.
         self.scratch_bytes = 0
         self._compiler = compiler
@@ -50,16 +79,18 @@ class Binder(BaseBinder):
 
         copy(self, x, out)
 
+    def table(self, make: Callable[..., np.ndarray], *arguments: Any) -> Tensor:
+        """Where the array that a pure function makes will lie. Unlike `holding`, this can be replayed."""
+        array, address = _tabulate(make, arguments)
+        self.tables.append(array)
+        return Tensor(Buffer(0, address), INT64, (0,), (1,))
+
     def address(self, routine: Routine) -> int:
-        return self._compiler[routine].address
+        return _address(self._compiler, routine)
 
     def step(self, items: int, cycles_each: float, multiple: int = 1) -> int:
         """How many of `items` a task should take. No result may depend on it."""
-        step = max(-(-items // (self.threads * _TASKS_PER_THREAD)), int(_LEAST_CYCLES / (cycles_each + 1)), 1)
-        tasks = -(-items // step)
-        if tasks > 1:
-            step = -(-items // (-(-tasks // self.threads) * self.threads))  # As many tasks for each thread.
-        return -(-step // multiple) * multiple
+        return -(-task_step(self.threads, items, cycles_each) // multiple) * multiple
 
     def launch_over(self, kernel: Kernel, items: int, cycles_each: float, /, **arguments: Any) -> None:
         """Launches a kernel whose tasks find their items with `k.share`."""
@@ -72,39 +103,39 @@ class Binder(BaseBinder):
         An argument is an int, a float, a `Tensor` or a list of ints. Those that the kernel never asks for are ignored.
         """
         if tasks > 0:
-            address, block = self._write_block(kernel, arguments)
-            self.launches.append(Launch(kernel, address, block, tasks, self.instance))
-            self.scratch_bytes = max(self.scratch_bytes, scratch_bytes)
-
-    def closure(self, kernel: Kernel, /, **arguments: Any) -> Tensor:
-        """A kernel with its arguments, as an argument that a later launch can call."""
-        first = len(self.pointers)
-        _, block = self._write_block(kernel, arguments)
-        self._captured[block] = [buffer for _, buffer in self.pointers[first:]]
-        return Tensor(self.blocks, INT64, (), (), block)
-
-    def _write_block(self, kernel: Kernel, arguments: dict[str, Any]) -> tuple[int, int]:
-        compiled, words, now = self._compiler[kernel], self.words, len(self.launches)
-        words.append(compiled.address)
-        block, tables = len(words), []
-        for name in compiled.argument_names:
-            argument = arguments[name]
-            kind = type(argument)
-            if kind is Tensor:
-                buffer = argument.buffer
+            (address, block, reached), now = self._write_block(kernel, arguments), len(self.launches)
+            for buffer in reached:
                 buffer.last = now
                 if buffer.first < 0:
                     buffer.first = now
-                if buffer is self.blocks:
-                    for captured in self._captured[argument.offset]:
-                        captured.last = now
-                self.pointers.append((len(words), buffer))
-                argument = argument.offset * argument.dtype.itemsize
-            elif kind is list:
-                tables += argument
-                argument = len(compiled.argument_names) + len(tables) - len(argument)
-            elif kind is float:
-                (argument,) = struct.unpack("q", struct.pack("d", argument))
-            words.append(argument)
-        words += tables
-        return compiled.address, block
+            self.launches.append(Launch(kernel, address, block, self.instance))
+            self.tasks.append(tasks)
+            self.scratch_bytes = most(self.scratch_bytes, scratch_bytes)
+
+    def closure(self, kernel: Kernel, /, **arguments: Any) -> Tensor:
+        """A kernel with its arguments, as an argument that a later launch can call."""
+        _, block, reached = self._write_block(kernel, arguments)
+        self._captured[block] = reached
+        return Tensor(self.blocks, INT64, (), (), block)
+
+    def _write_block(self, kernel: Kernel, arguments: dict[str, Any]) -> tuple[int, int, list[Buffer]]:
+        """The kernel's address, where its arguments start, and all the buffers that they lead to."""
+        compiled, words, reached = self._compiler[kernel], self.words, list[Buffer]()
+        words.append(compiled.address)
+        block = len(words)
+        words += compiled.pick(arguments)
+        for at in compiled.pointers:
+            x = words[block + at]
+            buffer = x.buffer
+            words[block + at] = x.offset * x.dtype.itemsize + (buffer.base or 0)
+            if buffer.base is not None:
+                self.held.append(buffer.array)
+                continue
+            self.pointers.append((block + at, buffer))
+            reached += self._captured[x.offset] if buffer is self.blocks else (buffer,)
+        for at in compiled.numbers:
+            words[block + at] = _bits(words[block + at])
+        for at in compiled.tables:
+            table, words[block + at] = words[block + at], len(words) - block
+            words += table
+        return compiled.address, block, reached

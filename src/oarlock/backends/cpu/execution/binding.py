@@ -33,7 +33,11 @@ class CpuBinding(Binding):
         for buffer in buffers:
             if buffer.base is None and buffer.constant:
                 b.weights.load(buffer)
-        self._constants = [buffer.array for buffer in buffers]  # Kept alive: the words point into them.
+        self._constants = (
+            b.held,
+            b.tables,
+            [buffer.array for buffer in buffers],
+        )  # Kept alive: the words point into them.
         self._scratch_stride = in_lines(b.scratch_bytes)
         self._temporaries = [buffer for buffer in buffers if buffer.base is None]
         self._scratch_start = lay_out(self._temporaries, ARENA << SLOT_SHIFT)
@@ -44,7 +48,7 @@ class CpuBinding(Binding):
             b.words[index] += buffer.base or 0
         self._words[:] = b.words
         start = self._words.ctypes.data
-        self._table = np.array([(x.address, start + 8 * x.block, x.tasks) for x in b.launches], np.int64)
+        self._table = np.array([(x.address, start + 8 * x.block, n) for x, n in zip(b.launches, b.tasks)], np.int64)
         self._bases = np.zeros(FIRST_ARRAY + input_count + len(outputs), np.int64)
         self._table_address, self._bases_address = self._table.ctypes.data, self._bases.ctypes.data
 

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from oarlock.backends.lowering.tensor import LINE, Buffer, Ints, Tensor, aligned_empty
+from oarlock.backends.cpu.execution.pages import zeroed_pages
+from oarlock.backends.lowering.lifetimes import in_lines
+from oarlock.backends.lowering.tensor import LINE, Buffer, Ints, Tensor
 from oarlock.ir.constants import Stored
 
 _WORTH_ALIGNING = 1 << 20  # Bytes. Anything larger that is read as it is, such as an embedding, is not copied.
+_SMALL_SLAB, _LARGE_SLAB = 1 << 19, 1 << 26
 
 
 class Weights:
     def __init__(self) -> None:
         self.nbytes = 0
         self._zeros = Tensor.holding(np.zeros(0, np.float32))
+        self._free = np.empty(0, np.uint8)
         self._arranged: dict[tuple[Stored, Hashable], Tensor] = {}
 
     def load(self, buffer: Buffer) -> None:
@@ -23,18 +28,17 @@ class Weights:
         assert buffer.constant
         array = buffer.constant.read()
         if not array.flags.c_contiguous or (array.nbytes < _WORTH_ALIGNING and array.ctypes.data % LINE):
-            array, original = aligned_empty(array.shape, array.dtype), array
+            array, original = self._allocate(array.shape, array.dtype), array
             array[...] = original
-        self.nbytes += array.nbytes
+        else:
+            self.nbytes += array.nbytes
         buffer.hold(array)
 
     def arranged(self, constant: Stored, form: Hashable, shape: Ints, fill: Callable[[np.ndarray], None]) -> Tensor:
         """A form of a constant that `fill` writes, once, into zeroed memory of `shape`."""
         if (tensor := self._arranged.get((constant, form))) is None:
-            array = aligned_empty(shape, constant.dtype)
-            array.fill(0)
+            array = self._allocate(shape, constant.dtype)
             fill(array)
-            self.nbytes += array.nbytes
             tensor = self._arranged[constant, form] = Tensor.holding(array)
         return tensor
 
@@ -43,3 +47,12 @@ class Weights:
         if self._zeros.size < count:
             self._zeros = Tensor.holding(np.zeros(max(count, 1024), np.float32))
         return self._zeros
+
+    def _allocate(self, shape: Ints, dtype: np.dtype) -> np.ndarray:
+        """Zeros. Weights lie side by side, in the order of their use, in slabs that grow with the model."""
+        nbytes = math.prod(shape) * dtype.itemsize
+        if nbytes > len(self._free):
+            self._free = zeroed_pages(max(nbytes, _SMALL_SLAB if self.nbytes < _SMALL_SLAB else _LARGE_SLAB))
+        memory, self._free = self._free[:nbytes], self._free[in_lines(nbytes) :]
+        self.nbytes += nbytes
+        return np.ndarray(shape, dtype, memory)

@@ -7,8 +7,10 @@ from typing import Any
 
 from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
 from oarlock.backends.cpu.execution.binder import Binder
-from oarlock.backends.cpu.kernels.gemm import Batch, Produced, launch_gemm
-from oarlock.backends.cpu.kernels.panels import multiply_panel, pack, panel_layout
+from oarlock.backends.cpu.kernels.gemm import Batch, launch_gemm
+from oarlock.backends.cpu.kernels.packing import pack
+from oarlock.backends.cpu.kernels.panels import multiply_panel, panel_layout
+from oarlock.backends.cpu.kernels.producers import Producer
 from oarlock.backends.cpu.kernels.registry import lowers
 from oarlock.backends.cpu.kernels.rows import exponentiate
 from oarlock.backends.cpu.kernels.sink import plain_sink
@@ -33,7 +35,7 @@ class AttentionWeights(Kernel):
 
         queries, keys = start("queries") + k.task * k.size("queries2"), start("keys")
         with k.loop(k.size("panels")) as panel:
-            multiply_panel(k, panel, queries, k.size("queries2"), keys, weights, stride, rows, keys)
+            multiply_panel(k, panel, queries, k.size("queries2"), keys, weights, stride, rows)
         with k.loop(rows) as row:
             line, scale = weights + row * stride, k.number("scale")
             mask = start("mask") + (k.task + row) * k.size("mask2") if self.masked else None
@@ -64,14 +66,13 @@ def attention(b: Binder, op: Attention, queries: Tensor, keys: Tensor, values: T
         depth=depth,
         stride=layout.padded,
         scale=op.scale,
-        ahead_step=0,
         **layout.arguments(b),
         **arguments,
     )
-    weights = Produced(closure, layout.padded, count * (depth / 2 + 12) / b.target.lanes)
+    weights = Producer(closure, "attention", rows, layout.padded, count * (depth / 2 + 12) / b.target.lanes)
     packed = pack(b, values)
     packed = packed.broadcast((images, heads, packed.shape[2]))
     out = b.empty((images, rows, heads * width))  # The heads side by side, as the next layer will want them.
     batch = Batch(images, heads, (0, 0), packed.strides[:2], (rows, 0), width)
-    launch_gemm(b, weights, packed, panel_layout(b.target, width), rows, count, plain_sink(out), batch)
+    launch_gemm(b, weights, packed, panel_layout(b.target, width), count, plain_sink(out), batch)
     return reshape(b, out, (images, rows, heads, width)).transposed((0, 2, 1, 3))

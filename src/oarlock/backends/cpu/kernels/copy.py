@@ -5,41 +5,48 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from oarlock.backends.cpu.codegen.builder import Index
 from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
-from oarlock.backends.cpu.codegen.values import Lanes, Val
+from oarlock.backends.cpu.codegen.values import Lanes, Ptr, Val
 from oarlock.backends.cpu.execution.binder import Binder
 from oarlock.backends.cpu.kernels.map import launch_map, plane_arguments, plane_starts
 from oarlock.backends.lowering.tensor import Tensor, merge_axes
+from oarlock.ir.recording import least
 from oarlock.ir.types import FLOAT32
 
 _STRIP = 64  # Rows of the result that a transposing copy fills together: whole cache lines of the source.
 
 
-def _block(lanes: int) -> int:
+def square_side(lanes: int) -> int:
     return min(lanes, 8)
 
 
 @dataclass(frozen=True)
 class TransposingCopy(Kernel):
-    """out[row, column] = x[column, row] for 4-byte elements, a square block at a time. The last blocks overlap."""
+    """For 4-byte elements."""
 
     def __str__(self) -> str:
         return "transpose"
 
     def emit(self, k: KernelBuilder) -> None:
         rows, columns, x_stride, out_stride = k.sizes("rows columns x_stride out_stride")
-        side = _block(k.lanes)
         with k.loop(*k.share(k.size("items"))) as item:
             plane, strip = k.unravel(item, [k.size("strips")])
             x, out = plane_starts(k, plane, [FLOAT32, FLOAT32])
-            with (
-                k.loop(0, columns, side) as j,
-                k.loop(strip * _STRIP, k.minimum(rows, (strip + 1) * _STRIP), side) as i,
-            ):
-                row, column = k.minimum(i, rows - side), k.minimum(j, columns - side)
-                vectors = [x[Lanes((column + n) * x_stride + row, side)] for n in range(side)]
-                for n, vector in enumerate(_transposed(k, vectors)):
-                    out[Lanes((row + n) * out_stride + column, side)] = vector
+            span = strip * _STRIP, k.minimum(rows, (strip + 1) * _STRIP)
+            transpose(k, x, x_stride, out, out_stride, span, rows, columns)
+
+
+def transpose(
+    k: KernelBuilder, x: Ptr, x_stride: Val, out: Ptr, out_stride: Val, span: tuple[Index, Val], rows: Val, columns: Val
+) -> None:
+    """out[row, column] = x[column, row] for a span of the rows, a square at a time. The last squares overlap."""
+    side = square_side(k.lanes)
+    with k.loop(0, columns, side) as j, k.loop(*span, side) as i:
+        row, column = k.minimum(i, rows - side), k.minimum(j, columns - side)
+        vectors = [x[Lanes((column + n) * x_stride + row, side)] for n in range(side)]
+        for n, vector in enumerate(_transposed(k, vectors)):
+            out[Lanes((row + n) * out_stride + column, side)] = vector
 
 
 def _transposed(k: KernelBuilder, vectors: list[Val]) -> list[Val]:
@@ -64,7 +71,7 @@ def _transposed(k: KernelBuilder, vectors: list[Val]) -> list[Val]:
 def copy(b: Binder, x: Tensor, out: Tensor) -> None:
     """out = x, with broadcasting."""
     x = x.broadcast(out.shape)
-    loops, side = merge_axes(out.shape, [x.strides, out.strides]), _block(b.target.lanes)
+    loops, side = merge_axes(out.shape, [x.strides, out.strides]), square_side(b.target.lanes)
     along_x = next((loop for loop in loops[:-1] if loop[1][0] == 1 and loop[0] >= side), None)
     if not along_x or x.dtype.itemsize != 4 or loops[-1][0] < side or loops[-1][1][1] != 1 or 0 in out.shape:
         launch_map(b, None, [x], out)
@@ -74,5 +81,5 @@ def copy(b: Binder, x: Tensor, out: Tensor) -> None:
     strips = -(-rows // _STRIP)
     items = strips * math.prod([size for size, _ in loops])
     sizes = {"rows": rows, "columns": columns, "x_stride": x_stride, "out_stride": out_stride, "strips": strips}
-    cycles = min(rows, _STRIP) * columns / 2
+    cycles = least(rows, _STRIP) * columns / 2
     b.launch_over(TransposingCopy(), items, cycles, items=items, **sizes, **plane_arguments(loops, [x, out]))

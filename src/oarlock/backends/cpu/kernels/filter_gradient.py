@@ -11,14 +11,17 @@ from typing import Any
 
 from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
 from oarlock.backends.cpu.execution.binder import Binder
-from oarlock.backends.cpu.kernels.panels import pack, panel_at, panel_layout
-from oarlock.backends.cpu.kernels.patches import patches
+from oarlock.backends.cpu.kernels.packing import pack
+from oarlock.backends.cpu.kernels.panels import panel_at, panel_layout
+from oarlock.backends.cpu.kernels.producers import whole_lines
 from oarlock.backends.cpu.kernels.reduce import reduce_middle
 from oarlock.backends.cpu.kernels.registry import lowers
-from oarlock.backends.cpu.kernels.tile import row_tiles
+from oarlock.backends.cpu.kernels.tile import lookahead
+from oarlock.backends.cpu.kernels.windows import windows
 from oarlock.backends.lowering.tensor import Tensor
 from oarlock.backends.lowering.views import dense, reshape
 from oarlock.ir.ops.linear import ConvFilterGrad
+from oarlock.ir.types import INT64
 
 _BLOCK = 96  # Pixels. So many rows of a panel stay in L1 while every tile of the filters uses them.
 _TASKS = 16
@@ -27,7 +30,7 @@ _PIECE_FLOATS = 1 << 15  # Of a depthwise piece, which each tap reads again from
 
 @dataclass(frozen=True)
 class FilterSums(Kernel):
-    """sums = transpose(patches) @ dy, for one piece, group and panel. Patches are made in scratch, a block at a time."""
+    """sums = transpose(windows) @ dy, for one piece, group and panel."""
 
     def __str__(self) -> str:
         return "filter gradient"
@@ -35,17 +38,18 @@ class FilterSums(Kernel):
     def emit(self, k: KernelBuilder) -> None:
         pixels, rows, padded, groups = k.sizes("pixels rows padded groups")
         piece, group, panel = k.unravel(k.task, [groups, k.size("panels")])
-        tile, tallest, width = panel_at(k, panel)
+        tile, width = panel_at(k, panel)
         column, first = panel * k.size("width"), piece * k.size("piece")
         dy = k.pointer("dy") + (group * padded + column) * pixels
         sums = k.pointer("sums") + (piece * groups + group) * rows * padded + column
-        end = k.minimum(first + k.size("piece"), pixels)
-        with k.loop(first, end, _BLOCK) as pixel:
-            count, block = k.minimum(end - pixel, _BLOCK), dy + pixel * width
-            k.closure("patches")(k.scratch, pixel, count, group, k.scratch)
-            for row, height in row_tiles(k, rows, tallest):
-                left, out = k.scratch + row, sums + row * padded
-                k.call(tile, left, k.size("stride"), block, count, out, padded, height, pixel - first, block, 0)
+        end, table = k.minimum(first + k.size("piece"), pixels), (k.scratch + k.size("table_start")).of(INT64)
+        with k.loop(first, end, k.size("chunk")) as start:
+            count = k.minimum(end - start, k.size("chunk"))
+            k.closure("windows")(k.scratch, start, count, group, table)
+            with k.loop(0, count, _BLOCK) as at:
+                block, depth = dy + (start + at) * width, k.minimum(count - at, _BLOCK)
+                operands = k.pointer("offsets"), (table + at).address, block, depth
+                k.call(tile, *operands, sums, padded, rows, start + at - first, lookahead(k, block, 0))
 
 
 @dataclass(frozen=True)
@@ -97,15 +101,18 @@ def _as_products(b: Binder, op: ConvFilterGrad, x: Tensor, dy: Tensor) -> Tensor
     rows, layout = math.prod(op.window) * x.shape[-1] // op.groups, panel_layout(b.target, filters)
     packed = pack(b, reshape(b, dy, (pixels, op.groups, filters)).transposed((1, 0, 2)))
     cuts = -(-_TASKS // (op.groups * layout.count))
-    piece = max(-(-pixels // (cuts * _BLOCK)), 4) * _BLOCK
+    taps = windows(b, op, x, op.window, dy.shape[1:-1])
+    chunk = max(2 * _BLOCK // taps.multiple, 1) * taps.multiple
+    piece = max(-(-pixels // (cuts * chunk)), 2) * chunk
     sums = b.empty((-(-pixels // piece), op.groups, rows, layout.padded))
-    windows = patches(b, op, x, op.window, dy.shape[1:-1])
     b.launch(
         FilterSums(),
         sums.shape[0] * op.groups * layout.count,
-        (_BLOCK * windows.stride + b.target.lanes) * 4,
-        patches=windows.closure,
-        stride=windows.stride,
+        (taps.scratch_for(chunk) + whole_lines(chunk * taps.stride)) * 4,
+        windows=taps.closure,
+        offsets=taps.offsets,
+        table_start=taps.scratch_for(chunk),
+        chunk=chunk,
         dy=packed,
         sums=sums,
         pixels=pixels,
@@ -113,7 +120,7 @@ def _as_products(b: Binder, op: ConvFilterGrad, x: Tensor, dy: Tensor) -> Tensor
         rows=rows,
         groups=op.groups,
         padded=layout.padded,
-        **layout.arguments(b, transposed=True),
+        **layout.arguments(b, "gathered"),
     )
     return _total(b, sums).narrowed(2, 0, filters).transposed((1, 0, 2))
 

@@ -2,119 +2,117 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
-from typing import Any
 
 from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
 from oarlock.backends.cpu.codegen.values import Ptr, Val
 from oarlock.backends.cpu.execution.binder import Binder
+from oarlock.backends.cpu.kernels.blocking import GROUP, STRAGGLERS, cut, cycles_per_row
 from oarlock.backends.cpu.kernels.panels import PanelLayout, panel_at
+from oarlock.backends.cpu.kernels.producers import Producer, drain, whole_lines
 from oarlock.backends.cpu.kernels.sink import Epilogue, Sink
-from oarlock.backends.cpu.kernels.tile import PREFETCH_EVERY, prefetch_step, row_tiles
-from oarlock.backends.lowering.tensor import Tensor
-
-_ROW_MULTIPLE = 24  # Whole tiles of every height.
-_TILE_FLOATS = 8 * 64
+from oarlock.backends.cpu.kernels.tile import Lie, lookahead, prefetch_step, widest_tile
+from oarlock.backends.lowering.tensor import LINE, Tensor
+from oarlock.ir.types import FLOAT32, INT64
 
 
 @dataclass(frozen=True)
 class Gemm(Kernel):
-    """A task is a range of rows by a range of panels, in one matrix of a batch with two axes.
+    """A producer. Its index names a matrix in a batch with two axes, and a range of panels.
 
-    It goes through its rows a block at a time. The block of `a` is in memory, or a producer makes it in scratch.
+    It takes its rows a chunk at a time, from memory or from a producer, and multiplies each a block at a time.
     """
 
-    vectors: int
-    ragged: bool
-    epilogue: Epilogue
-
-    def __str__(self) -> str:
-        return "gemm"
-
     def emit(self, k: KernelBuilder) -> None:
-        outer, inner, row_task, panel_task = k.unravel(k.task, k.sizes("inners row_tasks panel_tasks"))
-        first_row, first_panel = row_task * k.size("row_step"), panel_task * k.size("panel_step")
-        end_row = k.minimum(first_row + k.size("row_step"), k.size("rows"))
-        end_panel = k.minimum(first_panel + k.size("panel_step"), k.size("panels"))
+        count, index, destination = k.int_parameter(), k.int_parameter(), k.pointer_parameter()
+        matrix, part = k.unravel(index, [k.size("parts")])
+        outer, inner = k.unravel(matrix, [k.size("inners")])
+        first_panel = part * k.size("panel_step")
+        panels = first_panel, k.minimum(first_panel + k.size("panel_step"), k.size("panels"))
 
         def offset(name: str) -> Val:
             return outer * k.size(f"{name}_outer") + inner * k.size(f"{name}_inner")
 
-        a, w = k.pointer("a") + offset("a"), k.pointer("w") + offset("w")
+        w, made, end = k.pointer("w") + offset("w"), k.scratch + k.size("made_start"), k.task + count
         sink_row, sink_column = offset("sink_row"), inner * k.size("sink_column_inner")
-        with k.loop(first_row, end_row, k.size("row_block")) as row:
-            rows = k.minimum(end_row - row, k.size("row_block"))
-            block = k.variable((a + row * k.size("a_row")).address)
+        out = destination + (sink_row - k.task) * k.size("out_stride")
+        with k.loop(k.task, end, k.size("chunk")) as first:
+            rows = k.minimum(end - first, k.size("chunk"))
+            a = k.variable((k.pointer("a") + offset("a") + first * k.size("a_row")).address)
             with k.when(k.size("is_produced").differs(0)):
-                made = k.scratch + k.size("made_start")
-                k.closure("a")(k.scratch + k.size("producer_start"), row, rows, outer * k.size("inners") + inner, made)
-                block.value = made.address
-            self._block(k, Ptr.at(block.value, a.dtype), w, rows, (first_panel, end_panel), sink_row + row, sink_column)
+                k.closure("a")(k.scratch, first, rows, matrix, made)
+                a.value = made.address
+            with k.loop(0, rows, k.size("block")) as row:
+                block, height = Ptr.at(a.value, FLOAT32) + row * k.size("a_row"), k.minimum(rows - row, k.size("block"))
+                place = out + (first + row) * k.size("out_stride"), sink_row + first + row, sink_column
+                self._block(k, block, w, height, first + row + height >= end, panels, *place)
 
     def _block(
-        self, k: KernelBuilder, a: Ptr, w: Ptr, rows: Val, panels: tuple[Val, Val], sink_row: Val, sink_column: Val
+        self,
+        k: KernelBuilder,
+        a: Ptr,
+        w: Ptr,
+        rows: Val,
+        is_final: Val,
+        panels: tuple[Val, Val],
+        out: Ptr,
+        sink_row: Val,
+        sink_column: Val,
     ) -> None:
-        depth, depth_block, ahead_step = k.sizes("depth depth_block ahead_step")
-        full = self.vectors * k.lanes
-        with k.loop(0, k.maximum(depth, 1), depth_block) as start:
-            count = k.minimum(depth - start, depth_block)
-            is_last = start + count >= depth
-            with k.loop(*panels) as panel:
-                tile, tallest, width = panel_at(k, panel)
-                column = panel * full
-                weights = w + column * depth + start * width
-                # After the last panel comes the first one's next stretch of depth.
-                following = k.select(
-                    (panel + 1 < panels[1]) | is_last,
-                    (column + full) * depth + start * full,
-                    panels[0] * full * depth + (start + count) * full,
+        depth, depth_block, full = k.sizes("depth depth_block width")
+        with k.loop(0, k.maximum(depth, 1), depth_block) as start, k.loop(*panels) as panel:
+            count, column = k.minimum(depth - start, depth_block), panel * full
+            is_last, (tile, width) = start + count >= depth, panel_at(k, panel)
+            # After the last panel comes the first one's next stretch of depth, or its start, for the next block.
+            following = k.select(
+                (panel + 1 < panels[1]) | (is_last & is_final),
+                (column + full) * depth + start * full,
+                panels[0] * full * depth + k.select(is_last, 0, (start + count) * full),
+            )
+            weights, ahead = w + column * depth + start * width, lookahead(k, w + following, k.size("ahead_step"))
+            offsets = (k.pointer("offsets", INT64) + start).address
+            stride = k.select(k.size("is_gathered").differs(0), offsets, k.size("a_stride"))
+            columns, at = k.minimum(k.size("columns") - column, width), k.variable(0)
+            with k.while_(lambda: at.value < rows):
+                row = at.value
+                height = k.select(rows - row <= GROUP + STRAGGLERS, rows - row, GROUP)
+                # Sums that a later stretch of depth will add to each have a place; others reuse one.
+                kept = ((panel - panels[0]) * full * rows + row * width) * k.size("keeps_sums")
+                sums, left = (
+                    k.scratch + k.size("sums_start") + kept,
+                    a + row * k.size("a_row") + start * k.size("a_depth"),
                 )
-                ahead = k.variable((w + following).address)
-                columns = k.minimum(k.size("columns") - column, width)
-                for row, height in row_tiles(k, rows, tallest):
-                    # Sums that a later stretch of depth will add to each have a place; others reuse one.
-                    sums = k.scratch + ((panel - panels[0]) * full * rows + row * width) * k.size("keeps_sums")
-                    left = a + row * k.size("a_row") + start * k.size("a_depth")
-                    k.call(
-                        tile,
-                        left,
-                        k.size("a_stride"),
-                        weights,
-                        count,
-                        sums,
-                        width,
-                        height,
-                        start,
-                        ahead.value,
-                        ahead_step,
-                    )
-                    ahead.value += count * full * ahead_step // PREFETCH_EVERY
-                    with k.when(is_last):
-                        self._finish(k, sums, width, height, columns, sink_row + row, sink_column + column)
+                k.call(tile, left, stride, weights, count, sums, width, height, start, ahead)
+                with k.when(is_last):
+                    line = out + row * k.size("out_stride")
+                    k.closure("finish")(sums, sink_row + row, height, width, sink_column + column, columns, line)
+                at.value = row + height
 
-    def _finish(self, k: KernelBuilder, sums: Ptr, width: Val, rows: Val, columns: Val, row: Val, column: Val) -> None:
-        full = self.vectors * k.lanes
-        for is_full in k.either(columns.equals(full)):
+
+@dataclass(frozen=True)
+class Finish(Kernel):
+    """A closure that takes some rows of one panel's sums through an epilogue."""
+
+    epilogue: Epilogue
+
+    def emit(self, k: KernelBuilder) -> None:
+        rows, width, column, columns = (k.int_parameter() for _ in range(4))
+        out, whole = k.pointer_parameter(), columns & -k.lanes
+
+        def store(start: Val | int, vectors: int, end: Val | None = None) -> None:
+            places = [k.vector(column + start + at, end) for at in range(0, vectors * k.lanes, k.lanes)]
             with k.loop(rows) as r:
-                line, out = sums + r * width, self.epilogue.row(k, row + r)
-                if is_full:
-                    for lanes in map(k.vector, range(0, full, k.lanes)):
-                        out[lanes + column] = line[lanes]
-                else:
-                    for lanes in k.across(columns, ragged=self.ragged):
-                        out[lanes + column] = line[k.vector(lanes.start)]
+                sums, line = k.scratch + r * width + start, out + r * k.size("out_stride")
+                row = self.epilogue.row(k, k.task + r, line)
+                for n, lanes in enumerate(places):
+                    if n * k.lanes * 4 % LINE == 0:
+                        row.prefetch(lanes.start, GROUP)
+                    row[lanes] = sums[k.vector(n * k.lanes)]
 
-
-@dataclass(slots=True)
-class Produced:
-    """A left-hand side that a closure makes: `f(scratch, first row, rows, index in the batch, destination)`."""
-
-    closure: Tensor
-    stride: int  # Floats between the rows that it writes.
-    cycles_per_row: float
-    row_multiple: int = 1
-    scratch_bytes: int = 0
+        for floats in k.cases(whole, range(k.lanes, (widest_tile(k.target) + 1) * k.lanes, k.lanes)):
+            store(0, floats // k.lanes)
+        with k.when(whole < columns):
+            store(whole, 1, column + columns)
 
 
 @dataclass(slots=True)
@@ -133,94 +131,78 @@ _SINGLE = Batch()
 
 
 def launch_gemm(
-    b: Binder,
-    a: Tensor | Produced,
-    w: Tensor,
-    layout: PanelLayout,
-    rows: int,
-    depth: int,
-    sink: Sink,
-    batch: Batch = _SINGLE,
+    b: Binder, a: Tensor | Producer, w: Tensor, layout: PanelLayout, depth: int, sink: Sink, batch: Batch = _SINGLE
 ) -> None:
+    drain(b, gemm(b, a, w, layout, depth, sink, batch), sink.arguments["out"])
+
+
+def gemm(
+    b: Binder, a: Tensor | Producer, w: Tensor, layout: PanelLayout, depth: int, sink: Sink, batch: Batch = _SINGLE
+) -> Producer:
     """sink = a @ w, for packed `w`. Of a tensor `a`, the last two axes are the matrix, and one of them is dense."""
-    produced = a if isinstance(a, Produced) else None
-    if isinstance(a, Produced):
-        transposed, (a_row, a_depth) = False, (a.stride, 1)
+    matrices, lie = batch.outers * batch.inners, _lie(a, depth)
+    if isinstance(a, Producer):
+        before, a_row, a_depth = a, a.stride, int(lie == "rows")
     else:
         a_row, a_depth = a.strides[-2:]
-        transposed = a_depth != 1 and depth > 1
-    matrices = batch.outers * batch.inners
-    depth_block = _depth_block(b, layout, depth)
-    row_block, row_step, panel_step = _blocking(b, layout, matrices, rows, depth, depth_block, produced)
-    keeps_sums = depth_block < depth
-    made_start = row_block * (panel_step + 2) * layout.width if keeps_sums else _TILE_FLOATS
-    producer_start = made_start + (-(-row_block * a_row // 16) * 16 + 16 if produced else 0)
-    row_tasks, panel_tasks = -(-rows // row_step), -(-layout.count // panel_step)
-    arguments: dict[str, Any] = layout.arguments(b, transposed)
-    b.launch(
-        Gemm(layout.vectors, layout.columns % layout.lanes != 0, sink.epilogue),
-        matrices * row_tasks * panel_tasks,
-        scratch_bytes=producer_start * 4 + (produced.scratch_bytes if produced else 0),
-        a=produced.closure if produced else a,
-        is_produced=produced is not None,
-        made_start=made_start,
-        producer_start=producer_start,
+        before = Producer(a, "", a.shape[-2], 0, 0)
+    left = before.rows, before.stride, before.multiple, before.chunk, before.cycles, before.warm_up
+    depth_block, chunk, block, panel_step, sums = cut(
+        b.threads, b.target.l2_bytes, layout, depth, matrices, sink.is_stored, left
+    )
+    parts = -(-layout.count // panel_step)
+    sums_start = before.scratch_for(chunk)
+    made_start = sums_start + whole_lines(sums)
+    closure = b.closure(
+        Gemm(),
+        a=before.closure,
+        is_produced=before is a,
+        is_gathered=lie == "gathered",
+        offsets=before.offsets or w,
         a_row=a_row,
         a_depth=a_depth,
-        a_stride=a_depth if transposed else a_row,
+        a_stride=a_depth if lie == "columns" else a_row,
         a_outer=batch.a[0],
         a_inner=batch.a[1],
         w=w,
         w_outer=batch.w[0],
         w_inner=batch.w[1],
+        finish=b.closure(Finish(sink.epilogue), **sink.arguments),
+        out_stride=sink.arguments["out_stride"],
         sink_row_outer=batch.sink_rows[0],
         sink_row_inner=batch.sink_rows[1],
         sink_column_inner=batch.sink_columns,
         inners=batch.inners,
-        rows=rows,
-        row_tasks=row_tasks,
-        row_step=row_step,
-        row_block=row_block,
+        chunk=chunk,
+        block=block,
         columns=layout.columns,
-        panel_tasks=panel_tasks,
+        parts=parts,
         panel_step=panel_step,
         depth=depth,
         depth_block=depth_block,
-        keeps_sums=keeps_sums,
-        ahead_step=prefetch_step(-(-row_block // arguments["tile_rows"])),
-        **arguments,
-        **sink.arguments,
+        keeps_sums=depth_block < depth,
+        sums_start=sums_start,
+        made_start=made_start,
+        ahead_step=prefetch_step(-(-block // layout.rows)),
+        **layout.arguments(b, lie),
+    )
+    return Producer(
+        closure,
+        f"{before.name} | gemm" if before.name else "gemm",
+        before.rows,
+        sink.arguments["out_stride"],
+        cycles_per_row(layout, depth) + before.cycles * parts,
+        before.multiple,
+        chunk,
+        made_start + whole_lines(chunk * before.stride),
+        before.marks,
+        before.warm_up,
+        matrices=matrices,
+        parts=parts,
     )
 
 
-def _depth_block(b: Binder, layout: PanelLayout, depth: int) -> int:
-    """Long sums are cut, evenly, so that a block of `a` stays in L2. The cut never depends on rows or threads."""
-    longest = 768 if layout.width <= 32 else 512
-    return max(-(-depth // (-(-depth // longest) * 16)) * 16, 16) if depth else 16
-
-
-def _blocking(
-    b: Binder, layout: PanelLayout, matrices: int, rows: int, depth: int, depth_block: int, produced: Produced | None
-) -> tuple[int, int, int]:
-    """Rows in a block, rows in a task, and panels in a task."""
-    l2_floats, weights = b.target.l2_bytes // 4, depth * layout.padded
-    multiple = produced.row_multiple if produced and produced.row_multiple > 1 else _ROW_MULTIPLE
-    if weights <= l2_floats // 4:  # They stay in L2, so short blocks cost nothing and keep both streams sequential.
-        wanted = min(4096 // (depth + 1), 96)
-    else:
-        wanted = min(l2_floats * 3 // 4 // (max(depth_block, depth // 2) if produced else depth_block), 264)
-    blocks = -(-rows // max(wanted // multiple * multiple, multiple))
-    row_block = min(-(-rows // (blocks * multiple)) * multiple, rows)
-    blocks = -(-rows // row_block)
-
-    cycles = row_block * (weights / (2 * layout.lanes) + layout.padded / 2)
-    if matrices * blocks >= 6 * b.threads:
-        panel_step = layout.count if depth_block >= depth else min(layout.count, 256 // layout.width)
-        return row_block, row_block * b.step(blocks, cycles * matrices**0.5), panel_step
-    # Few blocks: threads share out the panels too. Each task repeats its producer's work, which limits their number.
-    cuts = -(-layout.count // b.step(layout.count, cycles / layout.count))
-    if produced:
-        affordable = max(int(cycles / (25 * produced.cycles_per_row * row_block + 1)), 1)
-        even = b.threads // math.gcd(b.threads, matrices * blocks)
-        cuts = min(cuts, -(-affordable // even) * even)
-    return row_block, row_block * (1 if cuts > 1 else b.step(blocks, cycles)), -(-layout.count // cuts)
+def _lie(a: Tensor | Producer, depth: int) -> Lie:
+    if isinstance(a, Producer):
+        return "gathered" if a.offsets else "rows"
+    return "columns" if a.strides[-1] != 1 and depth > 1 else "rows"

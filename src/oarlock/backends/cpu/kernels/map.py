@@ -12,15 +12,15 @@ import numpy as np
 from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
 from oarlock.backends.cpu.codegen.pointwise import evaluate
 from oarlock.backends.cpu.codegen.values import Lanes, Ptr, Val
-from oarlock.backends.cpu.execution.binder import Binder
+from oarlock.backends.cpu.execution.binder import Binder, task_step
 from oarlock.backends.cpu.kernels.registry import lowers
 from oarlock.backends.lowering.registry import on_anything
 from oarlock.backends.lowering.tensor import Tensor, merge_axes
 from oarlock.ir.ops.fused import Chain
+from oarlock.ir.recording import replayed
 from oarlock.ir.types import INT64
 
 Walk = Literal["unit", "same", "strided"]  # How an operand moves along the innermost loop.
-_WALKS: dict[int, Walk] = {1: "unit", 0: "same"}
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Map(Kernel):
 
     chain: Chain | None
     tensors: tuple[tuple[np.dtype, Walk], ...]
+    columns: int = 0  # If they are few enough to be one short vector.
 
     def __str__(self) -> str:
         return "map" if self.chain else "copy"
@@ -56,7 +57,7 @@ class Map(Kernel):
         def places(n: int, lanes: Lanes) -> Val:
             return (k.integers(range(k.lanes), INT64) + lanes.start) * k.size(f"column{n}")
 
-        for lanes in k.across(first, end):
+        for lanes in [Lanes(first, self.columns)] if self.columns else k.across(first, end):
             operands = [
                 same[n]
                 if n in same
@@ -94,16 +95,21 @@ def launch_map(b: Binder, chain: Chain | None, operands: Sequence[Tensor], out: 
         return
     tensors = [*[x.broadcast(out.shape) for x in operands], out]
     loops = merge_axes(out.shape, [x.strides for x in tensors]) or [(1, (1,) * len(tensors))]
-    if len(loops) > 1 and loops[-1][0] < 4 and (longest := max(loops))[0] >= 16:  # Too short to fill a vector.
-        loops.remove(longest)
-        loops.append(longest)
+    lanes = b.target.lanes
+    if len(loops) > 1 and loops[-1][0] in (2, 4) and all(step in (0, 1) for step in loops[-1][1]):
+        lanes = 2 if loops[-1][0] == 2 else 4  # Short dense rows go in short vectors.
+    elif loops[-1][0] < 4 and (long := [loop for loop in loops if loop[0] >= 16]):  # Too short to fill a vector.
+        loops.remove(long[-1])
+        loops.append(long[-1])
+    if lanes < b.target.lanes and loops[-2][0] < 8 and (long := [loop for loop in loops if loop[0] >= 8]):
+        loops.remove(long[-1])
+        loops.insert(-1, long[-1])
     columns, column_steps = loops.pop()
     rows, row_steps = loops.pop() if loops else (1, column_steps)
-    walks = [_WALKS.get(step, "strided") for step in column_steps]
+    walks: list[Walk] = ["unit" if step == 1 else "same" if step == 0 else "strided" for step in column_steps]
     cycles = (len(chain.steps) if chain else 0) / b.target.lanes + len(tensors) / 4 + 2 * walks.count("strided")
     all_rows = rows * math.prod([size for size, _ in loops])
-    row_step = b.step(all_rows, cycles * columns + 4)
-    column_step = b.step(columns, cycles, 64) if all_rows < 4 * b.threads and row_step == 1 else columns
+    row_step, column_step = _steps(b.threads, all_rows, columns, cycles)
     column_tasks = -(-columns // column_step)
     arguments = plane_arguments(loops, tensors)
     for n, (row, column) in enumerate(zip(row_steps, column_steps)):
@@ -111,7 +117,7 @@ def launch_map(b: Binder, chain: Chain | None, operands: Sequence[Tensor], out: 
     # Copies of one width share a kernel.
     dtypes = [x.dtype if chain else np.dtype(f"i{x.dtype.itemsize}") for x in tensors]
     b.launch(
-        Map(chain, tuple(zip(dtypes, walks))),
+        Map(chain, tuple(zip(dtypes, walks)), lanes if lanes < b.target.lanes else 0),
         -(-all_rows // row_step) * column_tasks,
         rows=rows,
         all_rows=all_rows,
@@ -121,6 +127,14 @@ def launch_map(b: Binder, chain: Chain | None, operands: Sequence[Tensor], out: 
         column_tasks=column_tasks,
         **arguments,  # type: ignore[arg-type]
     )
+
+
+@replayed
+def _steps(threads: int, rows: int, columns: int, cycles: float) -> tuple[int, int]:
+    """Rows and columns in a task."""
+    row_step = task_step(threads, rows, cycles * columns + 4)
+    is_cut = rows < 4 * threads and row_step == 1
+    return row_step, -(-task_step(threads, columns, cycles) // 64) * 64 if is_cut else columns
 
 
 def overwrite_if_dead(out: Tensor, operands: Sequence[Tensor], also_read: Sequence[Tensor] = ()) -> None:

@@ -6,7 +6,8 @@ import math
 
 from oarlock.backends.cpu.execution.binder import Binder
 from oarlock.backends.cpu.kernels.gemm import Batch, launch_gemm
-from oarlock.backends.cpu.kernels.panels import pack, panel_layout
+from oarlock.backends.cpu.kernels.packing import pack
+from oarlock.backends.cpu.kernels.panels import panel_layout
 from oarlock.backends.cpu.kernels.registry import lowers
 from oarlock.backends.cpu.kernels.sink import Sink, result_sink
 from oarlock.backends.lowering.tensor import Tensor, merge_axes
@@ -27,7 +28,7 @@ def multiply(b: Binder, a: Tensor, w: Tensor, sink: Sink) -> None:
     layout, packed = panel_layout(b.target, columns), pack(b, w)
     if math.prod(w.shape[:-2]) == 1:  # One matrix serves the whole batch, so the batch is just more rows.
         a = _as_tile_operand(b, reshape(b, a, (math.prod(a.shape[:-1]), depth)))
-        launch_gemm(b, a, packed, layout, a.shape[0], depth, sink)
+        launch_gemm(b, a, packed, layout, depth, sink)
         return
     batch, rows = sink.tensor.shape[:-2], a.shape[-2]
     a, packed = _as_tile_operand(b, a).broadcast((*batch, rows, depth)), packed.broadcast((*batch, packed.shape[-1]))
@@ -37,7 +38,7 @@ def multiply(b: Binder, a: Tensor, w: Tensor, sink: Sink) -> None:
         loops = merge_axes(batch, [a.strides[:-2], packed.strides[:-1]])
     (outers, outer), (inners, inner) = [(1, (0, 0)), (1, (0, 0)), *loops][-2:]
     steps = Batch(outers, inners, (outer[0], inner[0]), (outer[1], inner[1]), (inners * rows, rows))
-    launch_gemm(b, a, packed, layout, rows, depth, sink, steps)
+    launch_gemm(b, a, packed, layout, depth, sink, steps)
 
 
 def _as_tile_operand(b: Binder, a: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property
 
 import numpy as np
 
@@ -11,14 +11,8 @@ from oarlock.backends.cpu.codegen.kernel import KernelBuilder
 from oarlock.backends.cpu.codegen.target import Target
 from oarlock.backends.cpu.codegen.values import Ptr, Val
 from oarlock.backends.cpu.execution.binder import Binder
-from oarlock.backends.cpu.kernels.copy import copy
-from oarlock.backends.cpu.kernels.tile import PREFETCH_EVERY, Tile, row_tiles, tile_rows, widest_tile
-from oarlock.backends.lowering.tensor import Tensor, dense_strides
-from oarlock.backends.lowering.views import reshape
-from oarlock.ir.constants import strips
-
-_HUGE = 1 << 20  # Elements.
-_STRIP = 192  # A multiple of every panel's width.
+from oarlock.backends.cpu.kernels.tile import Lie, Tile, lookahead, tile_rows, widest_tile
+from oarlock.ir.recording import cached, replayed
 
 
 @dataclass(frozen=True)
@@ -30,12 +24,13 @@ class PanelLayout:
     count: int
     vectors: int
     last_vectors: int
+    rows: int  # Of the tallest tile on a whole panel.
 
-    @property
+    @cached_property
     def width(self) -> int:
         return self.vectors * self.lanes
 
-    @property
+    @cached_property
     def padded(self) -> int:
         return ((self.count - 1) * self.vectors + self.last_vectors) * self.lanes
 
@@ -54,27 +49,30 @@ class PanelLayout:
             last = packed[..., depth * split :].reshape(*batch, depth, self.padded - split)
             last[..., row : row + rows, column + whole - split : column + columns - split] = w[..., whole:]
 
-    def arguments(self, b: Binder, transposed: bool = False) -> dict[str, int]:
+    def arguments(self, b: Binder, lie: Lie = "rows") -> dict[str, int]:
         """What `panel_at` reads."""
         return {
             "panels": self.count,
-            "tile": b.address(Tile(self.vectors, transposed)),
-            "tile_rows": tile_rows(b.target, self.vectors),
+            "tile": b.address(Tile(self.vectors, lie)),
             "width": self.width,
-            "last_tile": b.address(Tile(self.last_vectors, transposed)),
-            "last_tile_rows": tile_rows(b.target, self.last_vectors),
+            "last_tile": b.address(Tile(self.last_vectors, lie)),
             "last_width": self.last_vectors * self.lanes,
         }
 
 
 def panel_at(k: KernelBuilder, index: Val) -> list[Val]:
-    """A panel's tile routine, that tile's greatest height, and the panel's width."""
+    """A panel's tile routine and width."""
     is_last = (index + 1).equals(k.size("panels"))
-    return [k.select(is_last, *k.sizes(f"last_{name} {name}")) for name in ("tile", "tile_rows", "width")]
+    return [k.select(is_last, *k.sizes(f"last_{name} {name}")) for name in ("tile", "width")]
 
 
-@lru_cache(1024)
+@cached
 def panel_layout(target: Target, columns: int) -> PanelLayout:
+    return PanelLayout(columns, target.lanes, *_best_cut(target, columns))
+
+
+@replayed
+def _best_cut(target: Target, columns: int) -> tuple[int, int, int, int]:
     """The cut that needs the fewest loads, with a preference for the tile that suits the registers best."""
     needed, widest = max(-(-columns // target.lanes), 1), widest_tile(target)
     best = 4 if widest == 4 else 2
@@ -89,64 +87,21 @@ def panel_layout(target: Target, columns: int) -> PanelLayout:
         if (needed - last) % vectors == 0
     ]
     *_, vectors, last = min(cuts)
-    return PanelLayout(columns, target.lanes, (needed - last) // vectors + 1, vectors, last)
-
-
-def pack(b: Binder, w: Tensor) -> Tensor:
-    """[..., depth, columns] as [..., depth * padded]. A constant is packed once, and anything else once a run."""
-    *batch, depth, columns = w.shape
-    layout = panel_layout(b.target, columns)
-    shape = (*batch, depth * layout.padded)
-    if constant := w.buffer.constant:
-
-        def fill(packed: np.ndarray) -> None:
-            is_huge = w.constant and not batch and w.size > _HUGE and constant.shape == w.shape
-            for row, column, part in strips(constant, _STRIP) if is_huge else [(0, 0, read_constant(w))]:
-                layout.fill(packed, part, row, column)
-
-        return b.weights.arranged(constant, (w.shape, w.strides, w.offset), shape, fill)
-    if (packed := b.shared.get(("panels", w))) is None:
-        packed = b.shared["panels", w] = b.empty(shape)
-        split, leading = (layout.count - 1) * layout.width, dense_strides(shape)[:-1]
-        axis, panels = len(batch) + 1, (*batch, depth, layout.count - 1, layout.width)
-        main = packed.view(panels, (*leading, layout.width, depth * layout.width, 1))
-        order = (*range(len(batch)), axis, axis - 1, axis + 1)
-        copy(b, reshape(b, w.narrowed(axis, 0, split), panels).transposed(order), main.transposed(order))
-        # The padding stays unset: no column's sum depends on another's.
-        last = packed.view((*batch, depth, columns - split), (*leading, layout.padded - split, 1), depth * split)
-        copy(b, w.narrowed(axis, split, columns - split), last)
-    return packed
-
-
-def read_constant(w: Tensor) -> np.ndarray:
-    """A view of a constant, as an array."""
-    assert w.buffer.constant
-    whole = w.buffer.constant.read()
-    if w.fills_buffer:
-        return whole.reshape(w.shape)  # As it lies, so a transposed weight is not copied first.
-    strides = [stride * whole.itemsize for stride in w.strides]
-    return np.lib.stride_tricks.as_strided(np.ascontiguousarray(whole).ravel()[w.offset :], w.shape, strides)
+    return (needed - last) // vectors + 1, vectors, last, tile_rows(target, vectors)
 
 
 def multiply_panel(
-    k: KernelBuilder, panel: Val, a: Ptr, a_stride: Val, w: Ptr, c: Ptr, c_stride: Val, rows: Val, ahead: Ptr
+    k: KernelBuilder,
+    panel: Val,
+    a: Ptr,
+    a_stride: Val,
+    w: Ptr,
+    c: Ptr,
+    c_stride: Val,
+    rows: Val,
+    ahead: Ptr | None = None,
 ) -> None:
     """One panel's columns of c = a @ w, with no epilogue. It prefetches as much from `ahead` as it reads."""
-    (tile, tallest, _), depth, step = panel_at(k, panel), k.size("depth"), k.size("ahead_step")
-    column, fetched = panel * k.size("width"), k.variable(ahead.address)
-    for row, height in row_tiles(k, rows, tallest):
-        sums = c + row * c_stride + column
-        k.call(
-            tile,
-            a + row * a_stride,
-            a_stride,
-            w + column * depth,
-            depth,
-            sums,
-            c_stride,
-            height,
-            0,
-            fetched.value,
-            step,
-        )
-        fetched.value += depth * k.size("width") * step // PREFETCH_EVERY
+    (tile, _), depth, column = panel_at(k, panel), k.size("depth"), panel * k.size("width")
+    cursor = lookahead(k, ahead, k.size("ahead_step")) if ahead else lookahead(k, w, 0)
+    k.call(tile, a, a_stride, w + column * depth, depth, c + column, c_stride, rows, 0, cursor)

@@ -14,9 +14,9 @@ from oarlock.backends.cpu.codegen.maths import sigmoid, tanh
 from oarlock.backends.cpu.codegen.values import Lanes, Ptr, Val
 from oarlock.backends.cpu.execution.binder import Binder
 from oarlock.backends.cpu.kernels.copy import copy
-from oarlock.backends.cpu.kernels.panels import pack, panel_at, panel_layout
+from oarlock.backends.cpu.kernels.packing import pack
+from oarlock.backends.cpu.kernels.panels import multiply_panel, panel_layout
 from oarlock.backends.cpu.kernels.registry import lowers
-from oarlock.backends.cpu.kernels.tile import row_tiles
 from oarlock.backends.lowering.tensor import Tensor
 from oarlock.backends.lowering.views import dense
 from oarlock.ir.ops.gradients import RecurrentGrad
@@ -51,13 +51,7 @@ class _Sweep(Kernel):
         """scratch = a @ w"""
         depth, stride = k.sizes("depth padded")
         with k.loop(k.size("panels")) as panel:
-            tile, tallest, _ = panel_at(k, panel)
-            column = panel * k.size("width")
-            w = k.pointer("w") + column * depth
-            for row, height in row_tiles(k, rows, tallest):
-                k.call(
-                    tile, a + row * depth, depth, w, depth, k.scratch + row * stride + column, stride, height, 0, w, 0
-                )
+            multiply_panel(k, panel, a, depth, k.pointer("w"), k.scratch, stride, rows)
 
 
 def _lstm_gates(x: list[Val], recurred: list[Val]) -> list[Val]:

@@ -120,29 +120,40 @@ def _with_dense_channels(b: Binder, x: Tensor) -> Tensor:
 
 @lowers(Pool, AdaptivePool, takes_epilogue=True)
 def pool(b: Binder, op: Any, x: Tensor) -> Tensor:
-    x, taps = _with_dense_channels(b, x), 1
-    tables: dict[str, Any] = {}
+    x, tables = _with_dense_channels(b, x), dict[str, Any]()
+    taps: Any = 1
     for axis, (length, stride) in enumerate(zip(x.shape[1:-1], x.strides[1:-1])):
-        if type(op) is not AdaptivePool:
-            dilation, starts = op.dilations[axis], np.arange(op.size[axis]) * op.strides[axis] - op.pads[axis][0]
-            skipped = np.maximum(-(starts // dilation), 0)
-            counts = np.maximum(np.minimum((length - 1 - starts) // dilation + 1, op.window[axis]) - skipped, 0)
-            firsts, divisors = starts + skipped * dilation, op.counts(axis, length) if op.counts_padding else counts
-        else:
-            dilation, (firsts, ends) = 1, op.bounds(axis, length)
-            counts = divisors = ends - firsts
-        tables[f"table{axis}"] = Tensor.holding(np.stack([firsts * stride, counts, divisors], 1))
-        tables[f"step{axis}"] = dilation * stride
-        taps *= int(counts[len(counts) // 2])
+        tables[f"table{axis}"] = b.table(_pooling_table, op, axis, length, stride)
+        tables[f"step{axis}"] = stride * (1 if type(op) is AdaptivePool else op.dilations[axis])
+        taps *= -(-length // op.size[axis]) if type(op) is AdaptivePool else op.window[axis]
     return launch_sampler(b, lambda rank, epilogue: Pooling(rank, epilogue, op.kind), x, taps, tables)
+
+
+def _pooling_table(op: Any, axis: int, length: int, stride: int) -> np.ndarray:
+    if type(op) is AdaptivePool:
+        firsts, ends = op.bounds(axis, length)
+        return np.stack([firsts * stride, ends - firsts, ends - firsts], 1)
+    dilation, starts = op.dilations[axis], np.arange(op.size[axis]) * op.strides[axis] - op.pads[axis][0]
+    skipped = np.maximum(-(starts // dilation), 0)
+    counts = np.maximum(np.minimum((length - 1 - starts) // dilation + 1, op.window[axis]) - skipped, 0)
+    divisors = op.counts(axis, length) if op.counts_padding else counts
+    return np.stack([(starts + skipped * dilation) * stride, counts, divisors], 1)
 
 
 @lowers(Resize, takes_epilogue=True)
 def resize(b: Binder, op: Resize, x: Tensor) -> Tensor:
     x, tables = _with_dense_channels(b, x), {}
     for axis, (length, stride) in enumerate(zip(x.shape[1:-1], x.strides[1:-1])):
-        indices, weights = op.taps(axis, length)
-        tables[f"table{axis}"] = Tensor.holding(indices * stride)
-        tables[f"weights{axis}"] = Tensor.holding(weights.astype(np.float32, copy=False))
-    taps = indices.shape[1]
+        tables[f"table{axis}"] = b.table(_resize_places, op, axis, length, stride)
+        if op.mode != "nearest":
+            tables[f"weights{axis}"] = b.table(_resize_weights, op, axis, length)
+    taps = {"nearest": 1, "linear": 2, "cubic": 4}[op.mode]
     return launch_sampler(b, lambda rank, epilogue: Resampling(rank, epilogue, taps), x, taps ** len(op.size), tables)
+
+
+def _resize_places(op: Resize, axis: int, length: int, stride: int) -> np.ndarray:
+    return op.taps(axis, length)[0] * stride
+
+
+def _resize_weights(op: Resize, axis: int, length: int) -> np.ndarray:
+    return op.taps(axis, length)[1].astype(np.float32)

@@ -53,13 +53,23 @@ class SinkRow:
     operands: list[Any]
 
     def __setitem__(self, columns: Lanes, x: Val) -> None:
+        self.out[columns] = self.finished(columns, x)
+
+    def finished(self, columns: Lanes, x: Val) -> Val:
         if chain := self.epilogue.chain:
             others = (
                 operand if varies == "never" else operand[0] if varies == "by row" else operand[columns]
                 for operand, (_, varies) in zip(self.operands, self.epilogue.operands)
             )
             x = evaluate(self.k, chain, [x, *others])
-        self.out[columns] = x
+        return x
+
+    def prefetch(self, column: Val, rows_ahead: int) -> None:
+        """Asks for what a later row will touch."""
+        (self.out + rows_ahead * self.k.size("out_stride") + column).prefetch()
+        for n, (operand, (_, varies)) in enumerate(zip(self.operands, self.epilogue.operands)):
+            if varies == "by both":
+                (operand + rows_ahead * self.k.size(f"operand_stride{n}") + column).prefetch()
 
     def next(self) -> SinkRow:
         operands = [
@@ -74,6 +84,7 @@ class Sink:
     tensor: Tensor
     epilogue: Epilogue
     arguments: dict[str, Any]  # To be passed on to the launch.
+    is_stored: bool = True  # Otherwise its rows go to a consumer's scratch, and `tensor` gives only their shape.
 
 
 _NOTHING = Epilogue()

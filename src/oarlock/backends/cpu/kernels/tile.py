@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Literal
 
-from oarlock.backends.cpu.codegen.builder import Builder, Index, Routine
+from oarlock.backends.cpu.codegen.builder import Builder, Index, Routine, Variable
 from oarlock.backends.cpu.codegen.target import Target
 from oarlock.backends.cpu.codegen.values import UINT8, Ptr, Val
+from oarlock.backends.lowering.tensor import LINE
+from oarlock.ir.types import FLOAT32, INT64
+
+# How the left-hand side lies. "rows" and "columns" are dense, and a stride apart. If it is "gathered", it is a table
+# for the rows and the stride is the address of a table for the columns: two entries add up to an element's address.
+Lie = Literal["rows", "columns", "gathered"]
 
 _MOST_ROWS = 8  # Each needs a general register for its address.
+_PREFETCH_EVERY = 128  # Weights read for each prefetch. More prefetches cost more than they hide.
+_STRETCH = 6144  # Weights that stay in L1 while every tile of the rows uses them.
 
 
 def tile_rows(target: Target, vectors: int) -> int:
@@ -24,67 +33,79 @@ def widest_tile(target: Target) -> int:
 
 @dataclass(frozen=True)
 class Tile(Routine):
-    """c[rows, columns] (+)= a[rows, depth] @ b[depth, columns], for `vectors` of columns and any rows that fit.
+    """c[rows, columns] (+)= a[rows, depth] @ b[depth, columns], for `vectors` of columns, a tile of rows at a time.
 
     It is compiled once and called, so that an epilogue costs a small function and not another copy of these loops.
-    `b` is a packed panel. The rows of `a` are `a_stride` apart or, if `transposed`, its columns are.
-    As it goes it prefetches the weights that come next, which hides main memory behind the arithmetic.
+    `b` is a packed panel. As it goes it prefetches the weights that come next, which hides main memory.
     """
 
     vectors: int
-    transposed: bool = False
+    lie: Lie = "rows"
 
     def generate(self, target: Target) -> Builder:
-        k = Builder(target)
+        k, tallest = Builder(target), tile_rows(target, self.vectors)
         a, a_stride, b, depth = k.pointer_parameter(), k.int_parameter(), k.pointer_parameter(), k.int_parameter()
         c, c_stride, rows, accumulate = k.pointer_parameter(), k.int_parameter(), k.int_parameter(), k.int_parameter()
-        ahead, ahead_step = k.pointer_parameter(UINT8), k.int_parameter()
-        for height in k.cases(rows, range(1, tile_rows(target, self.vectors) + 1)):
-            sums = self._sums(k, height, a, a_stride, b, depth, ahead, ahead_step)
-            for adds in k.either(accumulate.differs(0)):
-                line = c
-                for row in sums:
-                    for v, total in enumerate(row):
-                        place = k.vector(v * k.lanes)
-                        line[place] = total + line[place] if adds else total
-                    line += c_stride
+        ahead, width = k.pointer_parameter(INT64), self.vectors * k.lanes
+        fetched, start, stretch = k.variable(ahead[0]), k.variable(0), _STRETCH // width & -4
+        with k.while_(lambda: start.value < k.maximum(depth, 1)):
+            done = start.value
+            steps = k.select(depth - done <= stretch + stretch // 2, depth - done, stretch)
+            for first, count in _row_tiles(k, rows, tallest):
+                for height in k.cases(count, range(1, tallest + 1)):
+                    elements = self._elements(a, a_stride, first, height, done)
+                    sums = self._sums(k, height, elements, b + done * width, steps, fetched, ahead[1])
+                    _store(k, sums, c + first * c_stride, c_stride, (accumulate | done).differs(0))
+            start.value = done + k.maximum(steps, 1)
+        ahead[0] = fetched.value
         return k
 
+    def _elements(self, a: Ptr, stride: Val, first: Val, height: int, start: Val) -> Callable[[Val, int], list[Ptr]]:
+        """Gives the tile's part of the column `d + n`, for a run-time `d`."""
+        if self.lie == "columns":
+            return lambda d, n: [a + first + (start + d + n) * stride + r for r in range(height)]
+        if self.lie == "rows":
+            lines = [(a + start + (first + r) * stride).opaque() for r in range(height)]
+            return lambda d, n: [line + d + n for line in lines]
+        lines, offsets = [Ptr.at((a.of(INT64) + first)[r], UINT8) for r in range(height)], Ptr.at(stride, INT64) + start
+        return lambda d, n: [(line + (offsets + d)[n]).of(FLOAT32) for line in lines]
+
     def _sums(
-        self, k: Builder, height: int, a: Ptr, a_stride: Val, b: Ptr, depth: Val, ahead: Ptr, ahead_step: Val
+        self,
+        k: Builder,
+        height: int,
+        elements: Callable[[Val, int], list[Ptr]],
+        b: Ptr,
+        depth: Val,
+        fetched: Variable,
+        fetch_step: Val,
     ) -> list[list[Val]]:
         sums = [[k.variable(k.zeros()) for _ in range(self.vectors)] for _ in range(height)]
-        lines = [a + (r if self.transposed else a_stride * r) for r in range(height)]
-        width, unroll = self.vectors * k.lanes, 4 if height * self.vectors <= 12 else 2
+        width, tallest = self.vectors * k.lanes, tile_rows(k.target, self.vectors)
+        unroll = 4 if height == tallest else 1
 
         def step(d: Val, n: int) -> None:
             weights = [(b + d * width)[k.vector(n * width + v * k.lanes)] for v in range(self.vectors)]
-            for line, row in zip(lines, sums):
-                x = (line[(d + n) * a_stride] if self.transposed else (line + d)[n]).splat(k.lanes)
+            for element, row in zip(elements(d, n), sums):
+                x = element[0].splat(k.lanes)
                 for total, w in zip(row, weights):
                     total.value = k.fma(x, w, total.value)
 
-        whole, fetched = depth & -unroll, k.variable(ahead.address)
+        whole, prefetches = depth & -unroll, -(-unroll * width // _PREFETCH_EVERY)
+        fetch_step = k.minimum(fetch_step * (unroll * width) >> 6, prefetches * LINE)
         with k.loop(0, whole, unroll) as d:
-            for _ in range(-(-unroll * width // PREFETCH_EVERY)):
-                Ptr.at(fetched.value, UINT8).prefetch()
-                fetched.value += ahead_step
+            for n in range(prefetches):
+                (Ptr.at(fetched.value, UINT8) + n * LINE).prefetch()
+            fetched.value += fetch_step
             for n in range(unroll):
                 step(d, n)
-        with k.loop(whole, depth) as d:
-            step(d, 0)
+        if unroll > 1:
+            with k.loop(whole, depth) as d:
+                step(d, 0)
         return [[total.value for total in row] for row in sums]
 
 
-PREFETCH_EVERY = 64  # Weights that a tile reads for each prefetch that it issues.
-
-
-def prefetch_step(tiles: int) -> int:
-    """Bytes between prefetches, such that `tiles` calls on one panel fetch the whole of the next."""
-    return min(-(-PREFETCH_EVERY * 4 // tiles), 64)
-
-
-def row_tiles(k: Builder, rows: Index, tallest: Index) -> Iterator[tuple[Val, Val]]:
+def _row_tiles(k: Builder, rows: Val, tallest: int) -> Iterator[tuple[Val, Val]]:
     """A loop over the first row and height of each tile. The last two share a remainder, so neither is very short."""
     at = k.variable(0)
     with k.while_(lambda: at.value < rows):
@@ -93,3 +114,25 @@ def row_tiles(k: Builder, rows: Index, tallest: Index) -> Iterator[tuple[Val, Va
         height = k.select(left <= tallest, left, k.minimum((left + 1) >> 1, tallest))
         yield first, height
         at.value = first + height
+
+
+def _store(k: Builder, sums: list[list[Val]], c: Ptr, stride: Val, accumulate: Val) -> None:
+    for adds in k.either(accumulate):
+        line = c
+        for row in sums:
+            for v, total in enumerate(row):
+                place = k.vector(v * k.lanes)
+                line[place] = total + line[place] if adds else total
+            line += stride
+
+
+def lookahead(k: Builder, start: Ptr, step: Index) -> Ptr:
+    """A `Tile`'s last argument: where it is to prefetch, which it moves on, and a `prefetch_step`."""
+    cursor = k.stack(2, INT64)
+    cursor[0], cursor[1] = start.address, step
+    return cursor
+
+
+def prefetch_step(tiles: int) -> int:
+    """Bytes to prefetch for every 64 weights that are read, such that `tiles` on one panel fetch all of the next."""
+    return -(-64 * 4 // tiles)

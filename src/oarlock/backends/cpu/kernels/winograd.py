@@ -7,26 +7,32 @@ Each of those (m + 2)² positions is then a matrix product over channels, and th
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
 
 from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
+from oarlock.backends.cpu.codegen.pointwise import maximum
 from oarlock.backends.cpu.codegen.values import Lanes, Ptr, Val
 from oarlock.backends.cpu.execution.binder import Binder
-from oarlock.backends.cpu.kernels.panels import PanelLayout, multiply_panel, panel_layout, read_constant
-from oarlock.backends.cpu.kernels.sink import Epilogue, Sink
-from oarlock.backends.cpu.kernels.tile import prefetch_step, tile_rows
+from oarlock.backends.cpu.kernels.packing import read_constant
+from oarlock.backends.cpu.kernels.panels import PanelLayout, multiply_panel, panel_layout
+from oarlock.backends.cpu.kernels.sink import Epilogue, Sink, SinkRow
+from oarlock.backends.cpu.kernels.tile import prefetch_step
 from oarlock.backends.lowering.tensor import Ints, Tensor
 from oarlock.backends.lowering.views import dense
+from oarlock.ir.dims import Shape, is_static
+from oarlock.ir.ops.linear import Conv
+from oarlock.ir.recording import least, replayed
 from oarlock.ir.types import FLOAT32, INT64
 
 # The squares of the points p. For side 4 these lose a sixth as much precision as the usual 1 and 2.
 _SQUARES = {2: (1.0,), 4: (0.5, 2.0)}
-_BYTES_PER_CYCLE = 4  # What one busy core can expect of main memory.
+_USUAL_SIDE = 64
+_BYTES_PER_CYCLE = 5  # What one busy core can expect of main memory.
 
 
 def _weighted(k: KernelBuilder, weights: Sequence[float], terms: Sequence[Val]) -> Val:
@@ -112,6 +118,7 @@ class Winograd(Kernel):
     side: int
     ragged: bool
     epilogue: Epilogue
+    pools: bool  # Whether it stores only the largest of each square of four results.
 
     def __str__(self) -> str:
         return f"winograd{self.side}"
@@ -149,20 +156,48 @@ class Winograd(Kernel):
             for n, value in enumerate(_inverse(k, values)):
                 (halfway + at * k.lanes)[k.vector(n * span * k.lanes)] = value
         top, left = down * self.side, across * self.side
-        with k.loop(k.minimum(height - top, self.side)) as line:
-            values = [(halfway + line * span * k.lanes)[k.vector(n * k.lanes)] for n in range(span)]
+
+        def results(line: Val) -> Iterator[tuple[SinkRow, Val]]:
             out = self.epilogue.row(k, (image * height + top + line) * width + left)
-            for n, value in enumerate(_inverse(k, values)):
-                with k.when(left + n < width):
-                    out[lanes] = value
+            for value in _inverse(k, [(halfway + line * span * k.lanes)[k.vector(n * k.lanes)] for n in range(span)]):
+                yield out, value
                 out = out.next()
+
+        if not self.pools:
+            with k.loop(k.minimum(height - top, self.side)) as line:
+                for n, (out, value) in enumerate(results(line)):
+                    with k.when(left + n < width):
+                        out[lanes] = value
+            return
+        with k.loop(0, k.minimum(height - top - 1, self.side), 2) as line:
+            upper, lower = list(results(line)), list(results(line + 1))
+            first = (image * (height >> 1) + (top + line >> 1)) * (width >> 1) + (left >> 1)
+            for n in range(0, self.side, 2):
+                with k.when(left + n + 1 < width):
+                    square = [out.finished(lanes, value) for out, value in upper[n : n + 2] + lower[n : n + 2]]
+                    lowest = k.constant(float(np.finfo(np.float32).min), FLOAT32)
+                    (k.pointer("out") + (first + n // 2) * k.size("out_stride"))[lanes] = reduce(
+                        maximum, square, lowest
+                    )
+
+
+def suits_winograd(op: Conv, filters: Shape) -> bool:
+    return filters[:-2] == (3, 3) and (op.strides, op.dilations, op.groups) == ((1, 1), (1, 1), 1)
 
 
 def best_tile_side(b: Binder, op: Any, w: Tensor, shape: Ints) -> int:
     """The side of tile that should be fastest for a result of `shape`, or 0 for the direct way."""
-    if w.shape[:-2] != (3, 3) or (op.strides, op.dilations, op.groups) != ((1, 1), (1, 1), 1) or not w.buffer.constant:
+    if not suits_winograd(op, w.shape) or not w.buffer.constant:
         return 0
-    (images, height, width, filters), channels, lanes = shape, w.shape[2], b.target.lanes
+    if w.size * 4 <= b.target.l2_bytes and not is_static(b.instance.node.outputs[0].shape[1:3]):
+        shape = (1, _USUAL_SIDE, _USUAL_SIDE, shape[3])  # One choice serves every size, so a new one builds nothing.
+    side = _fastest_side(shape, w.shape[2], b.target.lanes)
+    return 4 if side == 4 else 2 if side else 0
+
+
+@replayed
+def _fastest_side(shape: Ints, channels: int, lanes: int) -> int:
+    images, height, width, filters = shape
     inward, outward = -(-channels // lanes), -(-filters // lanes)
 
     def cycles(side: int) -> float:
@@ -176,39 +211,40 @@ def best_tile_side(b: Binder, op: Any, w: Tensor, shape: Ints) -> int:
     return min((0, *_SQUARES), key=cycles)
 
 
-def launch_winograd(b: Binder, op: Any, x: Tensor, w: Tensor, sink: Sink, side: int) -> None:
+def launch_winograd(b: Binder, op: Any, x: Tensor, w: Tensor, sink: Sink, shape: Ints, side: int) -> None:
+    """`shape` is that of the convolution. A sink of another shape takes its 2x2 max pooling."""
     x, lanes, positions = x if x.strides[3] == 1 else dense(b, x), b.target.lanes, (side + 2) ** 2
-    (images, height, width, filters), channels = sink.tensor.shape, w.shape[2]
+    (images, height, width, filters), channels = shape, w.shape[2]
     layout, grid = (
         panel_layout(b.target, filters),
         {"tiles_down": -(-height // side), "tiles_across": -(-width // side)},
     )
     packed, tiles = _transformed_filters(b, w, layout, side), images * math.prod(grid.values())
-    block, panel_step = _blocking(b, layout, tiles, packed.size)
+    block, panel_step = _blocking(b.threads, b.target.l2_bytes, layout, tiles, packed.size)
     input_stride = _odd_lines(channels)
     product_stride = _odd_lines(
-        min((panel_step - 1) * layout.width + max(layout.width, layout.last_vectors * lanes), layout.padded)
+        least((panel_step - 1) * layout.width + max(layout.width, layout.last_vectors * lanes), layout.padded)
     )
     input_plane, product_plane = _odd_lines(block * input_stride), _odd_lines(block * product_stride)
     transform = b.closure(
         TileTransform(side, channels % lanes != 0),
-        x=x,
         zeros=b.weights.zeros(channels),
         channels=channels,
         height=x.shape[1],
         width=x.shape[2],
+        before=op.pads[1][0],
+        stride=input_stride,
+        plane=input_plane,
+        x=x,
         image_stride=x.strides[0],
         line_stride=x.strides[1],
         pixel_stride=x.strides[2],
         above=op.pads[0][0],
-        before=op.pads[1][0],
-        stride=input_stride,
-        plane=input_plane,
         **grid,
     )
     panel_tasks = -(-layout.count // panel_step)
     b.launch(
-        Winograd(side, filters % lanes != 0, sink.epilogue),
+        Winograd(side, filters % lanes != 0, sink.epilogue, bool(shape != sink.tensor.shape)),
         -(-tiles // block) * panel_tasks,
         scratch_bytes=positions * (input_plane + product_plane) * 4,
         transform=transform,
@@ -227,7 +263,7 @@ def launch_winograd(b: Binder, op: Any, x: Tensor, w: Tensor, sink: Sink, side: 
         product_plane=product_plane,
         out_height=height,
         out_width=width,
-        ahead_step=prefetch_step(-(-block // tile_rows(b.target, layout.vectors))),
+        ahead_step=prefetch_step(-(-block // layout.rows)),
         **grid,
         **layout.arguments(b),
         **sink.arguments,
@@ -239,15 +275,15 @@ def _odd_lines(floats: int) -> int:
     return (-(-floats // 16) | 1) * 16
 
 
-def _blocking(b: Binder, layout: PanelLayout, tiles: int, weights: int) -> tuple[int, int]:
+@replayed
+def _blocking(threads: int, l2: int, layout: PanelLayout, tiles: int, weights: int) -> tuple[int, int]:
     """Tiles and panels in a task. Every block reads all the filters, so larger filters want larger blocks."""
-    nbytes, l2 = weights * 4, b.target.l2_bytes
-    wanted = 12 if nbytes <= l2 else 24 if nbytes <= 6 * l2 else 60
+    wanted = 12 // layout.rows * layout.rows if weights * 4 <= l2 else 24 if weights * 4 <= 6 * l2 else 60
     blocks = -(-tiles // wanted)
-    if blocks >= b.threads:
-        blocks = -(-blocks // b.threads) * b.threads
-        return (wanted if blocks >= 8 * b.threads else -(-tiles // blocks)), layout.count
-    return -(-tiles // blocks), -(-layout.count // (b.threads // math.gcd(b.threads, blocks)))
+    if blocks >= threads:
+        blocks = -(-blocks // threads) * threads
+        return (wanted if blocks >= 8 * threads else -(-tiles // blocks)), layout.count
+    return -(-tiles // blocks), -(-layout.count // (threads // math.gcd(threads, blocks)))
 
 
 def _transformed_filters(b: Binder, w: Tensor, layout: PanelLayout, side: int) -> Tensor:

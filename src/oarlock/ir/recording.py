@@ -1,0 +1,213 @@
+"""Records what Python code does with some numbers, so that the arithmetic alone can be repeated with others.
+
+A `Recorded` number behaves as its value does, and writes each step to a `Recording`. A branch on one becomes a guard,
+so a replay either gives what the code would have given, or declines. Any use that would lose track of a number, as an
+index, a key or an array's element, raises `Unrecordable`.
+
+Code that is worth recording avoids branches that sizes often flip: it uses `least`, `most` and `@replayed` functions.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import fields
+from functools import lru_cache, wraps
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Number = TypeVar("Number", int, float)
+
+
+class Unrecordable(Exception):
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+
+
+class Recording:
+    """The text of a function. It holds only numbers and names of its own; other objects are passed in beside it."""
+
+    def __init__(self, arguments: Sequence[int]) -> None:
+        self._lines: list[str] = []
+        self._objects: dict[str, Any] = {}
+        self._names: dict[int, str] = {}
+        self._known: dict[str, Any] = {}
+        self._parameters = [f"a{n}" for n in range(len(arguments))]
+        self.arguments: list[Any] = [Recorded(self, name, value) for name, value in zip(self._parameters, arguments)]
+
+    def step(self, text: str, value: Any) -> Any:
+        """The result of an expression, worked out once however often it is asked for."""
+        if text not in self._known:
+            self._known[text], target = self._named(value, f"v{len(self._lines)}")
+            self._lines.append(f"{target} = {text}")
+        return self._known[text]
+
+    def guard(self, condition: str) -> None:
+        if (line := f"if {condition}: return None") not in self._known:
+            self._known[line] = None
+            self._lines.append(line)
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        text = f"{self.spell(function)}({', '.join(map(self.spell, arguments))})"
+        return self._known[text] if text in self._known else self.step(text, function(*map(now, arguments)))
+
+    def spell(self, item: Any) -> str:
+        if type(item) is Recorded:
+            return item.name
+        if type(item) in (int, bool) or (type(item) is float and math.isfinite(item)):
+            return f"({item})"
+        if type(item) in (tuple, list):
+            return f"({''.join(f'{self.spell(part)}, ' for part in item)})"
+        if parts := _recorded_fields(item):
+            return f"{self.spell(type(item))}(*{self.spell(parts)})"
+        self._objects[name := self._names.setdefault(id(item), f"o{len(self._names)}")] = item
+        return name
+
+    def finish(self, result: Any) -> Callable[..., Any]:
+        """A function of the arguments that gives `result`, with tuples for lists, or None if a guard fails."""
+        body = "\n ".join([*self._lines, f"return {self.spell(result)}"])
+        exec(f"def replay({', '.join(self._parameters)}):\n {body}", self._objects)
+        return self._objects.pop("replay")
+
+    def _named(self, value: Any, name: str) -> tuple[Any, str]:
+        if type(value) is not tuple:
+            return Recorded(self, name, value), name
+        parts = [self._named(part, f"{name}_{n}") for n, part in enumerate(value)]
+        return tuple([part for part, _ in parts]), f"({''.join(f'{target}, ' for _, target in parts)})"
+
+
+def _operator(symbol: str, function: Callable[[Any, Any], Any], neutral: int | None = None, swaps: bool = False) -> Any:
+    def method(self: Recorded, other: Any) -> Any:
+        if type(other) is Recorded:
+            name, value = other.name, other.value
+        elif type(other) is int:
+            if other == neutral and type(self.value) is int:
+                return self
+            if other == 0 and symbol == "*" and type(self.value) is int:
+                return 0
+            name, value = str(other), other
+        elif isinstance(other, int | float | np.number):
+            name, value = self.recording.spell(other), other
+        else:
+            return self._escape() if isinstance(other, np.ndarray) else NotImplemented
+        if swaps:
+            return self.recording.step(f"{name} {symbol} {self.name}", function(value, self.value))
+        return self.recording.step(f"{self.name} {symbol} {name}", function(self.value, value))
+
+    return method
+
+
+def _comparison(symbol: str, function: Callable[[Any, Any], Any]) -> Any:
+    """Most are only branched on, so they take no line of their own."""
+
+    def method(self: Recorded, other: Any) -> Any:
+        if type(other) is not Recorded and not isinstance(other, int | float | np.number):
+            return self._escape() if isinstance(other, np.ndarray) else NotImplemented
+        if other is self:
+            return function(0, 0)
+        value = other.value if type(other) is Recorded else other
+        return Recorded(
+            self.recording, f"({self.name} {symbol} {self.recording.spell(other)})", function(self.value, value)
+        )
+
+    return method
+
+
+class Recorded:
+    __slots__ = ("name", "recording", "value")
+    __array_ufunc__ = None
+
+    def __init__(self, recording: Recording, name: str, value: Any) -> None:
+        self.recording, self.name, self.value = recording, name, value
+
+    __add__ = __radd__ = _operator("+", operator.add, 0)
+    __mul__ = __rmul__ = _operator("*", operator.mul, 1)
+    __sub__, __rsub__ = _operator("-", operator.sub, 0), _operator("-", operator.sub, swaps=True)
+    __truediv__, __rtruediv__ = _operator("/", operator.truediv), _operator("/", operator.truediv, swaps=True)
+    __floordiv__, __rfloordiv__ = _operator("//", operator.floordiv, 1), _operator("//", operator.floordiv, swaps=True)
+    __mod__, __rmod__ = _operator("%", operator.mod), _operator("%", operator.mod, swaps=True)
+    __and__, __or__ = _operator("&", operator.and_), _operator("|", operator.or_)
+    __lt__, __le__ = _comparison("<", operator.lt), _comparison("<=", operator.le)
+    __gt__, __ge__ = _comparison(">", operator.gt), _comparison(">=", operator.ge)
+    __eq__, __ne__ = _comparison("==", operator.eq), _comparison("!=", operator.ne)
+
+    def __neg__(self) -> Any:
+        return Recorded(self.recording, f"(-{self.name})", -self.value)
+
+    def __ceil__(self) -> Any:
+        return self.recording.call(math.ceil, self)
+
+    def __bool__(self) -> bool:
+        self.recording.guard(f"not {self.name}" if self.value else self.name)
+        return bool(self.value)
+
+    def _escape(self, *_: Any, **__: Any) -> NoReturn:
+        raise Unrecordable(self.recording)
+
+    __hash__ = __index__ = __int__ = __float__ = __array__ = __abs__ = __getattr__ = _escape
+    __pow__ = __rpow__ = __lshift__ = __rshift__ = __divmod__ = __rdivmod__ = _escape
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So that a check which is made on every `int` is made on this too."""
+        return type(self.value)
+
+
+def _recorded_fields(item: Any) -> tuple[Any, ...]:
+    """A dataclass's fields, if any of them holds a recorded number."""
+    if not hasattr(type(item), "__dataclass_fields__"):
+        return ()
+    parts = tuple([getattr(item, field.name) for field in fields(item)])
+    return parts if is_recorded(parts) else ()
+
+
+def is_recorded(item: Any) -> bool:
+    return type(item) is Recorded or (type(item) is tuple and any(map(is_recorded, item)))
+
+
+def now(item: Any) -> Any:
+    """`item` with today's values, and no guard: for choices that are right at any size, if not always the fastest."""
+    if type(item) is Recorded:
+        return item.value
+    if type(item) is tuple:
+        return tuple(map(now, item))
+    return type(item)(*now(parts)) if (parts := _recorded_fields(item)) else item
+
+
+def least(a: Number, b: Number) -> Number:
+    return _either(min, a, b) if type(a) is Recorded or type(b) is Recorded else min(a, b)
+
+
+def most(a: Number, b: Number) -> Number:
+    return _either(max, a, b) if type(a) is Recorded or type(b) is Recorded else max(a, b)
+
+
+def _either(function: Callable[..., Any], a: Any, b: Any) -> Any:
+    return (a if type(a) is Recorded else b).recording.call(function, a, b)
+
+
+def replayed(function: Function) -> Function:
+    """Caches a pure function. A replay calls it again, so it may branch and use NumPy as it likes."""
+    return _caching(function, lambda recording, cached, arguments: recording.call(cached, *arguments))
+
+
+def cached(function: Function) -> Function:
+    """Caches a pure function, but lets a recording see inside it."""
+    return _caching(function, lambda _, __, arguments: function(*arguments))
+
+
+def _caching(function: Function, record: Callable[..., Any]) -> Any:
+    remembering = lru_cache(512)(function)
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        try:
+            return remembering(*arguments)
+        except Unrecordable as escape:
+            recording = escape.recording
+        return record(recording, remembering, arguments)
+
+    return call

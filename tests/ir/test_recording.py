@@ -1,0 +1,58 @@
+import math
+
+import numpy as np
+import pytest
+
+from oarlock.ir.recording import Recording, Unrecordable, cached, least, most, now, replayed
+
+
+@replayed
+def halves(n):
+    return (n // 2, n - n // 2) if n > 3 else (n, 0)
+
+
+@cached
+def clipped(n):
+    return n if n < 5 else 5
+
+
+def sums(a, b):
+    first, second = halves(a * b)
+    if not isinstance(a, int) or a % 2 == 0:
+        return [-(-a // b), 2 - first, math.ceil(second / 3), a * 0, a // 1]
+    return [least(a, b) * 1, most(3, a - b) + 0, clipped(b), a > b, (a + 47) & -16]
+
+
+@pytest.mark.parametrize("recorded_at", [(2, 3), (3, 2), (7, 9)])
+def test_a_replay_agrees_or_declines(recorded_at):
+    recording = Recording(recorded_at)
+    replay = recording.finish(sums(*recording.arguments))
+    outcomes = {(a, b): replay(a, b) for a in range(9) for b in range(1, 10)}
+
+    assert all(got in (None, tuple(sums(*given))) for given, got in outcomes.items())
+    assert 10 < sum(map(bool, outcomes.values())) < len(outcomes)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        int,
+        float,
+        hash,
+        range,
+        np.arange,
+        np.array,
+        abs,
+        lambda n: [0, 1, 2][n],
+        lambda n: np.ones(2) * n,
+        lambda n: [0] * n,
+    ],
+)
+def test_a_number_cannot_slip_out_of_a_recording(use):
+    with pytest.raises(Unrecordable):
+        use(Recording([2]).arguments[0])
+
+
+def test_looking_at_a_value_leaves_no_guard():
+    recording = Recording([2])
+    assert recording.finish(now(recording.arguments[0]) + 1)(9) == 3
