@@ -1,0 +1,49 @@
+"""Symbolic sizes behave as the integers that they stand for."""
+
+import operator
+import random
+
+import pytest
+
+from oarlock.ir import dims
+from oarlock.ir.dims import Sizes, Symbol
+
+EXACT = [operator.add, operator.sub, operator.mul]
+PAIRS = [*zip(EXACT, EXACT), (dims.minimum, min), (dims.maximum, max)]
+
+
+def expression(rng, values, depth):
+    """A random size, and the number that it should come to."""
+    if not depth or rng.random() < 0.15:
+        return rng.choice([*values.items(), (n := rng.randint(-4, 9), n)])
+    a, x = expression(rng, values, depth - 1)
+    if rng.random() < 0.35:
+        b, y = rng.choice([*values.items(), (n := rng.randint(1, 8), n)])
+        function = rng.choice([operator.floordiv, operator.mod])
+        return function(a, b), function(x, y)
+    (b, y), (symbolic, plain) = expression(rng, values, depth - 1), rng.choice(PAIRS)
+    return symbolic(a, b), plain(x, y)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_simplifying_keeps_the_value_and_the_sign(seed):
+    rng = random.Random(seed)
+    for _ in range(200):
+        values = {Symbol(): rng.randint(1, 12) for _ in range(3)}
+        dim, number = expression(rng, values, 4)
+        assert Sizes(values)[dim] == number
+        assert number >= 0 or not dims.is_nonnegative(dim)
+
+
+def test_equal_sizes_are_one_object():
+    n, h, w = Symbol(), Symbol(), Symbol()
+    assert (h + w) - w is h
+    assert n * (h + 1) * w * 6 // (w * 2 * n) is 3 * h + 3
+    assert (2 * h + 2 - 3) // 2 + 1 is h
+
+
+def test_a_free_size_is_never_taken_for_true_or_different():
+    n = Symbol()
+    assert not dims.differ(n, 3) and not dims.is_negative(n - 1)
+    with pytest.raises(TypeError):
+        bool(n)
