@@ -159,8 +159,9 @@ class GraphBuilder(Emitter):
         return self.reshape(x, (dim for axis, dim in enumerate(x.shape) if axis not in dropped))
 
     def transpose(self, x: Value, perm: Iterable[int]) -> Value:
-        order = tuple(normal_axis(axis, x.rank) for axis in perm)
-        return x if order == tuple(range(x.rank)) else self.apply(Transpose(order), x)
+        rank = x.rank
+        order = tuple([normal_axis(axis, rank) for axis in perm])
+        return x if order == tuple(range(rank)) else self.apply(Transpose(order), x)
 
     def move_axis(self, x: Value, source: int, destination: int) -> Value:
         """`move_axis(x, 1, -1)` makes an image channels-last, and `move_axis(x, -1, 1)` turns it back."""

@@ -57,9 +57,10 @@ class Emitter:
 
     def constant(self, contents: Any, dtype: Any = None) -> Value:
         """A constant from an array, or from anything that NumPy makes one of. The array must never change."""
-        with np.errstate(all="ignore"):
-            array = np.asarray(contents)
-            array = array if dtype is None else array.astype(dtype, copy=False)
+        array = np.asarray(contents)
+        if dtype is not None and array.dtype != dtype:
+            with np.errstate(all="ignore"):
+                array = array.astype(dtype)
         type_ = TensorType(array.dtype, array.shape)
         if array.size > _MOST_SIZES:
             return Value(type_, constant=Held(array))
@@ -97,7 +98,8 @@ class Emitter:
         key = (op, inputs)
         if key not in self._made:
             types = op.result_types([value.type for value in inputs])
-            folded = self._fold(op, inputs, types) or self._fold_sizes(op, inputs, types)
+            may_fold = not inputs or inputs[0].constant
+            folded = (may_fold and self._fold(op, inputs, types)) or self._fold_sizes(op, inputs, types)
             self._made[key] = folded or self.emit(op, inputs, types)
         return self._made[key]
 

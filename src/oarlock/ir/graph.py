@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
+from oarlock.immutable import immutable
 from oarlock.ir.constants import Stored
 from oarlock.ir.dims import Dim, Expr, Shape, expressions_in
 from oarlock.ir.op import Op
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 AnOp = TypeVar("AnOp", bound=Op)
 
 
-@dataclass(frozen=True)
+@immutable
 class Origin:
     """An op of the user's file."""
 

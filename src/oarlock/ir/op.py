@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from oarlock.errors import ShapeError
+from oarlock.immutable import immutable
 from oarlock.ir.dims import Dim, Expr, Sizes, Symbol, expressions_in
 from oarlock.ir.types import ListType, TensorType, impossible, is_possible
 
 
-@dataclass(frozen=True)
+@immutable
 class Op:
-    """A frozen dataclass of attributes. Any of them may hold symbolic sizes, alone or in tuples.
+    """An immutable set of attributes. Any of them may hold symbolic sizes, alone or in tuples.
 
     `infer(*types)` gives the result's type, or a tuple of them, and raises `ShapeError` on operands that do not
     fit. It runs on symbolic sizes when a plan is made, and again on real ones for each new input shape.

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from oarlock.immutable import immutable
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.emitter import Emitter
 from oarlock.ir.graph import Graph, Value
@@ -16,7 +16,7 @@ from oarlock.ir.ops.control import Control
 from oarlock.passes.prune import prune
 
 
-@dataclass(frozen=True)
+@immutable
 class Rule:
     """`apply(g, op, *operands)` gives a replacement for an op of one of `kinds`, or None to decline."""
 

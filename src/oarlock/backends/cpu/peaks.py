@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from oarlock.backends.cpu.execution.pool import pool_for
 from oarlock.backends.cpu.execution.weights import Weights
 from oarlock.backends.device import Instance
 from oarlock.backends.lowering.tensor import Tensor
+from oarlock.immutable import immutable
 from oarlock.ir.graph import Node
 from oarlock.ir.op import Op
 
@@ -28,7 +28,7 @@ _STREAM_BYTES = 384 << 20  # Far more than a cache holds.
 _STREAMS = 4
 
 
-@dataclass(frozen=True)
+@immutable
 class Peaks:
     gflops: float
     gbytes_per_second: float
@@ -36,7 +36,7 @@ class Peaks:
     threads: int
 
 
-@dataclass(frozen=True)
+@immutable
 class _Arithmetic(Kernel):
     def emit(self, k: KernelBuilder) -> None:
         factor = k.number("factor").splat(k.lanes)
@@ -48,7 +48,7 @@ class _Arithmetic(Kernel):
             k.scratch[k.vector(n * k.lanes)] = total.value
 
 
-@dataclass(frozen=True)
+@immutable
 class _Reading(Kernel):
     def emit(self, k: KernelBuilder) -> None:
         length, sums = k.size("length"), [k.variable(k.zeros()) for _ in range(_STREAMS)]

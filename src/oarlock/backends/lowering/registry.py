@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from oarlock.immutable import immutable
 from oarlock.ir.graph import Node
 from oarlock.ir.op import Op
 from oarlock.ir.ops.fused import Fused
@@ -14,7 +14,7 @@ from oarlock.ir.types import FLOAT32, ListType, TensorType
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-@dataclass(frozen=True)
+@immutable
 class Lowering:
     """`bind(b, op, *operands)` runs once for each input shape. It makes the op's launches and gives its result.
 

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from oarlock.errors import FormatError, ShapeError, UnsupportedError
 from oarlock.formats.paddle.program import Program, Variable
+from oarlock.immutable import immutable
 from oarlock.importers.paddle.arguments import from_attribute, from_tensors
 from oarlock.importers.paddle.binding import Body, Step
 from oarlock.importers.paddle.registry import REQUIRED, Parameter
@@ -122,7 +123,7 @@ def _default(parameter: Parameter) -> Any:
     raise ShapeError("it is missing or empty")
 
 
-@dataclass(frozen=True)
+@immutable
 class Context:
     """What a rule may ask about its op, beyond operands and attributes. Results are numbered in the rule's order."""
 
@@ -149,7 +150,7 @@ class Context:
         return self.step.results[result] if result < len(self.step.results) else ()
 
 
-@dataclass(frozen=True)
+@immutable
 class RandomState:
     """The scope's int64 [seed, counter]. A rule that draws reads `value`, and advances it."""
 

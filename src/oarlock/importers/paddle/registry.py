@@ -51,11 +51,11 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
 from oarlock.formats.paddle.program import Format
+from oarlock.immutable import immutable
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 Test: TypeAlias = Callable[[Mapping[str, Any]], bool]
@@ -64,7 +64,7 @@ REQUIRED = inspect.Parameter.empty
 SUPPLIED = ("Context", "RandomState")  # Annotations of the parameters that do not come from the file.
 
 
-@dataclass(frozen=True)
+@immutable
 class Parameter:
     name: str
     annotation: str
@@ -72,7 +72,7 @@ class Parameter:
     default: Any
 
 
-@dataclass(frozen=True)
+@immutable
 class Signature:
     """How one op type of one format calls a rule. Its text is parsed when a file first uses the op."""
 

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 from oarlock.errors import UnsupportedError
+from oarlock.immutable import immutable
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.dims import Dim, Shape
 from oarlock.ir.graph import Value
 from oarlock.ir.op import Op
 
 
-@dataclass(frozen=True)
+@immutable
 class Applied:
     """One use of an op, with the gradients of its results."""
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from oarlock.immutable import immutable
 from oarlock.ir.dims import Dim
 from oarlock.ir.op import Op
 from oarlock.ir.ops.elementwise import Elementwise
@@ -15,7 +15,7 @@ from oarlock.ir.ops.reduction import Softmax
 from oarlock.ir.types import TensorType
 
 
-@dataclass(frozen=True)
+@immutable
 class Attention(Op):
     """softmax(queries @ keys * scale + mask) @ values, on [batch, heads, ...]. The mask is optional."""
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import ClassVar, Self
 
 import numpy as np
 
 from oarlock.errors import InputError, ShapeError
+from oarlock.immutable import immutable
 from oarlock.ir.dims import Expr, Shape, Symbol, differ, expressions_in
 from oarlock.ir.graph import Graph
 from oarlock.ir.op import Op
@@ -18,7 +19,7 @@ from oarlock.ir.types import BOOL, INT64, VARIES, ListType, TensorType, check_ax
 Items = tuple[np.ndarray | None, ...]  # A list at run time. None is an element that was skipped over.
 
 
-@dataclass(frozen=True)
+@immutable
 class Control(Op):
     """An op with regions. Its first operand is a one-element condition; the rest are each region's parameters."""
 
@@ -49,12 +50,12 @@ class Control(Op):
         return replace(self, regions=tuple(map(change, self.regions)))
 
 
-@dataclass(frozen=True)
+@immutable
 class If(Control):
     """Runs the first region if the condition holds, and the second if not."""
 
 
-@dataclass(frozen=True)
+@immutable
 class While(Control):
     """Runs its region while the condition holds.
 
@@ -63,7 +64,7 @@ class While(Control):
     """
 
 
-@dataclass(frozen=True)
+@immutable
 class Check(Op):
     """Fails the run unless every element of a bool tensor is true."""
 
@@ -102,7 +103,7 @@ def _position(index: np.ndarray) -> int:
     return int(index.item())
 
 
-@dataclass(frozen=True)
+@immutable
 class EmptyList(Op):
     type: ListType
 
@@ -113,7 +114,7 @@ class EmptyList(Op):
         return ()
 
 
-@dataclass(frozen=True)
+@immutable
 class ListWrite(Op):
     """The list with one element set, grown if need be."""
 
@@ -127,7 +128,7 @@ class ListWrite(Op):
         return (*items[:at], *[None] * (at - len(items)), x, *items[at + 1 :])
 
 
-@dataclass(frozen=True)
+@immutable
 class ListRemove(Op):
     """The list without one element."""
 
@@ -142,7 +143,7 @@ class ListRemove(Op):
         return items[:at] + items[at + 1 :]
 
 
-@dataclass(frozen=True)
+@immutable
 class ListLength(Op):
     def infer(self, items: ListType) -> TensorType:
         return TensorType(INT64, ())
@@ -151,7 +152,7 @@ class ListLength(Op):
         return len(items)
 
 
-@dataclass(frozen=True)
+@immutable
 class FromList(Op):
     shape: Shape  # The result's: whole numbers, and new symbols where the elements vary.
 
@@ -163,13 +164,13 @@ class FromList(Op):
         return TensorType(items.dtype, self.shape)
 
 
-@dataclass(frozen=True)
+@immutable
 class ListRead(FromList):
     def reference(self, items: Items, index: np.ndarray) -> np.ndarray:
         return _element(items, _position(index))
 
 
-@dataclass(frozen=True)
+@immutable
 class ListJoin(FromList):
     """Stacks or concatenates a list's elements."""
 

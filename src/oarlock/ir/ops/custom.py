@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from oarlock.errors import ShapeError
+from oarlock.immutable import immutable
 from oarlock.ir.dims import Shape, Symbol
 from oarlock.ir.op import Op
 from oarlock.ir.types import TensorType
@@ -18,7 +18,7 @@ TypeRule = Callable[[Sequence[Outline]], Sequence[Outline]]
 Kernel = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]
 
 
-@dataclass(frozen=True)
+@immutable
 class Custom(Op):
     """The user's rule never sees a symbol. Each size that it leaves open is learnt from the kernel's result."""
 

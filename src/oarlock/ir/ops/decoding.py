@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from oarlock.errors import ShapeError
+from oarlock.immutable import immutable
 from oarlock.ir.dims import Dim
 from oarlock.ir.op import Op
 from oarlock.ir.types import INT64, TensorType, check_float, check_same_dtype, shapes_differ
 
 
-@dataclass(frozen=True)
+@immutable
 class Viterbi(Op):
     """The best score and path of each sequence, from [batch, time, tag] scores and [from, to] transition scores.
 

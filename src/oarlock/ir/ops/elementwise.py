@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from oarlock.errors import ShapeError
+from oarlock.immutable import immutable
 from oarlock.ir.dims import Dim
 from oarlock.ir.op import Op
 from oarlock.ir.types import BOOL, TensorType, broadcast_shapes, check_same_dtype, widened
 
 
-@dataclass(frozen=True)
+@immutable
 class Function:
     compute: Callable[..., np.ndarray]
     arity: int
@@ -74,7 +74,7 @@ FUNCTIONS = {
 }
 
 
-@dataclass(frozen=True)
+@immutable
 class Pointwise(Op):
     """The base of the ops that can be fused into a chain."""
 
@@ -82,7 +82,7 @@ class Pointwise(Op):
         return outputs[0].size
 
 
-@dataclass(frozen=True)
+@immutable
 class Elementwise(Pointwise):
     """One of `FUNCTIONS`, on operands of one dtype. Activations are written as chains of these."""
 
@@ -110,7 +110,7 @@ class Elementwise(Pointwise):
         return FUNCTIONS[self.function].compute(*operands)
 
 
-@dataclass(frozen=True)
+@immutable
 class Cast(Pointwise):
     """Floats round toward zero on their way to integers. Anything but zero is true."""
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 
+from oarlock.immutable import immutable
 from oarlock.ir.dims import Dim
 from oarlock.ir.graph import Node
 from oarlock.ir.op import Op
@@ -18,7 +18,7 @@ from oarlock.ir.types import TensorType, broadcast_shapes
 Item = TypeVar("Item")
 
 
-@dataclass(frozen=True)
+@immutable
 class Number:
     """A constant that is part of a chain's code, not one of its operands."""
 
@@ -26,7 +26,7 @@ class Number:
     dtype: np.dtype
 
 
-@dataclass(frozen=True)
+@immutable
 class Chain(Op):
     """Steps in order. An argument numbers an operand or, after those, an earlier step. The last step is the result."""
 
@@ -62,7 +62,7 @@ class Chain(Op):
         return len(self.steps) * outputs[0].size
 
 
-@dataclass(frozen=True)
+@immutable
 class Fused(Op):
     """`epilogue(core(*operands[:arity]), *operands[arity:])`"""
 
@@ -84,7 +84,7 @@ class Fused(Op):
         return self.core.flops(inputs[: self.arity], outputs) + self.epilogue.flops(inputs, outputs)
 
 
-@dataclass(frozen=True)
+@immutable
 class Piped(Op):
     """`second(first(*operands[:arity]), *operands[arity:])`, where the value between need never exist whole."""
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from oarlock.errors import ShapeError
+from oarlock.immutable import immutable
 from oarlock.ir.dims import Dim, Shape
 from oarlock.ir.op import Op
 from oarlock.ir.ops.elementwise import FUNCTIONS
@@ -39,7 +39,7 @@ def window_pixels(pool: Pool | AdaptivePool, axis: int, length: int) -> np.ndarr
     return (between == 0) & (tap >= 0) & (tap < window)
 
 
-@dataclass(frozen=True)
+@immutable
 class ResampleGrad(Op):
     """The gradient of a resize or a mean pooling by its image, whose spatial size is `size`."""
 
@@ -72,7 +72,7 @@ class ResampleGrad(Op):
         return self.forward.flops(outputs, inputs)
 
 
-@dataclass(frozen=True)
+@immutable
 class MaxPoolGrad(Op):
     """The gradient of a max pooling, from its image and its result's. A window's first largest pixel gets all."""
 
@@ -98,7 +98,7 @@ class MaxPoolGrad(Op):
         return self.forward.flops(inputs[:1], inputs[1:])
 
 
-@dataclass(frozen=True)
+@immutable
 class RecurrentGrad(Op):
     """The part of a recurrent layer's gradient that must go step by step.
 

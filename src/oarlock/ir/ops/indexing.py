@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from oarlock.errors import InputError, ShapeError
+from oarlock.immutable import immutable
 from oarlock.ir.dims import Symbol, is_negative
 from oarlock.ir.op import Op
 from oarlock.ir.types import INT64, TensorType, check_axis, check_indices, check_same_dtype, shapes_differ
@@ -62,7 +62,7 @@ def _picked_by_coordinates(x: TensorType, indices: TensorType) -> TensorType:
     return x.with_shape((*indices.shape[:-1], *x.shape[depth:]))
 
 
-@dataclass(frozen=True)
+@immutable
 class Gather(Op):
     """NumPy's `take`. Without `wraps`, a negative index is an error, as it is for a word or a label."""
 
@@ -79,7 +79,7 @@ class Gather(Op):
         return np.take(x, _checked(indices.astype(INT64), x.shape[self.axis], self.wraps), self.axis)
 
 
-@dataclass(frozen=True)
+@immutable
 class GatherElements(Op):
     """Each result is the element of `x` at the same place, but for its index along `axis`."""
 
@@ -94,7 +94,7 @@ class GatherElements(Op):
         return x[_along(x, indices, self.axis, self.wraps)]
 
 
-@dataclass(frozen=True)
+@immutable
 class GatherND(Op):
     """The last axis of `indices` holds coordinates along the first axes of `x`."""
 
@@ -105,7 +105,7 @@ class GatherND(Op):
         return x[_coordinates(x, indices)]
 
 
-@dataclass(frozen=True)
+@immutable
 class ScatterElements(Op):
     """A copy of `x` with `updates` combined, in order, into the places that `GatherElements` would read."""
 
@@ -123,7 +123,7 @@ class ScatterElements(Op):
         return _scattered(x, _along(x, indices, self.axis), updates, self.combine)
 
 
-@dataclass(frozen=True)
+@immutable
 class ScatterND(Op):
     """A copy of `x` with `updates` combined, in order, into the places that `GatherND` would read."""
 
@@ -139,7 +139,7 @@ class ScatterND(Op):
         return _scattered(x, _coordinates(x, indices), updates, self.combine)
 
 
-@dataclass(frozen=True)
+@immutable
 class NonZero(Op):
     """The coordinates of the elements that are not zero, one to a row."""
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from oarlock.errors import ShapeError
+from oarlock.immutable import immutable
 from oarlock.ir.dims import Dim, Shape, differ, is_negative, product
 from oarlock.ir.op import Op
 from oarlock.ir.recording import cached
@@ -17,7 +17,7 @@ from oarlock.ir.types import TensorType, broadcast_shapes, check_float, check_sa
 Pads = tuple[tuple[Dim, Dim], ...]  # (before, after) for each spatial axis.
 
 
-@dataclass(frozen=True)
+@immutable
 class MatMul(Op):
     """[..., m, k] @ [..., k, n]. The leading axes broadcast."""
 
@@ -58,7 +58,7 @@ def _count(size: Dim, growth: Dim, stride: Dim) -> Dim:
     return size + (growth + 1) if stride == 1 else (size + growth) // stride + 1
 
 
-@dataclass(frozen=True)
+@immutable
 class Sliding(Op):
     """A window that slides over an image: output `i` and tap `t` meet input `i * stride + t * dilation - before`."""
 
@@ -87,7 +87,7 @@ class Sliding(Op):
                 yield tap, tuple(at), tuple(pixels)
 
 
-@dataclass(frozen=True)
+@immutable
 class Convolution(Sliding):
     """What a convolution shares with its two gradients. Filters are [*window, channels / groups, filters]."""
 
@@ -114,7 +114,7 @@ def _ungrouped(x: np.ndarray, like: np.ndarray) -> np.ndarray:
     return x.transpose(1, 0, 2).reshape(like.shape)
 
 
-@dataclass(frozen=True)
+@immutable
 class Conv(Convolution):
     def infer(self, x: TensorType, w: TensorType) -> TensorType:
         return self.convolved(x, w)
@@ -130,7 +130,7 @@ class Conv(Convolution):
         return 2 * outputs[0].size * product(inputs[1].shape[:-1])
 
 
-@dataclass(frozen=True)
+@immutable
 class ConvTranspose(Convolution):
     """The gradient, by its image of spatial size `size`, of the `Conv` with the same attributes and filters.
 
@@ -160,7 +160,7 @@ class ConvTranspose(Convolution):
         return 2 * inputs[0].size * product(inputs[1].shape[:-1])
 
 
-@dataclass(frozen=True)
+@immutable
 class ConvFilterGrad(Convolution):
     """The gradient of a `Conv` by its filters, from its image and the gradient of its result."""
 

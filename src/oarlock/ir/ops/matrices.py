@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from oarlock.errors import InputError, ShapeError
+from oarlock.immutable import immutable
 from oarlock.ir.dims import Dim, differ
 from oarlock.ir.op import Op
 from oarlock.ir.types import TensorType, check_float, widened
 
 
-@dataclass(frozen=True)
+@immutable
 class OfSquares(Op):
     def infer(self, x: TensorType) -> TensorType:
         check_float(x)
@@ -25,7 +25,7 @@ class OfSquares(Op):
         return inputs[0].size * inputs[0].shape[-1]
 
 
-@dataclass(frozen=True)
+@immutable
 class Inverse(OfSquares):
     def reference(self, x: np.ndarray) -> np.ndarray:
         try:
@@ -34,7 +34,7 @@ class Inverse(OfSquares):
             raise InputError("a matrix is singular, so it has no inverse") from None
 
 
-@dataclass(frozen=True)
+@immutable
 class Determinant(OfSquares):
     def infer(self, x: TensorType) -> TensorType:
         return super().infer(x).with_shape(x.shape[:-2])

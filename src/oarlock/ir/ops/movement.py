@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from oarlock.errors import ShapeError
+from oarlock.immutable import immutable
 from oarlock.ir.dims import Dim, Shape, differ, is_negative, is_static, product
 from oarlock.ir.op import Op
 from oarlock.ir.types import TensorType, check_axis, check_same_dtype, shapes_differ
 
 
-@dataclass(frozen=True)
+@immutable
 class Movement(Op):
     moves_data: ClassVar[bool] = True
 
 
-@dataclass(frozen=True)
+@immutable
 class Reshape(Movement):
     shape: Shape
 
@@ -31,7 +31,7 @@ class Reshape(Movement):
         return x.reshape(self.shape)  # type: ignore[arg-type]
 
 
-@dataclass(frozen=True)
+@immutable
 class Transpose(Movement):
     perm: tuple[int, ...]
 
@@ -44,7 +44,7 @@ class Transpose(Movement):
         return x.transpose(self.perm)
 
 
-@dataclass(frozen=True)
+@immutable
 class Broadcast(Movement):
     """Repeats axes of size 1. The rank stays."""
 
@@ -77,7 +77,7 @@ def _window(starts: Any, sizes: Any, steps: Any) -> tuple[slice, ...]:
     )
 
 
-@dataclass(frozen=True)
+@immutable
 class Slice(Movement):
     """Along each axis, `size` elements from `start`, `step` apart. All must be in range; steps may be negative."""
 
@@ -93,7 +93,7 @@ class Slice(Movement):
         return x[_window(self.starts, self.sizes, self.steps)]
 
 
-@dataclass(frozen=True)
+@immutable
 class UpdateSlice(Movement):
     """A copy of `x` in which a slice, of the shape of `update`, is replaced."""
 
@@ -111,7 +111,7 @@ class UpdateSlice(Movement):
         return result
 
 
-@dataclass(frozen=True)
+@immutable
 class Concat(Movement):
     axis: int
 
@@ -130,7 +130,7 @@ class Concat(Movement):
         return np.concatenate(parts, self.axis)
 
 
-@dataclass(frozen=True)
+@immutable
 class Pad(Op):
     """Adds (before, after) elements along each axis. The modes are NumPy's; the 0-D `fill` serves "constant"."""
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
 from oarlock.errors import ShapeError
+from oarlock.immutable import immutable
 from oarlock.ir.dims import Dim, Shape, is_negative, product
 from oarlock.ir.op import Op
 from oarlock.ir.ops.linear import Sliding
@@ -22,7 +22,7 @@ def _pooled(x: TensorType, size: Shape) -> TensorType:
     return x.with_shape((x.shape[0], *size, x.shape[-1]))
 
 
-@dataclass(frozen=True)
+@immutable
 class Pool(Sliding):
     """The largest or mean value in each of `size` windows, which may hang over the image and its padding.
 
@@ -63,7 +63,7 @@ class Pool(Sliding):
         return outputs[0].size * product(self.window)
 
 
-@dataclass(frozen=True)
+@immutable
 class AdaptivePool(Op):
     """Pools to `size`. Along an axis, window `i` runs from floor(i * n / size) to ceil((i + 1) * n / size)."""
 

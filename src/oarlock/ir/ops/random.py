@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from oarlock.errors import ShapeError
+from oarlock.immutable import immutable
 from oarlock.ir.dims import Dim, Shape, is_negative
 from oarlock.ir.op import Op
 from oarlock.ir.types import FLOAT32, FLOAT64, INT64, TensorType
@@ -25,7 +25,7 @@ def _scrambled(z: np.ndarray) -> np.ndarray:
     return z
 
 
-@dataclass(frozen=True)
+@immutable
 class Uniform(Op):
     """Numbers in [0, 1) from an int64 [seed, counter], which picks a SplitMix64 stream.
 

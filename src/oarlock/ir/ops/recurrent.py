@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from oarlock.errors import ShapeError
+from oarlock.immutable import immutable
 from oarlock.ir.dims import Dim
 from oarlock.ir.op import Op
 from oarlock.ir.types import TensorType, check_float, check_indices, check_same_dtype, shapes_differ, widened
@@ -21,7 +21,7 @@ def _sigmoid(x: np.ndarray) -> np.ndarray:
     return 1 / (1 + np.exp(-x))
 
 
-@dataclass(frozen=True)
+@immutable
 class Recurrent(Op):
     """The part of a recurrent layer that must go step by step. The input's own product is an ordinary `MatMul`.
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
 from oarlock.errors import ShapeError
+from oarlock.immutable import immutable
 from oarlock.ir.dims import Dim, is_negative
 from oarlock.ir.op import Op
 from oarlock.ir.types import FLOAT64, INT64, TensorType, check_axis, check_float, widened
@@ -17,7 +17,7 @@ from oarlock.ir.types import FLOAT64, INT64, TensorType, check_axis, check_float
 ReduceKind = Literal["sum", "mean", "prod", "max", "min"]
 
 
-@dataclass(frozen=True)
+@immutable
 class AlongAxes(Op):
     def flops(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
         return inputs[0].size
@@ -31,7 +31,7 @@ def _reduced(x: TensorType, axes: Sequence[int], needs_elements: bool) -> Tensor
     return x.with_shape(1 if axis in axes else dim for axis, dim in enumerate(x.shape))
 
 
-@dataclass(frozen=True)
+@immutable
 class Reduce(AlongAxes):
     """Keeps the dtype. On bools, "max" is any and "min" is all."""
 
@@ -51,7 +51,7 @@ class Reduce(AlongAxes):
         return total / math.prod(x.shape[axis] for axis in self.axes) if self.kind == "mean" else total
 
 
-@dataclass(frozen=True)
+@immutable
 class ArgReduce(AlongAxes):
     """The int64 index of the first largest or smallest element. NaN beats every number."""
 
@@ -65,7 +65,7 @@ class ArgReduce(AlongAxes):
         return (np.argmax if self.kind == "max" else np.argmin)(x, self.axis, keepdims=True)
 
 
-@dataclass(frozen=True)
+@immutable
 class Scan(AlongAxes):
     """Running totals, each including its own element."""
 
@@ -80,7 +80,7 @@ class Scan(AlongAxes):
         return (np.cumsum if self.kind == "sum" else np.cumprod)(widened(x), self.axis)
 
 
-@dataclass(frozen=True)
+@immutable
 class Accumulate(AlongAxes):
     """Like `Scan`, with the NumPy function of that name in place of a sum."""
 
@@ -95,7 +95,7 @@ class Accumulate(AlongAxes):
         return getattr(np, self.function).accumulate(widened(x), self.axis)
 
 
-@dataclass(frozen=True)
+@immutable
 class TopK(AlongAxes):
     """The `count` largest or smallest values, in order, and their int64 indices. Ties keep their order; NaN is top."""
 
@@ -121,7 +121,7 @@ class TopK(AlongAxes):
         return np.take_along_axis(x, order, self.axis), order
 
 
-@dataclass(frozen=True)
+@immutable
 class Softmax(AlongAxes):
     axis: int
     log: bool = False
@@ -138,7 +138,7 @@ class Softmax(AlongAxes):
         return shifted - np.log(total) if self.log else weights / total
 
 
-@dataclass(frozen=True)
+@immutable
 class Normalize(AlongAxes):
     """(x - mean) / sqrt(variance + epsilon) over `axes`: layer, group and instance norm, before scale and bias."""
 

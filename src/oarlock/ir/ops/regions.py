@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from oarlock.errors import ShapeError
+from oarlock.immutable import immutable
 from oarlock.ir.op import Op
 from oarlock.ir.ops.indexing import index_error
 from oarlock.ir.types import TensorType, check_float, check_indices, shapes_differ
 
 
-@dataclass(frozen=True)
+@immutable
 class BinPool(Op):
     """Pools each bin of each region, in the image named for that region. A bin that misses the image gives 0.
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
 from oarlock.errors import ShapeError
+from oarlock.immutable import immutable
 from oarlock.ir.dims import Dim, Shape, is_negative
 from oarlock.ir.op import Op
 from oarlock.ir.types import TensorType, check_float, widened
@@ -16,7 +16,7 @@ from oarlock.ir.types import TensorType, check_float, widened
 _CUBIC = -0.75  # The free parameter of the cubic convolution kernel, as the frameworks set it.
 
 
-@dataclass(frozen=True)
+@immutable
 class Resize(Op):
     """Samples an image at `size` places along each spatial axis. Reads past an edge get the edge.
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from oarlock.errors import ShapeError
+from oarlock.immutable import immutable
 from oarlock.ir.dims import Dim
 from oarlock.ir.op import Op
 from oarlock.ir.ops.indexing import index_error
@@ -18,7 +18,7 @@ from oarlock.ir.types import TensorType, check_float, check_indices, check_same_
 MOST_SAMPLES = 4096  # Along one side of a bin. No real one is as wide, and a wild box must not stall a run.
 
 
-@dataclass(frozen=True)
+@immutable
 class Sample(Op):
     """Reads [batch, *spatial, channels] at [batch, ..., coordinates]. Pixels outside the image are 0.
 
@@ -58,7 +58,7 @@ class Sample(Op):
         return outputs[0].size * (2 << (inputs[0].rank - 2)) if self.mode == "linear" else 0
 
 
-@dataclass(frozen=True)
+@immutable
 class RoiAlign(Op):
     """Cuts each [x, y, width, height] region of the image named for it into bins, and averages samples in each.
 

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from oarlock.errors import ShapeError
+from oarlock.immutable import immutable
 from oarlock.ir.dims import Dim, Shape, Symbol, is_negative
 from oarlock.ir.op import Op
 from oarlock.ir.types import INT64, TensorType
 
 
-@dataclass(frozen=True)
+@immutable
 class SizeTensor(Op):
     """A small integer tensor whose elements are sizes."""
 
@@ -27,7 +26,7 @@ class SizeTensor(Op):
         return np.array(self.elements, INT64).reshape(self.shape)
 
 
-@dataclass(frozen=True)
+@immutable
 class ReadSizes(Op):
     """Gives each element of an integer tensor to a symbol, so that later ops can use it as a size."""
 
@@ -44,7 +43,7 @@ class ReadSizes(Op):
         """The runtime reads the operand itself."""
 
 
-@dataclass(frozen=True)
+@immutable
 class Iota(Op):
     """0, 1, ..., length - 1, as int64."""
 

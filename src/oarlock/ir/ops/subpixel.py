@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from oarlock.errors import ShapeError
+from oarlock.immutable import immutable
 from oarlock.ir.dims import Shape, is_negative
 from oarlock.ir.op import Op
 from oarlock.ir.types import TensorType
 
 
-@dataclass(frozen=True)
+@immutable
 class DepthToSpace(Op):
     """Spreads each pixel's channels, [*block, channels], over a block of pixels, and crops to `size` from `starts`."""
 

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from oarlock.errors import ShapeError
+from oarlock.immutable import immutable
 from oarlock.ir.dims import UNBOUNDED, differ
 from oarlock.ir.op import Op
 from oarlock.ir.types import BOOL, TensorType, check_float, check_same_dtype, shapes_differ
 
 
-@dataclass(frozen=True)
+@immutable
 class Contest(Op):
     """Takes [image, class, box, 4] boxes, whose first two axes may be 1, and [image, class, box] scores.
 
@@ -53,7 +53,7 @@ class Contest(Op):
         return np.where((sides < 0).any(-1), 0, (sides + int(self.inclusive)).prod(-1))
 
 
-@dataclass(frozen=True)
+@immutable
 class Suppress(Contest):
     """Which boxes are kept. Each candidate in turn is, unless it overlaps a kept one by more than `overlap`."""
 
@@ -79,7 +79,7 @@ class Suppress(Contest):
         return kept
 
 
-@dataclass(frozen=True)
+@immutable
 class Decay(Contest):
     """Matrix NMS: each candidate's score, lowered by its overlaps with better ones. Other boxes get minus infinity.
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import numpy as np
 
 from oarlock.backends.cpu.codegen.target import Target
 from oarlock.backends.cpu.codegen.values import Code, Lanes, Like, Ptr, Val, type_name
+from oarlock.immutable import immutable
 from oarlock.ir.types import FLOAT32, INT32, INT64
 
 Index = Val | int
@@ -163,7 +163,7 @@ class Builder(Code):
         return "\n".join([*sorted(self.declarations), head, *self._entry, *self.lines, "ret void", "}"])
 
 
-@dataclass(frozen=True)
+@immutable
 class Routine(ABC):
     """A generator of one function. Its fields are all that the code is specialised on, and so its key in the cache."""
 

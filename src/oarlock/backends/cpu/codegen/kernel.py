@@ -9,13 +9,13 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from oarlock.backends.cpu.codegen.builder import Builder, Index, Routine
 from oarlock.backends.cpu.codegen.target import Target
 from oarlock.backends.cpu.codegen.values import Ptr, Val
+from oarlock.immutable import immutable
 from oarlock.ir.types import FLOAT32, FLOAT64, INT64
 
 SLOT_SHIFT = 48
@@ -81,7 +81,7 @@ class KernelBuilder(Builder):
         return self.select(outside, 0, wrapped)
 
 
-@dataclass(frozen=True)
+@immutable
 class Kernel(Routine):
     """A routine that does one task of a launch. Tasks run in any order, on any thread."""
 

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from llvmlite import binding as llvm
 
 from oarlock.errors import DeviceError
+from oarlock.immutable import immutable
 
 _AVX512 = {"avx512f", "avx512vl", "avx512dq", "avx512bw"}
 
 
-@dataclass(frozen=True)
+@immutable
 class Target:
     isa: str
     triple: str

@@ -9,12 +9,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from oarlock.backends.cpu.codegen.builder import Builder, Routine, Variable
 from oarlock.backends.cpu.codegen.kernel import FAULT_ARGUMENTS
 from oarlock.backends.cpu.codegen.target import Target
 from oarlock.backends.cpu.codegen.values import Ptr, Val
+from oarlock.immutable import immutable
 from oarlock.ir.types import FLOAT32, INT32, INT64
 
 LAUNCH_WORDS = 3  # The kernel, its arguments and the number of tasks.
@@ -86,7 +86,7 @@ def _drain(k: Builder, control: Ptr, me: Val | int, run: Callable[[Val], None]) 
     return done.value
 
 
-@dataclass(frozen=True)
+@immutable
 class Lead(Routine):
     """(control, launches, count, bases, scratch, scratch stride). With no control block, it works alone."""
 
@@ -127,7 +127,7 @@ class Lead(Routine):
                 _relax(k, control, spins)
 
 
-@dataclass(frozen=True)
+@immutable
 class Serve(Routine):
     """(control, thread). Helps with launches, and returns when there has been no run for a while."""
 

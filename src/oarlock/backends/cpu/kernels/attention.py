@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
@@ -16,10 +15,11 @@ from oarlock.backends.cpu.kernels.rows import exponentiate
 from oarlock.backends.cpu.kernels.sink import plain_sink
 from oarlock.backends.lowering.tensor import Tensor
 from oarlock.backends.lowering.views import dense, reshape
+from oarlock.immutable import immutable
 from oarlock.ir.ops.attention import Attention
 
 
-@dataclass(frozen=True)
+@immutable
 class AttentionWeights(Kernel):
     """A producer for the `Gemm` that multiplies by the values."""
 

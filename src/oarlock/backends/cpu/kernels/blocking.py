@@ -44,17 +44,20 @@ def cut(
     else:
         block = max(min(l2_floats * 3 // 4 // max(depth_block, stride * 2), _TALL_BLOCK), GROUP)
 
-    multiple = multiple if multiple > 1 else layout.rows
-    chunks = -(-rows // (max(max(block, wanted) // multiple, 1) * multiple))
+    whole = multiple if multiple > 1 else layout.rows
+    chunks = -(-rows // (max(max(block, wanted) // whole, 1) * whole))
     # Threads that share out the rows keep their own activations from layer to layer, but each reads all the weights.
-    if is_launched and matrices == 1 and weights * threads <= 3 * rows * (depth + layout.padded):
+    are_light = weights * threads <= 3 * rows * (depth + layout.padded)
+    panels_divide = layout.count % threads == 0 or layout.count >= 4 * threads
+    if is_launched and matrices == 1 and (are_light or (not panels_divide and rows >= 16 * threads)):
         chunks = -(-chunks // threads) * threads
-    chunk = -(-rows // (chunks * multiple)) * multiple
+    whole = multiple if rows < chunks * _SHORT_BLOCK and chunks == threads else whole  # Balance before whole tiles.
+    chunk = -(-rows // (chunks * whole)) * whole
     if block > _SHORT_BLOCK or chunk <= 2 * block:
         block = -(-chunk // (-(-chunk // block) * layout.rows)) * layout.rows
 
     chunks, panels = matrices * -(-rows // chunk), layout.count
-    if is_launched and chunks < 6 * threads:  # Too few, so threads share out the panels too.
+    if is_launched and chunks < 6 * threads and threads > 1:  # Too few, so threads share out the panels too.
         cycles = cycles_per_row(layout, depth)
         parts = -(-panels // task_step(threads, panels, cycles * chunk / panels))
         if made_in:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from oarlock.backends.cpu.codegen.builder import Index
 from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
@@ -11,6 +10,7 @@ from oarlock.backends.cpu.codegen.values import Lanes, Ptr, Val
 from oarlock.backends.cpu.execution.binder import Binder
 from oarlock.backends.cpu.kernels.map import launch_map, plane_arguments, plane_starts
 from oarlock.backends.lowering.tensor import Tensor, merge_axes
+from oarlock.immutable import immutable
 from oarlock.ir.recording import least
 from oarlock.ir.types import FLOAT32
 
@@ -21,7 +21,7 @@ def square_side(lanes: int) -> int:
     return min(lanes, 8)
 
 
-@dataclass(frozen=True)
+@immutable
 class TransposingCopy(Kernel):
     """For 4-byte elements."""
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from oarlock.backends.cpu.kernels.producers import Producer, whole_lines
 from oarlock.backends.cpu.kernels.sink import Epilogue, Sink
 from oarlock.backends.lowering.tensor import Ints, Tensor
 from oarlock.backends.lowering.views import dense
+from oarlock.immutable import immutable
 from oarlock.ir.dims import Shape
 from oarlock.ir.ops.linear import Conv
 from oarlock.ir.recording import least, most
@@ -28,7 +28,7 @@ _CHUNK = 40_000  # Floats that it likes to make at once for another layer.
 _ENTRIES = 8  # Of the table, written at once.
 
 
-@dataclass(frozen=True)
+@immutable
 class Depthwise(Kernel):
     """A producer of whole lines. Pixels are found through a table, where padding points at zeros.
 
@@ -83,7 +83,7 @@ class Depthwise(Kernel):
         return [total.value for total in sums]
 
 
-@dataclass(frozen=True)
+@immutable
 class PixelTable(Kernel):
     """A closure that readies the input of some lines of one image, and writes the address of each pixel."""
 

@@ -6,7 +6,6 @@ The pixels are cut into pieces, whatever the number of threads. Each piece has i
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
@@ -20,6 +19,7 @@ from oarlock.backends.cpu.kernels.tile import lookahead
 from oarlock.backends.cpu.kernels.windows import windows
 from oarlock.backends.lowering.tensor import Tensor
 from oarlock.backends.lowering.views import dense, reshape
+from oarlock.immutable import immutable
 from oarlock.ir.ops.linear import ConvFilterGrad
 from oarlock.ir.types import INT64
 
@@ -28,7 +28,7 @@ _TASKS = 16
 _PIECE_FLOATS = 1 << 15  # Of a depthwise piece, which each tap reads again from L2.
 
 
-@dataclass(frozen=True)
+@immutable
 class FilterSums(Kernel):
     """sums = transpose(windows) @ dy, for one piece, group and panel."""
 
@@ -52,7 +52,7 @@ class FilterSums(Kernel):
                 k.call(tile, *operands, sums, padded, rows, start + at - first, lookahead(k, block, 0))
 
 
-@dataclass(frozen=True)
+@immutable
 class DepthwiseSums(Kernel):
     """An item is one tap in one piece. A tap's entry has its offsets in the image, and the columns that it reaches."""
 

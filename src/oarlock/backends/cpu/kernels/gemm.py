@@ -13,10 +13,11 @@ from oarlock.backends.cpu.kernels.producers import Producer, drain, whole_lines
 from oarlock.backends.cpu.kernels.sink import Epilogue, Sink
 from oarlock.backends.cpu.kernels.tile import Lie, lookahead, prefetch_step, widest_tile
 from oarlock.backends.lowering.tensor import LINE, Tensor
+from oarlock.immutable import immutable
 from oarlock.ir.types import FLOAT32, INT64
 
 
-@dataclass(frozen=True)
+@immutable
 class Gemm(Kernel):
     """A producer. Its index names a matrix in a batch with two axes, and a range of panels.
 
@@ -89,7 +90,7 @@ class Gemm(Kernel):
                 at.value = row + height
 
 
-@dataclass(frozen=True)
+@immutable
 class Finish(Kernel):
     """A closure that takes some rows of one panel's sums through an epilogue."""
 

@@ -6,7 +6,6 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -21,6 +20,7 @@ from oarlock.backends.lowering.axes import check_not_empty, covered, cube_shape
 from oarlock.backends.lowering.registry import on_anything
 from oarlock.backends.lowering.tensor import Tensor
 from oarlock.backends.lowering.views import dense, reshape
+from oarlock.immutable import immutable
 from oarlock.ir.ops.indexing import Gather, GatherElements, GatherND, ScatterElements, ScatterND
 from oarlock.ir.types import FLOAT16, TensorType
 
@@ -46,7 +46,7 @@ def _share_by_rows(k: KernelBuilder, rows: Val, length: Val) -> Iterator[tuple[V
         yield row, k.maximum(first - row * length, 0), k.minimum(end - row * length, length)
 
 
-@dataclass(frozen=True)
+@immutable
 class _Indexed(Kernel):
     dtype: np.dtype
     index_dtype: np.dtype
@@ -57,7 +57,7 @@ class _Indexed(Kernel):
         out[at] = update if self.combine == "set" else _COMBINE[self.combine](out[at], update)
 
 
-@dataclass(frozen=True)
+@immutable
 class _ByCoordinates(_Indexed):
     depth: int
     is_scalar: bool  # Rows have one element.
@@ -74,7 +74,7 @@ class _ByCoordinates(_Indexed):
         return [0] if self.is_scalar else k.across(start, stop)
 
 
-@dataclass(frozen=True)
+@immutable
 class GatherRows(_ByCoordinates):
     """out[outer, n, :] = x[outer, row(n), :]"""
 
@@ -90,7 +90,7 @@ class GatherRows(_ByCoordinates):
                 out[at] = x[at]
 
 
-@dataclass(frozen=True)
+@immutable
 class ScatterRows(_ByCoordinates):
     """out[row(n), :] takes updates[n, :]"""
 
@@ -112,14 +112,14 @@ def _element(k: KernelBuilder, name: str, dtype: np.dtype, *place: Val) -> Ptr:
     return k.pointer(name, dtype) + sum(at * k.size(f"{name}{axis}") for axis, at in enumerate(place))
 
 
-@dataclass(frozen=True)
+@immutable
 class _AlongAxis(_Indexed):
     def target(self, k: KernelBuilder, outer: Val, n: Val, column: Val) -> Ptr:
         index = _element(k, "indices", self.index_dtype, outer, n, column)[0]
         return _element(k, "x", self.dtype, outer, k.checked_index(index, k.size("length"), self.wraps), column)
 
 
-@dataclass(frozen=True)
+@immutable
 class GatherAlong(_AlongAxis):
     def __str__(self) -> str:
         return "gather elements"
@@ -134,7 +134,7 @@ class GatherAlong(_AlongAxis):
             k.pointer("out", self.dtype)[(outer * count + n) * inner + column] = self.target(k, outer, n, column)[0]
 
 
-@dataclass(frozen=True)
+@immutable
 class ScatterAlong(_AlongAxis):
     def __str__(self) -> str:
         return "scatter elements"

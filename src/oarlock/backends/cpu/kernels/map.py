@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -16,6 +15,7 @@ from oarlock.backends.cpu.execution.binder import Binder, task_step
 from oarlock.backends.cpu.kernels.registry import lowers
 from oarlock.backends.lowering.registry import on_anything
 from oarlock.backends.lowering.tensor import Tensor, merge_axes
+from oarlock.immutable import immutable
 from oarlock.ir.ops.fused import Chain
 from oarlock.ir.recording import replayed
 from oarlock.ir.types import INT64
@@ -23,7 +23,7 @@ from oarlock.ir.types import INT64
 Walk = Literal["unit", "same", "strided"]  # How an operand moves along the innermost loop.
 
 
-@dataclass(frozen=True)
+@immutable
 class Map(Kernel):
     """Loops over planes of any rank, then rows, then columns. The last of `tensors` is the result."""
 

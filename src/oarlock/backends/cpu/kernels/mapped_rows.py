@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,10 +15,11 @@ from oarlock.backends.cpu.kernels.producers import Producer
 from oarlock.backends.cpu.kernels.sink import Sink
 from oarlock.backends.lowering.tensor import Tensor
 from oarlock.backends.lowering.views import dense, reshape
+from oarlock.immutable import immutable
 from oarlock.ir.ops.fused import Chain
 
 
-@dataclass(frozen=True)
+@immutable
 class MappedRows(Kernel):
     chain: Chain
     operands: tuple[tuple[np.dtype, bool], ...]  # Each one's dtype, and whether it varies along a row.

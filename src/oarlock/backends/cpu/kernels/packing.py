@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from oarlock.backends.cpu.kernels.copy import square_side, transpose
 from oarlock.backends.cpu.kernels.map import plane_arguments, plane_starts
 from oarlock.backends.cpu.kernels.panels import panel_layout
 from oarlock.backends.lowering.tensor import Tensor, merge_axes
+from oarlock.immutable import immutable
 from oarlock.ir.constants import strips
 from oarlock.ir.recording import least
 from oarlock.ir.types import FLOAT32
@@ -22,7 +22,7 @@ _STRIP = 192  # A multiple of every panel's width.
 _ROWS = 32  # In an item. Its neighbours are the next panels, so a row-major matrix is read in long runs.
 
 
-@dataclass(frozen=True)
+@immutable
 class Pack(Kernel):
     """An item is some rows of one panel. The padding stays unset: no column's sum depends on another's."""
 

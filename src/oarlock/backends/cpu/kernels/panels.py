@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -12,10 +11,11 @@ from oarlock.backends.cpu.codegen.target import Target
 from oarlock.backends.cpu.codegen.values import Ptr, Val
 from oarlock.backends.cpu.execution.binder import Binder
 from oarlock.backends.cpu.kernels.tile import Lie, Tile, lookahead, tile_rows, widest_tile
+from oarlock.immutable import immutable
 from oarlock.ir.recording import cached, replayed
 
 
-@dataclass(frozen=True)
+@immutable
 class PanelLayout:
     """Columns cut into `count` panels of `vectors` each, but for the last. A panel is [depth, its padded width]."""
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
 from oarlock.backends.cpu.execution.binder import Binder, task_step
 from oarlock.backends.lowering.tensor import Tensor
+from oarlock.immutable import immutable
 from oarlock.ir.types import INT64
 
 _WARM_UP_SHARE = 24  # A task should be at least this many times as long as the work that it repeats.
@@ -40,7 +41,7 @@ class Producer:
         return self.scratch + whole_lines(math.ceil(rows * self.scratch_per_row))
 
 
-@dataclass(frozen=True)
+@immutable
 class Drain(Kernel):
     name: str = field(compare=False, repr=False)  # For profiles: the code is the same for every producer.
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
@@ -13,6 +11,7 @@ from oarlock.backends.cpu.kernels.registry import lowers
 from oarlock.backends.lowering.registry import on_anything
 from oarlock.backends.lowering.tensor import Tensor
 from oarlock.backends.lowering.views import dense
+from oarlock.immutable import immutable
 from oarlock.ir.ops.random import GAMMA, ROUNDS, Uniform
 
 _WORD = np.dtype(np.uint64)
@@ -24,7 +23,7 @@ def _scrambled(z: Val) -> Val:
     return z
 
 
-@dataclass(frozen=True)
+@immutable
 class Drawing(Kernel):
     dtype: np.dtype
     bits: int

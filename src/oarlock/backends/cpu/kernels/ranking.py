@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from oarlock.backends.cpu.kernels.registry import lowers
 from oarlock.backends.lowering.axes import cube_shape
 from oarlock.backends.lowering.tensor import Tensor
 from oarlock.backends.lowering.views import as_rows, dense
+from oarlock.immutable import immutable
 from oarlock.ir.op import Op
 from oarlock.ir.ops.reduction import ArgReduce, TopK
 from oarlock.ir.types import BOOL, INT64, TensorType
@@ -36,7 +36,7 @@ def order_key(x: Val, reverse: bool = False, nan_is_first: bool = False) -> Val:
     return k.select(is_nan, -top if reverse and not nan_is_first else top, key)
 
 
-@dataclass(frozen=True)
+@immutable
 class _Entry:
     key: Val
     place: Val
@@ -117,7 +117,7 @@ class Heap:
         self._store(hole.value, entry)
 
 
-@dataclass(frozen=True)
+@immutable
 class TopRows(Kernel):
     dtype: np.dtype
     largest: bool
@@ -136,7 +136,7 @@ class TopRows(Kernel):
                 k.pointer("values", self.dtype)[row * count + n] = x[place]
 
 
-@dataclass(frozen=True)
+@immutable
 class _Best(Kernel):
     dtype: np.dtype
     kind: str
@@ -148,7 +148,7 @@ class _Best(Kernel):
         return order_key(x, self.kind == "min", nan_is_first=True)
 
 
-@dataclass(frozen=True)
+@immutable
 class BestOfRows(_Best):
     """Finds the best key, and then the first place that has it."""
 
@@ -185,7 +185,7 @@ def launch_over_columns(b: Binder, kernel: Kernel, x: Tensor, axis: int) -> Tens
     return out
 
 
-@dataclass(frozen=True)
+@immutable
 class BestOfColumns(_Best):
     def emit(self, k: KernelBuilder) -> None:
         length, inner = k.sizes("length inner")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,13 +18,14 @@ from oarlock.backends.cpu.kernels.panels import multiply_panel, panel_layout
 from oarlock.backends.cpu.kernels.registry import lowers
 from oarlock.backends.lowering.tensor import Tensor
 from oarlock.backends.lowering.views import dense
+from oarlock.immutable import immutable
 from oarlock.ir.ops.gradients import RecurrentGrad
 from oarlock.ir.ops.recurrent import GATES, Cell, Recurrent
 
 _MOST_ROWS = 48  # In a task. Each step reads all the weights, so fewer tasks are better until the sums outgrow L2.
 
 
-@dataclass(frozen=True)
+@immutable
 class _Sweep(Kernel):
     """The state `h`, and `c` for an LSTM, is updated where it lies. Scratch holds one step's product."""
 
@@ -63,7 +63,7 @@ def _gru_gates(x: list[Val], recurred: list[Val]) -> list[Val]:
     return [reset, sigmoid(x[1] + recurred[1]), tanh(x[2] + reset * recurred[2])]
 
 
-@dataclass(frozen=True)
+@immutable
 class ForwardSweep(_Sweep):
     def __str__(self) -> str:
         return self.cell if self.cell in ("lstm", "gru") else "rnn"
@@ -95,7 +95,7 @@ class ForwardSweep(_Sweep):
         return tanh(x[0] + recurred[0]) if self.cell == "tanh" else k.maximum(x[0] + recurred[0], 0)
 
 
-@dataclass(frozen=True)
+@immutable
 class BackwardSweep(_Sweep):
     """Here `h` and `c` are the state's gradients. An LSTM first goes forward once, to find each step's cell."""
 

@@ -6,7 +6,6 @@ import itertools
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import reduce as fold_left
 from typing import Any
 
@@ -20,6 +19,7 @@ from oarlock.backends.cpu.kernels.registry import lowers
 from oarlock.backends.lowering.axes import reduce_by_runs
 from oarlock.backends.lowering.tensor import Tensor
 from oarlock.backends.lowering.views import dense, reshape
+from oarlock.immutable import immutable
 from oarlock.ir.graph import Node
 from oarlock.ir.ops.fused import Chain
 from oarlock.ir.ops.reduction import Reduce
@@ -54,7 +54,7 @@ def fold_row(k: KernelBuilder, count: Val, combine: Combine, start: Val, term: C
     return combine(combine(a, b), combine(c, d)).fold(combine)
 
 
-@dataclass(frozen=True)
+@immutable
 class _Reduction(Kernel):
     kind: str
     dtype: np.dtype
@@ -66,7 +66,7 @@ class _Reduction(Kernel):
         return total / k.number("divisor", self.dtype) if self.dtype.kind == "f" else total
 
 
-@dataclass(frozen=True)
+@immutable
 class ReduceRows(_Reduction):
     """[outer, length] -> [outer, pieces]. With a chain, it reduces that function of several operands."""
 
@@ -90,7 +90,7 @@ class ReduceRows(_Reduction):
             k.pointer("out", self.dtype)[item] = self.finished(k, fold_row(k, count, _COMBINE[self.kind], start, term))
 
 
-@dataclass(frozen=True)
+@immutable
 class ReduceColumns(_Reduction):
     """[outer, length, columns] -> [outer, pieces, columns]. It reads row after row, and keeps its totals in L1."""
 

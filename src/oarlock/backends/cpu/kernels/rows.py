@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-from dataclasses import dataclass
 
 from oarlock.backends.cpu.codegen import maths
 from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
@@ -15,6 +14,7 @@ from oarlock.backends.cpu.kernels.registry import lowers
 from oarlock.backends.cpu.kernels.sink import Epilogue, result_sink
 from oarlock.backends.lowering.tensor import Tensor
 from oarlock.backends.lowering.views import as_rows
+from oarlock.immutable import immutable
 from oarlock.ir.ops.reduction import Normalize, Softmax
 from oarlock.ir.types import FLOAT32, TensorType
 
@@ -29,7 +29,7 @@ def exponentiate(k: KernelBuilder, x: Ptr, count: Val, weights: Ptr) -> tuple[Va
     return largest, total.value.fold(operator.add)
 
 
-@dataclass(frozen=True)
+@immutable
 class SoftmaxRows(Kernel):
     log: bool
     epilogue: Epilogue
@@ -47,7 +47,7 @@ class SoftmaxRows(Kernel):
                 out[lanes] = x[lanes] - largest - norm if self.log else k.scratch[k.vector(lanes.start)] * norm
 
 
-@dataclass(frozen=True)
+@immutable
 class NormalizeRows(Kernel):
     epilogue: Epilogue
 

@@ -6,7 +6,6 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,12 +18,13 @@ from oarlock.backends.cpu.kernels.registry import lowers
 from oarlock.backends.cpu.kernels.sink import Epilogue, Sink, result_sink
 from oarlock.backends.lowering.tensor import Tensor
 from oarlock.backends.lowering.views import dense
+from oarlock.immutable import immutable
 from oarlock.ir.ops.pooling import AdaptivePool, Pool
 from oarlock.ir.ops.resize import Resize
 from oarlock.ir.types import FLOAT32, INT64
 
 
-@dataclass(frozen=True)
+@immutable
 class Sampler(Kernel):
     rank: int  # Spatial axes.
     epilogue: Epilogue
@@ -48,7 +48,7 @@ class Sampler(Kernel):
         return 1
 
 
-@dataclass(frozen=True)
+@immutable
 class Pooling(Sampler):
     """Each axis's table gives a window's first pixel, its number of pixels, and its share of a mean's divisor."""
 
@@ -78,7 +78,7 @@ class Pooling(Sampler):
         return [total.value * scale for total in totals]
 
 
-@dataclass(frozen=True)
+@immutable
 class Resampling(Sampler):
     taps: int  # Along each axis.
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,11 +17,12 @@ from oarlock.backends.cpu.kernels.sampling import Sampler, launch_sampler
 from oarlock.backends.cpu.kernels.sink import Sink, plain_sink, result_sink
 from oarlock.backends.lowering.tensor import Tensor, dense_strides
 from oarlock.backends.lowering.views import dense
+from oarlock.immutable import immutable
 from oarlock.ir.ops.gradients import MaxPoolGrad, ResampleGrad, window_pixels
 from oarlock.ir.types import FLOAT32, INT32, INT64
 
 
-@dataclass(frozen=True)
+@immutable
 class _SparseSampler(Sampler):
     """Each axis has a sparse matrix, in compressed rows, that says which pixels a position reads."""
 
@@ -43,7 +43,7 @@ class _SparseSampler(Sampler):
             yield offset, weight
 
 
-@dataclass(frozen=True)
+@immutable
 class Spreading(_SparseSampler):
     def __str__(self) -> str:
         return "resample gradient"
@@ -56,7 +56,7 @@ class Spreading(_SparseSampler):
         return [total.value for total in totals]
 
 
-@dataclass(frozen=True)
+@immutable
 class FindingWinners(_SparseSampler):
     """The offset of each window's first largest pixel, in the bits of a float. NaN beats every number."""
 
@@ -73,7 +73,7 @@ class FindingWinners(_SparseSampler):
         return [winner.value.bits_as(FLOAT32) for _, winner in bests]
 
 
-@dataclass(frozen=True)
+@immutable
 class PayingWinners(_SparseSampler):
     """The winners lie as the gradient does."""
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
@@ -14,12 +12,13 @@ from oarlock.backends.cpu.kernels.registry import lowers
 from oarlock.backends.lowering.axes import cube_shape
 from oarlock.backends.lowering.tensor import Tensor
 from oarlock.backends.lowering.views import dense
+from oarlock.immutable import immutable
 from oarlock.ir.ops.decoding import Viterbi
 from oarlock.ir.ops.reduction import Scan
 from oarlock.ir.types import FLOAT16, INT32, INT64, TensorType
 
 
-@dataclass(frozen=True)
+@immutable
 class RunningTotals(Kernel):
     kind: str
     dtype: np.dtype
@@ -54,7 +53,7 @@ def _beats(a: Val, b: Val) -> Val:
     return ~(a <= b) & b.equals(b)
 
 
-@dataclass(frozen=True)
+@immutable
 class BestPaths(Kernel):
     """Scratch holds the best score of a path to each tag, the same for the next step, and each step's sources."""
 

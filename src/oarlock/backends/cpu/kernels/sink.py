@@ -20,12 +20,13 @@ from oarlock.backends.cpu.execution.binder import Binder
 from oarlock.backends.cpu.kernels.map import overwrite_if_dead
 from oarlock.backends.lowering.tensor import Tensor
 from oarlock.backends.lowering.views import as_rows
+from oarlock.immutable import immutable
 from oarlock.ir.ops.fused import Chain
 
 Varies = Literal["never", "by column", "by row", "by both"]
 
 
-@dataclass(frozen=True)
+@immutable
 class Epilogue:
     """The part of a sink that kernels are specialised on."""
 
@@ -45,7 +46,7 @@ class Epilogue:
         return SinkRow(k, self, out or k.pointer("out") + index * k.size("out_stride"), operands)
 
 
-@dataclass(frozen=True)
+@immutable
 class SinkRow:
     k: KernelBuilder
     epilogue: Epilogue

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import operator
 from abc import abstractmethod
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from oarlock.backends.cpu.codegen import maths
@@ -16,6 +15,7 @@ from oarlock.backends.cpu.kernels.ranking import HEAP_BYTES, Heap, order_key
 from oarlock.backends.cpu.kernels.registry import lowers
 from oarlock.backends.lowering.tensor import Tensor
 from oarlock.backends.lowering.views import dense
+from oarlock.immutable import immutable
 from oarlock.ir.ops.suppression import Decay, Suppress
 from oarlock.ir.types import BOOL, FLOAT32, TensorType
 
@@ -50,7 +50,7 @@ def _overlaps(k: KernelBuilder, box: _Box, lanes: Lanes) -> Val:
     return k.select(is_apart, 0, shared / (box.area + other.area - shared))
 
 
-@dataclass(frozen=True)
+@immutable
 class _Contest(Kernel):
     """A task's items are the classes of all images."""
 
@@ -75,7 +75,7 @@ class _Contest(Kernel):
         )
 
 
-@dataclass(frozen=True)
+@immutable
 class Greedy(_Contest):
     spares_empty: bool
 
@@ -104,7 +104,7 @@ class Greedy(_Contest):
             tried.value += 1
 
 
-@dataclass(frozen=True)
+@immutable
 class Decaying(_Contest):
     is_gaussian: bool
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Literal
 
 from oarlock.backends.cpu.codegen.builder import Builder, Index, Routine, Variable
 from oarlock.backends.cpu.codegen.target import Target
 from oarlock.backends.cpu.codegen.values import UINT8, Ptr, Val
 from oarlock.backends.lowering.tensor import LINE
+from oarlock.immutable import immutable
 from oarlock.ir.types import FLOAT32, INT64
 
 # How the left-hand side lies. "rows" and "columns" are dense, and a stride apart. If it is "gathered", it is a table
@@ -31,7 +31,7 @@ def widest_tile(target: Target) -> int:
     return 4 if target.registers == 32 else 3
 
 
-@dataclass(frozen=True)
+@immutable
 class Tile(Routine):
     """c[rows, columns] (+)= a[rows, depth] @ b[depth, columns], for `vectors` of columns, a tile of rows at a time.
 
@@ -51,11 +51,10 @@ class Tile(Routine):
         with k.while_(lambda: start.value < k.maximum(depth, 1)):
             done = start.value
             steps = k.select(depth - done <= stretch + stretch // 2, depth - done, stretch)
-            for first, count in _row_tiles(k, rows, tallest):
-                for height in k.cases(count, range(1, tallest + 1)):
-                    elements = self._elements(a, a_stride, first, height, done)
-                    sums = self._sums(k, height, elements, b + done * width, steps, fetched, ahead[1])
-                    _store(k, sums, c + first * c_stride, c_stride, (accumulate | done).differs(0))
+            for first, height in _row_tiles(k, rows, tallest):
+                elements = self._elements(a, a_stride, first, height, done)
+                sums = self._sums(k, height, elements, b + done * width, steps, fetched, ahead[1])
+                _store(k, sums, c + first * c_stride, c_stride, (accumulate | done).differs(0))
             start.value = done + k.maximum(steps, 1)
         ahead[0] = fetched.value
         return k
@@ -105,15 +104,13 @@ class Tile(Routine):
         return [[total.value for total in row] for row in sums]
 
 
-def _row_tiles(k: Builder, rows: Val, tallest: int) -> Iterator[tuple[Val, Val]]:
-    """A loop over the first row and height of each tile. The last two share a remainder, so neither is very short."""
+def _row_tiles(k: Builder, rows: Val, tallest: int) -> Iterator[tuple[Val, int]]:
+    """The first row and height of each tile: a loop of the tallest, then the few heights that make up any remainder."""
     at = k.variable(0)
-    with k.while_(lambda: at.value < rows):
-        first = at.value
-        left = rows - first
-        height = k.select(left <= tallest, left, k.minimum((left + 1) >> 1, tallest))
-        yield first, height
-        at.value = first + height
+    for height in [tallest, *(height for height in (4, 2, 1) if height < tallest)]:
+        with k.while_(lambda: at.value + height <= rows):  # noqa: B023
+            yield at.value, height
+            at.value += height
 
 
 def _store(k: Builder, sums: list[list[Val]], c: Ptr, stride: Val, accumulate: Val) -> None:

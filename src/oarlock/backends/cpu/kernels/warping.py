@@ -7,7 +7,6 @@ import math
 import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple
 
@@ -20,6 +19,7 @@ from oarlock.backends.cpu.kernels.registry import lowers
 from oarlock.backends.lowering.axes import check_not_empty
 from oarlock.backends.lowering.tensor import Tensor
 from oarlock.backends.lowering.views import dense
+from oarlock.immutable import immutable
 from oarlock.ir.ops.sampling import MOST_SAMPLES, RoiAlign, Sample
 from oarlock.ir.types import BOOL, FLOAT32, INT64
 
@@ -41,7 +41,7 @@ def _mixed(k: KernelBuilder, image: Ptr, taps: Sequence[_Tap], lanes: Lanes) -> 
     return reduce(operator.add, terms)
 
 
-@dataclass(frozen=True)
+@immutable
 class SamplePlaces(Kernel):
     mode: str
     axes: int
@@ -69,7 +69,7 @@ class SamplePlaces(Kernel):
         return [tap(low, 1 - (place - low)), tap(low + 1, place - low)]
 
 
-@dataclass(frozen=True)
+@immutable
 class AlignRegions(Kernel):
     index_dtype: np.dtype
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from oarlock.backends.cpu.execution.binder import Binder
 from oarlock.backends.cpu.kernels.producers import Producer, whole_lines
 from oarlock.backends.lowering.tensor import Ints, Tensor, dense_strides
 from oarlock.backends.lowering.views import dense
+from oarlock.immutable import immutable
 from oarlock.ir.recording import least, most
 from oarlock.ir.types import INT64
 
@@ -21,7 +21,7 @@ _MOST_PLANES = 8  # A channels-first image with more channels is worth making ch
 _MOST_LINES = 8
 
 
-@dataclass(frozen=True)
+@immutable
 class Windows(Kernel):
     """A producer of the addresses of windows, for whole lines. A line is a step along the first spatial axis.
 

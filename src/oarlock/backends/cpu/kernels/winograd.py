@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cache, reduce
 from typing import Any
 
@@ -24,6 +23,7 @@ from oarlock.backends.cpu.kernels.sink import Epilogue, Sink, SinkRow
 from oarlock.backends.cpu.kernels.tile import prefetch_step
 from oarlock.backends.lowering.tensor import Ints, Tensor
 from oarlock.backends.lowering.views import dense
+from oarlock.immutable import immutable
 from oarlock.ir.dims import Shape, is_static
 from oarlock.ir.ops.linear import Conv
 from oarlock.ir.recording import least, replayed
@@ -78,7 +78,7 @@ def _filter_transform(side: int) -> np.ndarray:
     return np.kron(one_axis, one_axis).astype(np.float32)
 
 
-@dataclass(frozen=True)
+@immutable
 class TileTransform(Kernel):
     """A closure that transforms a range of tiles into [position, tile, channel]."""
 
@@ -111,7 +111,7 @@ class TileTransform(Kernel):
                         (first + at * plane)[k.vector(plane * (n * span))] = value
 
 
-@dataclass(frozen=True)
+@immutable
 class Winograd(Kernel):
     """A task takes a block of tiles and a range of panels through all three stages."""
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal
 
 from oarlock.errors import ShapeError
+from oarlock.immutable import immutable
 from oarlock.importers.paddle.frame import RandomState
 from oarlock.importers.paddle.registry import legacy, pir
 from oarlock.importers.paddle.rules.random import Draws, dropped
@@ -20,7 +20,7 @@ Mode = Literal["LSTM", "GRU", "RNN_TANH", "RNN_RELU"]
 _CELLS: dict[Mode, Cell] = {"LSTM": "lstm", "GRU": "gru", "RNN_TANH": "tanh", "RNN_RELU": "relu"}
 
 
-@dataclass(frozen=True)
+@immutable
 class Sweep:
     """One direction of one layer, as built."""
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Literal
 
 from oarlock.errors import ShapeError
+from oarlock.immutable import immutable
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
 from oarlock.importers.paddle.rules.common import along
 from oarlock.ir.builder import GraphBuilder, normal_axis
@@ -19,7 +19,7 @@ _LEAST_SHARE = math.exp(-64)  # Paddle's softmax gives no class less than this t
 _LOWEST_LOG = -1e20  # What Paddle takes for the logarithm of 0.
 
 
-@dataclass(frozen=True)
+@immutable
 class _Labels:
     """Hard labels for `scores`, in its shape but for one element along the axis of classes."""
 
