@@ -1,9 +1,9 @@
-"""Winograd convolution, separable convolution, attention, and the passes that lead to them."""
+"""Winograd convolution, attention, and the passes that lead to them."""
 
 import numpy as np
 import pytest
 
-from oarlock.backends.cpu.kernels import conv, packing
+from oarlock.backends.cpu.kernels import conv, packing, pooled_conv
 from oarlock.formats.files import FileTensor, MemoryBlob
 from oarlock.ir import activations
 from oarlock.ir.ops.linear import Conv
@@ -41,7 +41,7 @@ def test_winograd_is_chosen_where_it_pays(host, size, channels, kernel):
 @pytest.mark.parametrize("side", [0, 2, 4])
 @pytest.mark.parametrize("size, pooled", [((12, 8), (6, 4)), ((7, 13), (3, 6)), ((7, 13), (4, 7))])
 def test_pooling_after_winograd(host, monkeypatch, side, size, pooled):
-    monkeypatch.setattr(conv, "best_tile_side", lambda *_: side)
+    monkeypatch.setattr(pooled_conv, "best_tile_side", lambda *_: side)
     w = host.normal(3, 3, 5, 21)
 
     def build(g, x, residual):

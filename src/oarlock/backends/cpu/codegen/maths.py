@@ -36,9 +36,8 @@ def exp(x: Val) -> Val:
     """Results under 2e-38 are 0."""
     k = x.code
     x = k.minimum(k.maximum(x, -87.4), 89.5)
-    shift = (
-        1.5 * 2**23 + 126
-    )  # Adding it rounds to a whole number n, and leaves the exponent of 2**(n - 1) in the bits.
+    # Adding this rounds to a whole number n, and leaves the exponent of 2**(n - 1) in the bits.
+    shift = 1.5 * 2**23 + 126
     shifted = k.fma(x, 1 / math.log(2), shift)
     n = shifted - shift
     rest = k.fma(n, -_LN2_LOW, k.fma(n, -_LN2_HIGH, x))

@@ -12,7 +12,7 @@ from oarlock.backends.cpu.kernels.conv import convolution
 from oarlock.backends.cpu.kernels.depthwise import is_depthwise, ring_lines
 from oarlock.backends.cpu.kernels.mapped_rows import mapped_rows
 from oarlock.backends.cpu.kernels.producers import Producer, drain
-from oarlock.backends.cpu.kernels.sink import Sink, bind_epilogue, plain_sink, result_sink
+from oarlock.backends.cpu.kernels.sink import Sink, add_epilogue, plain_sink, result_sink
 from oarlock.backends.cpu.kernels.winograd import suits_winograd
 from oarlock.backends.lowering.tensor import Ints, Tensor
 from oarlock.ir.dims import is_static
@@ -30,6 +30,7 @@ _FEWEST_LINES = 4  # For each thread. A product can share out single rows, unles
 
 
 def can_follow(first: Node, second: Node) -> bool:
+    """Whether `first` can make bands, and the convolution `second` can take them."""
     conv: Any = core_of(second.op)
     filters = second.inputs[1].shape
     is_pointwise = conv == _POINTWISE and filters[:2] == (1, 1)
@@ -67,7 +68,8 @@ class _Stage:
 
     @property
     def is_depthwise(self) -> bool:
-        return not isinstance(self.op, Chain) and is_depthwise(core_of(self.op), self.operands[0].shape)  # type: ignore[arg-type]
+        core = core_of(self.op)
+        return isinstance(core, Conv) and is_depthwise(core, self.operands[0].shape)
 
     def cycles(self, lanes: int) -> float:
         """For each pixel."""
@@ -112,8 +114,7 @@ def _inner_sink(b: Binder, stage: _Stage) -> Sink:
     if not stage.is_stored:
         sink.is_stored, sink.arguments["out_stride"] = False, -(-stage.result[3] // b.target.lanes) * b.target.lanes
     if isinstance(stage.op, Fused):
-        sink.epilogue, arguments = bind_epilogue(b, stage.op.epilogue, stage.operands[1:], stage.result)
-        sink.arguments |= arguments
+        add_epilogue(b, sink, stage.op.epilogue, stage.operands[1:], stage.result)
     return sink
 
 

@@ -14,48 +14,23 @@ from oarlock.backends.cpu.kernels.packing import pack, read_constant
 from oarlock.backends.cpu.kernels.panels import panel_layout
 from oarlock.backends.cpu.kernels.producers import Producer, drain
 from oarlock.backends.cpu.kernels.registry import lowers
-from oarlock.backends.cpu.kernels.sampling import pool
-from oarlock.backends.cpu.kernels.sink import Sink, bind_epilogue, plain_sink, result_sink
+from oarlock.backends.cpu.kernels.sink import Sink, result_sink
 from oarlock.backends.cpu.kernels.windows import windows
-from oarlock.backends.cpu.kernels.winograd import best_tile_side, launch_winograd, suits_winograd
+from oarlock.backends.cpu.kernels.winograd import best_tile_side, launch_winograd
 from oarlock.backends.lowering.tensor import Ints, Tensor
 from oarlock.backends.lowering.views import as_rows, reshape
-from oarlock.ir.graph import Node
-from oarlock.ir.ops.fused import Fused, core_of
 from oarlock.ir.ops.linear import Conv
-from oarlock.ir.ops.pooling import Pool
-from oarlock.ir.types import TensorType
 
 
 @lowers(Conv, takes_epilogue=True)
 def conv(b: Binder, op: Conv, x: Tensor, w: Tensor) -> Tensor:
     sink = result_sink(b, x, w)
-    _launch(b, op, x, w, sink, sink.tensor.shape, best_tile_side(b, op, w, sink.tensor.shape))
+    launch_conv(b, op, x, w, sink, sink.tensor.shape, best_tile_side(b, op, w, sink.tensor.shape))
     return sink.tensor
 
 
-def can_pool(first: Node, second: Node) -> bool:
-    """Whether Winograd's tiles, which hold whole squares, could do the pooling after a convolution."""
-    op, pool = core_of(first.op), second.op
-    if not isinstance(op, Conv) or not isinstance(pool, Pool) or not suits_winograd(op, first.inputs[1].shape):
-        return False
-    return pool == Pool((2, 2), (1, 1), pool.pads, "max", (2, 2), pool.size, pool.counts_padding)
-
-
-def pooled(b: Binder, op: Any, x: Tensor, w: Tensor, *others: Tensor) -> Tensor:
-    first: Any = core_of(op.first)
-    shape = first.infer(TensorType(x.dtype, x.shape), TensorType(w.dtype, w.shape)).shape
-    fits = op.second.size == (shape[1] // 2, shape[2] // 2) and not any(before for before, _ in op.second.pads)
-    side = best_tile_side(b, first, w, shape)
-    sink = result_sink(b) if side and fits else plain_sink(b.empty(shape))
-    if isinstance(op.first, Fused):
-        sink.epilogue, arguments = bind_epilogue(b, op.first.epilogue, others, shape)
-        sink.arguments |= arguments
-    _launch(b, first, x, w, sink, shape, side)
-    return sink.tensor if side and fits else pool(b, op.second, sink.tensor)
-
-
-def _launch(b: Binder, op: Conv, x: Tensor, w: Tensor, sink: Sink, shape: Ints, side: int) -> None:
+def launch_conv(b: Binder, op: Conv, x: Tensor, w: Tensor, sink: Sink, shape: Ints, side: int) -> None:
+    """With Winograd's tiles of `side`, or directly if that is 0."""
     if side:
         launch_winograd(b, op, x, w, sink, shape, side)
     else:

@@ -60,6 +60,7 @@ class Gemm(Kernel):
         sink_row: Val,
         sink_column: Val,
     ) -> None:
+        """`is_final` if no block follows, so that what lies past these weights, the next layer's, is prefetched."""
         depth, depth_block, full = k.sizes("depth depth_block width")
         with k.loop(0, k.maximum(depth, 1), depth_block) as start, k.loop(*panels) as panel:
             count, column = k.minimum(depth - start, depth_block), panel * full
@@ -79,10 +80,8 @@ class Gemm(Kernel):
                 height = k.select(rows - row <= GROUP + STRAGGLERS, rows - row, GROUP)
                 # Sums that a later stretch of depth will add to each have a place; others reuse one.
                 kept = ((panel - panels[0]) * full * rows + row * width) * k.size("keeps_sums")
-                sums, left = (
-                    k.scratch + k.size("sums_start") + kept,
-                    a + row * k.size("a_row") + start * k.size("a_depth"),
-                )
+                sums = k.scratch + k.size("sums_start") + kept
+                left = a + row * k.size("a_row") + start * k.size("a_depth")
                 k.call(tile, left, stride, weights, count, sums, width, height, start, ahead)
                 with k.when(is_last):
                     line = out + row * k.size("out_stride")
@@ -146,7 +145,7 @@ def gemm(
         before, a_row, a_depth = a, a.stride, int(lie == "rows")
     else:
         a_row, a_depth = a.strides[-2:]
-        before = Producer(a, "", a.shape[-2], 0, 0)
+        before = Producer(a, "", a.shape[-2], stride=0, cycles=0)  # Rows in memory cost nothing to make.
     left = before.rows, before.stride, before.multiple, before.chunk, before.cycles, before.warm_up
     depth_block, chunk, block, panel_step, sums = cut(
         b.threads, b.target.l2_bytes, layout, depth, matrices, sink.is_stored, left

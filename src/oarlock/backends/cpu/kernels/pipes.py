@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from oarlock.backends.cpu.execution.binder import Binder
-from oarlock.backends.cpu.kernels import bands, conv, reduce
+from oarlock.backends.cpu.kernels import bands, pooled_conv, reduce
 from oarlock.backends.cpu.kernels.registry import lowers
 from oarlock.backends.lowering.registry import on_anything
 from oarlock.backends.lowering.tensor import Tensor
@@ -21,7 +21,7 @@ from oarlock.ir.types import FLOAT32
 # By the second op: whether it can follow a node, and the lowering of the pair.
 _PIPES: dict[type[Op], tuple[Callable[[Node, Node], bool], Callable[..., Tensor]]] = {
     Conv: (bands.can_follow, bands.in_bands),
-    Pool: (conv.can_pool, conv.pooled),
+    Pool: (pooled_conv.can_pool, pooled_conv.pooled),
     Reduce: (reduce.can_map, reduce.mapped),
 }
 

@@ -18,7 +18,7 @@ from oarlock.backends.cpu.codegen.pointwise import evaluate
 from oarlock.backends.cpu.codegen.values import Lanes, Ptr, Val
 from oarlock.backends.cpu.execution.binder import Binder
 from oarlock.backends.cpu.kernels.map import overwrite_if_dead
-from oarlock.backends.lowering.tensor import Tensor
+from oarlock.backends.lowering.tensor import Ints, Tensor
 from oarlock.backends.lowering.views import as_rows
 from oarlock.immutable import immutable
 from oarlock.ir.ops.fused import Chain
@@ -105,28 +105,23 @@ def result_sink(b: Binder, *read: Tensor) -> Sink:
     else:
         sink = plain_sink(b.result())
     if b.epilogue:
-        sink.epilogue, arguments = bind_epilogue(b, *b.epilogue, shape)
-        sink.arguments |= arguments
+        operands = add_epilogue(b, sink, *b.epilogue, shape)
         if any(varies == "by both" for _, varies in sink.epilogue.operands):
-            operands = [x for x in arguments.values() if isinstance(x, Tensor)]
             # An operand may be a dense copy of what the launch reads, which the kernel will then share.
             read += tuple(made for x, made in b.shared.items() for y in read if getattr(x, "buffer", 0) is y.buffer)
             overwrite_if_dead(sink.arguments["out"].reshaped((math.prod(shape[:-1]), shape[-1])), operands, read)
     return sink
 
 
-def bind_epilogue(
-    b: Binder, chain: Chain, operands: Sequence[Tensor], shape: tuple[int, ...]
-) -> tuple[Epilogue, dict[str, Any]]:
-    """A chain that follows a result of `shape`, and the arguments that its code reads."""
-    kinds = []
-    arguments: dict[str, Any] = {}
-    for n, operand in enumerate(operands):
-        varies, arguments[f"operand{n}"] = _as_operand(b, operand, shape)
+def add_epilogue(b: Binder, sink: Sink, chain: Chain, operands: Sequence[Tensor], shape: Ints) -> list[Tensor]:
+    """Makes a sink apply a chain to results of `shape`, and gives the operands as it will read them."""
+    forms = [_as_operand(b, operand, shape) for operand in operands]
+    for n, (varies, x) in enumerate(forms):
+        sink.arguments[f"operand{n}"] = x
         if varies in ("by row", "by both"):
-            arguments[f"operand_stride{n}"] = arguments[f"operand{n}"].strides[0]
-        kinds.append((operand.dtype, varies))
-    return Epilogue(chain, tuple(kinds)), arguments
+            sink.arguments[f"operand_stride{n}"] = x.strides[0]
+    sink.epilogue = Epilogue(chain, tuple([(x.dtype, varies) for varies, x in forms]))
+    return [x for _, x in forms]
 
 
 def _as_operand(b: Binder, x: Tensor, shape: tuple[int, ...]) -> tuple[Varies, Tensor]:

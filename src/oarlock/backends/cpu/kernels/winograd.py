@@ -176,9 +176,8 @@ class Winograd(Kernel):
                 with k.when(left + n + 1 < width):
                     square = [out.finished(lanes, value) for out, value in upper[n : n + 2] + lower[n : n + 2]]
                     lowest = k.constant(float(np.finfo(np.float32).min), FLOAT32)
-                    (k.pointer("out") + (first + n // 2) * k.size("out_stride"))[lanes] = reduce(
-                        maximum, square, lowest
-                    )
+                    pixel = k.pointer("out") + (first + n // 2) * k.size("out_stride")
+                    pixel[lanes] = reduce(maximum, square, lowest)
 
 
 def suits_winograd(op: Conv, filters: Shape) -> bool:
@@ -215,10 +214,8 @@ def launch_winograd(b: Binder, op: Any, x: Tensor, w: Tensor, sink: Sink, shape:
     """`shape` is that of the convolution. A sink of another shape takes its 2x2 max pooling."""
     x, lanes, positions = x if x.strides[3] == 1 else dense(b, x), b.target.lanes, (side + 2) ** 2
     (images, height, width, filters), channels = shape, w.shape[2]
-    layout, grid = (
-        panel_layout(b.target, filters),
-        {"tiles_down": -(-height // side), "tiles_across": -(-width // side)},
-    )
+    layout = panel_layout(b.target, filters)
+    grid = {"tiles_down": -(-height // side), "tiles_across": -(-width // side)}
     packed, tiles = _transformed_filters(b, w, layout, side), images * math.prod(grid.values())
     block, panel_step = _blocking(b.threads, b.target.l2_bytes, layout, tiles, packed.size)
     input_stride = _odd_lines(channels)
