@@ -36,11 +36,6 @@ class Program:
     def outputs(self) -> list[TensorSpec]:
         return [TensorSpec(spec.name, spec.dtype, spec.shape) for spec in self._source.outputs]
 
-    def __reduce__(self) -> tuple[type[Program], tuple[Source]]:
-        import oarlock.importers.pickling  # noqa: F401  (It loads every importer, which most programs need not.)
-
-        return Program, (self._source,)
-
     def __repr__(self) -> str:
         return f"<oarlock.Program {self._source.label!r}: {self._source.op_counts.total()} ops>"
 

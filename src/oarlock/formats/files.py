@@ -53,6 +53,10 @@ class FileBlob:
         if len(target) or self._stamp() != self._opened_as:
             raise FormatError(f"{self.label} has changed since it was loaded; load the model again")
 
+    def __reduce__(self) -> tuple[type[MemoryBlob], tuple[bytes, str]]:
+        """It pickles by value, so that the receiver needs no file."""
+        return MemoryBlob, (read_bytes(self, 0, self.size), self.label)
+
     def _read_some(self, offset: int, target: memoryview) -> int:
         if hasattr(os, "preadv"):  # No file position, which a forked child would share.
             return os.preadv(self._file.fileno(), [target], offset)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from oarlock.errors import InputError, ShapeError, UnsupportedError
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.constants import Stored
 from oarlock.ir.graph import Origin, Value
+
+if TYPE_CHECKING:
+    from oarlock.importers.listing import Assignment, Operation
 
 RANDOM_STATE = "@random"  # The scope variable, int64 [seed, counter], that random ops read and write.
 
@@ -34,7 +38,10 @@ class Lowered:
 
 
 class Source(ABC):
-    """A parsed program. It never changes, and is lowered once for each set of feeds and fetches."""
+    """A parsed program. It never changes, and is lowered once for each set of feeds and fetches.
+
+    It pickles as its records and weights, and is matched to the receiver's rules, custom ops included.
+    """
 
     label: str  # What error messages call it.
     format: str
@@ -45,6 +52,11 @@ class Source(ABC):
     weights: Mapping[str, Stored]  # The persistables' values that came with the file.
     written: frozenset[str]  # The persistables that a run may set.
     op_counts: Counter[str]
+
+    @property
+    def persistables(self) -> Iterable[str]:
+        """The variables that outlast a run, whether or not their values came with the file."""
+        return self.weights.keys()
 
     @abstractmethod
     def unsupported(self) -> Mapping[str, str]:
@@ -57,6 +69,23 @@ class Source(ABC):
         `read(name)` gives the value that an input or a persistable has when the run starts, or raises `InputError`.
         It may be called at any depth of regions. An unknown name in `fetch` is an `InputError` too.
         """
+
+    @abstractmethod
+    def operations(self) -> tuple[list[Operation], list[str]]:
+        """Every op, after those whose results it reads; and the variable that holds each of the model's outputs."""
+
+    @abstractmethod
+    def lower_each_op(self, g: GraphBuilder, read: Callable[[str], Value], found: list[Assignment]) -> None:
+        """Builds the whole program, and adds to `found` what each op sets. `read` adds inputs and weights to it too."""
+
+    def with_free_sizes(self) -> Self:
+        """The same program, with inputs that keep their ranks but take any sizes."""
+        freed = object.__new__(type(self))  # `copy` would go the way of pickling, and match every op to its rule again.
+        vars(freed).update(vars(self))
+        freed.inputs = [replace(x, shape=x.shape and (None,) * len(x.shape)) for x in self.inputs]
+        by_name = {x.name: x for x in freed.inputs}
+        freed.variables = {name: by_name.get(x.name, x) for name, x in self.variables.items()}
+        return freed
 
     def check_supported(self) -> None:
         if missing := self.unsupported():

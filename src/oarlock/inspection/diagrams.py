@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from oarlock.importers.listing import operations
 from oarlock.importers.source import Declared
 from oarlock.inspection.plans import PlanView
 from oarlock.inspection.summary import Summary
@@ -57,7 +56,7 @@ def file_diagram(summary: Summary) -> list[Box]:
     for n, spec in enumerate(source.inputs):
         latest[spec.name].box = n
         boxes.append(Box(spec.name, "input", outputs=[latest[spec.name]]))
-    listed, results = operations(source)
+    listed, results = source.operations()
     for op in listed:
         type_ = op.origin.type
         box = Box(type_, "unsupported" if type_ in unsupported else _family(type_), origins=[str(op.origin)])

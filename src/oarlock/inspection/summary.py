@@ -31,8 +31,7 @@ class Summary:
     @property
     def parameters(self) -> dict[str, Declared]:
         """The persistable variables. Those of a training program include its optimizer's."""
-        stored = getattr(self.source, "stored", self.source.weights)
-        return {name: self.source.variables[name] for name in stored if name != RANDOM_STATE}
+        return {name: self.source.variables[name] for name in self.source.persistables if name != RANDOM_STATE}
 
     @property
     def parameter_count(self) -> int:

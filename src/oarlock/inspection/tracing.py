@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from oarlock.api.model import Model
-from oarlock.importers.listing import assignments
+from oarlock.importers.listing import Assignment, Operation, assignments
 from oarlock.importers.source import Lowered, Source
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Origin, Value
@@ -32,6 +32,12 @@ class _Tapped(Source):
 
     def unsupported(self) -> Mapping[str, str]:
         return self._source.unsupported()
+
+    def operations(self) -> tuple[list[Operation], list[str]]:
+        return self._source.operations()
+
+    def lower_each_op(self, g: GraphBuilder, read: Callable[[str], Value], found: list[Assignment]) -> None:
+        self._source.lower_each_op(g, read, found)
 
     def lower(self, g: GraphBuilder, read: Callable[[str], Value], fetch: Sequence[str] | None) -> Lowered:
         found = assignments(self._source, g, read)[self._first :]

@@ -1,6 +1,6 @@
 """`oarlock inspect`: what is in a model, and what oarlock makes of it.
 
-The modules that do the work load every importer, so they are imported only when this command runs.
+The modules that do the work are imported only when it runs, so that other commands start sooner.
 """
 
 from collections.abc import Sequence

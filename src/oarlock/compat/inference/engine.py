@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +11,6 @@ from oarlock.api.model import Model
 from oarlock.api.program import Program, TensorSpec
 from oarlock.api.scope import Scope
 from oarlock.errors import InputError
-from oarlock.importers.source import Source
 
 
 class Engine:
@@ -35,7 +32,7 @@ class Engine:
         if not any(map(_differs_in_size, arrays, self.inputs)):
             return self._as_declared
         if self._for_any_sizes is None:
-            self._for_any_sizes = Model(Program(_with_free_sizes(self._program._source)), self._placement, self._scope)
+            self._for_any_sizes = Model(Program(self._program._source.with_free_sizes()), self._placement, self._scope)
         return self._for_any_sizes
 
 
@@ -48,11 +45,3 @@ def _check_dtype(array: np.ndarray, spec: TensorSpec) -> None:
 def _differs_in_size(array: np.ndarray, spec: TensorSpec) -> bool:
     shape = spec.shape or ()
     return array.ndim == len(shape) and any(want not in (None, have) for want, have in zip(shape, array.shape))
-
-
-def _with_free_sizes(source: Source) -> Source:
-    freed = copy.copy(source)
-    freed.inputs = [replace(x, shape=x.shape and (None,) * len(x.shape)) for x in source.inputs]
-    by_name = {x.name: x for x in freed.inputs}
-    freed.variables = {name: by_name.get(x.name, x) for name, x in source.variables.items()}
-    return freed

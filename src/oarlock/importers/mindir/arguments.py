@@ -48,6 +48,13 @@ def number_dtype(number: Any) -> np.dtype:
     return BOOL if isinstance(number, bool) else FLOAT32 if isinstance(number, float) else INT64
 
 
+def flattened(item: Any) -> list[Any]:
+    """Depth first, and without `None`."""
+    if isinstance(item, tuple):
+        return [leaf for part in item for leaf in flattened(part)]
+    return [] if item is None else [item]
+
+
 def as_tensor(g: GraphBuilder, item: Any) -> Value:
     if not isinstance(item, tuple):
         return g.value(as_operand(g, item), number_dtype(item))

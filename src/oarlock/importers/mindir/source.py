@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from oarlock.errors import InputError, UnsupportedError
 from oarlock.formats.files import FileTensor
 from oarlock.formats.mindir.records import Model, Node, Opaque, Recorded, RecordedType
-from oarlock.importers.mindir.arguments import as_tensor, number_dtype
+from oarlock.importers.mindir.arguments import as_tensor, flattened, number_dtype
 from oarlock.importers.mindir.calls import CallGraph
 from oarlock.importers.mindir.evaluator import STRUCTURAL, Evaluator, origin_of
 from oarlock.importers.mindir.memory import Cell, Memory
@@ -19,6 +19,9 @@ from oarlock.importers.source import Declared, Lowered, Source
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.dims import Expr
 from oarlock.ir.graph import Value
+
+if TYPE_CHECKING:
+    from oarlock.importers.listing import Assignment, Operation
 
 
 class MindIRSource(Source):
@@ -34,7 +37,7 @@ class MindIRSource(Source):
             raise UnsupportedError(f"{self.label} has several weights of one name; give each parameter its own")
         self.written = frozenset(self._written_weights())
         self.inputs = list(map(self._declared, self._input_names(), model.main.inputs.values()))
-        self.outputs = [self._declared(f"output_{n}", t) for n, t in enumerate(_flattened(self._result_type()))]
+        self.outputs = [self._declared(f"output_{n}", t) for n, t in enumerate(flattened(self._result_type()))]
         self.variables = {
             **{name: Declared(name, tensor.dtype, tensor.shape) for name, tensor in self.weights.items()},
             **{name: spec for full, spec in zip(model.main.inputs, self.inputs) for name in (full, spec.name)},
@@ -63,7 +66,7 @@ class MindIRSource(Source):
             for size in (size for parameter in g.graph.parameters for size in parameter.shape):
                 g.fixed(size)  # Real sizes may settle which path is taken.
             raise
-        outputs = {f"output_{n}": item for n, item in enumerate(_flattened(memory.read(g, result)))}
+        outputs = {f"output_{n}": item for n, item in enumerate(flattened(memory.read(g, result)))}
 
         def fetched(name: str) -> Value:
             if name in outputs:
@@ -76,6 +79,19 @@ class MindIRSource(Source):
         if stray := written.keys() - self.written:
             raise UnsupportedError(f"it writes to the weights {sorted(stray)} in a way that cannot be traced")
         return Lowered(list(map(fetched, outputs if fetch is None else fetch)), written)
+
+    def operations(self) -> tuple[list[Operation], list[str]]:
+        from oarlock.importers.mindir import listing
+
+        return listing.operations(self, self._model)
+
+    def lower_each_op(self, g: GraphBuilder, read: Callable[[str], Value], found: list[Assignment]) -> None:
+        from oarlock.importers.mindir import listing
+
+        listing.lower_each_op(g, self, self._model, self._calls, read, found)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MindIRSource, (self._model,)
 
     def _node_value(self, g: GraphBuilder, evaluator: Evaluator, name: str) -> Value:
         """A node goes by its full name, or by what follows its graph's name."""
@@ -149,11 +165,4 @@ def _type_of(constant: Any) -> RecordedType:
 
 
 def _is_numeric(item: Any) -> bool:
-    return all(isinstance(part, int | float | Expr) for part in _flattened(item)) and item is not None
-
-
-def _flattened(item: Any) -> list[Any]:
-    """Depth first, and without `None`."""
-    if isinstance(item, tuple):
-        return [leaf for part in item for leaf in _flattened(part)]
-    return [] if item is None else [item]
+    return all(isinstance(part, int | float | Expr) for part in flattened(item)) and item is not None

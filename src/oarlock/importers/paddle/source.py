@@ -6,6 +6,7 @@ from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from oarlock.errors import FormatError, InputError
 from oarlock.formats.files import Blob
@@ -18,6 +19,9 @@ from oarlock.importers.source import RANDOM_STATE, Declared, Lowered, Source
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Value
 from oarlock.ir.types import FLOAT32, INT64, ListType
+
+if TYPE_CHECKING:
+    from oarlock.importers.listing import Assignment, Operation
 
 
 class PaddleSource(Source):
@@ -37,6 +41,10 @@ class PaddleSource(Source):
         self.variables = {name: self._declared(name) for name in (*self.stored, *unset, *wired.inputs)}
         self.variables[RANDOM_STATE] = Declared(RANDOM_STATE, INT64, (2,))
 
+    @property
+    def persistables(self) -> Iterable[str]:
+        return self.stored.keys()
+
     def attach(self, parameters: Blob | Path) -> None:
         """Takes the weights from a combined file, or from a folder with a file for each."""
         if isinstance(parameters, Path):
@@ -54,7 +62,7 @@ class PaddleSource(Source):
 
     def lower(self, g: GraphBuilder, read: Callable[[str], Value], fetch: Sequence[str] | None) -> Lowered:
         names = self._output_variables if fetch is None else [self._fetchable(name) for name in fetch]
-        frame = Frame(self._program, cache(lambda name: read(name) if name in self.variables else None), ChainMap())
+        frame = self._frame(read)
         frame.run(g, self._needed_for(names))
         fetched = []
         for name in names:
@@ -63,6 +71,25 @@ class PaddleSource(Source):
                 raise InputError(f"cannot fetch {name!r}: {self.label} leaves no tensor in it")
             fetched.append(value)
         return Lowered(fetched, {name: x for name, x in frame.values.items() if x and name in self.written})
+
+    def operations(self) -> tuple[list[Operation], list[str]]:
+        from oarlock.importers.paddle import listing
+
+        return list(listing.operations(self._body)), self._output_variables
+
+    def lower_each_op(self, g: GraphBuilder, read: Callable[[str], Value], found: list[Assignment]) -> None:
+        from oarlock.importers.paddle import listing
+
+        listing.lower_each_op(g, self._body, self._frame(read), found)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        inputs = [spec.name for spec in self.inputs]
+        outputs = [(spec.name, variable) for spec, variable in zip(self.outputs, self._output_variables)]
+        wired = Wired(self._program, self.op_counts, inputs, outputs, self._aliases)
+        return PaddleSource, (wired,), {"weights": self.weights}
+
+    def _frame(self, read: Callable[[str], Value]) -> Frame:
+        return Frame(self._program, cache(lambda name: read(name) if name in self.variables else None), ChainMap())
 
     def _fetchable(self, name: str) -> str:
         variable = self._aliases.get(name, name)
