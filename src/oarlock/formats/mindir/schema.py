@@ -47,7 +47,6 @@ class Kind(IntEnum):
     FLOAT16 = 10
     DOUBLE = 11
     UINT64 = 13
-    TENSOR = 17
     TENSORS = 19
     TUPLE = 20
     LIST = 21

@@ -47,16 +47,15 @@ def wire_program_desc(program: Program) -> Wired:
     for op in program.block.walk():
         if op.type == "write_to_array":  # It reads the array too, but does not say so.
             op.inputs["Array"] = op.outputs.get("Out", ())
-        elif op.type == "slice" and _kinds(program, op.inputs.get("Input"), op.outputs.get("Out")) == [
-            "array",
-            "tensor",
-        ]:
+        elif op.type == "slice" and _takes_from_array(program, op):
             op.type = "slice_array_dense"  # As PIR calls it.
     return wired
 
 
-def _kinds(program: Program, *slots: tuple[str, ...] | None) -> list[str]:
-    return [program.variables[name].kind for names in slots for name in names or () if name in program.variables]
+def _takes_from_array(program: Program, op: Operation) -> bool:
+    """Whether a `slice` gives one tensor out of a tensor array."""
+    names = *op.inputs.get("Input", ()), *op.outputs.get("Out", ())
+    return [program.variables[name].kind for name in names if name in program.variables] == ["array", "tensor"]
 
 
 def wire_pir(program: Program) -> Wired:

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from oarlock.errors import ShapeError
-from oarlock.immutable import immutable
 from oarlock.importers.paddle.frame import RandomState
 from oarlock.importers.paddle.registry import legacy, pir
 from oarlock.importers.paddle.rules.random import Draws, dropped
@@ -19,16 +18,7 @@ Mode = Literal["LSTM", "GRU", "RNN_TANH", "RNN_RELU"]
 
 _CELLS: dict[Mode, Cell] = {"LSTM": "lstm", "GRU": "gru", "RNN_TANH": "tanh", "RNN_RELU": "relu"}
 
-
-@immutable
-class Sweep:
-    """One direction of one layer, as built."""
-
-    op: Recurrent
-    x: Value  # The layer's input.
-    input_weights: Value  # As in the file, [gates * hidden, inputs].
-    operands: tuple[Value, ...]
-    results: tuple[Value, ...]
+Sweep = tuple[Value, ...]  # What one direction of one layer gives: its output, then its last states.
 
 
 def layer(
@@ -51,13 +41,12 @@ def layer(
         projected = g.add(g.matmul(x, w_input, transpose_b=True), b_input)
         first = (g.squeeze(g.narrow(state, 0, n, 1), [0]) for state in pre_state)
         op = Recurrent(_CELLS[mode], reverse=bool(backward))
-        operands = projected, g.transpose(w_state, [1, 0]), b_state, lengths, *first
-        sweeps.append(Sweep(op, x, w_input, operands, g.apply_all(op, *operands)))
+        sweeps.append(g.apply_all(op, projected, g.transpose(w_state, [1, 0]), b_state, lengths, *first))
     return sweeps
 
 
 def layer_output(g: GraphBuilder, sweeps: Sequence[Sweep]) -> Value:
-    return g.concat([sweep.results[0] for sweep in sweeps], -1)
+    return g.concat([sweep[0] for sweep in sweeps], -1)
 
 
 def _drops_nothing(attributes: Mapping[str, Any]) -> bool:
@@ -92,5 +81,5 @@ def rnn(
         directions = layer(g, x, number, pre_state, weight_list, sequence_length, mode, is_bidirec)
         x = layer_output(g, directions)
         sweeps += directions
-    state = [g.stack(parts, 0) for parts in zip(*(sweep.results[1:] for sweep in sweeps))]
+    state = [g.stack(parts, 0) for parts in zip(*(sweep[1:] for sweep in sweeps))]
     return x, None, state, g.stack(masks, 0) if masks else g.constant(True)

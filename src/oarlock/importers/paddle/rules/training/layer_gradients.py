@@ -124,7 +124,7 @@ def rnn_grad(
             directions = layer(tape, y, number, others[:count], others[count:], sequence_length, mode, is_bidirec)
             y = layer_output(tape, directions)
             sweeps += directions
-        return [y, *(tape.stack(parts, 0) for parts in zip(*(sweep.results[1:] for sweep in sweeps)))]
+        return [y, *(tape.stack(parts, 0) for parts in zip(*(sweep[1:] for sweep in sweeps)))]
 
     dx, *others = pull_back(g, forward, [x, *pre_state, *weight_list], [out_grad, *state_grad])
     return dx, others[:count], others[count:]
