@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from oarlock.importers.formulas import as_float
 from oarlock.importers.mindir.arguments import Ints, Option, option
 from oarlock.importers.mindir.registry import mindir_op
-from oarlock.importers.mindir.rules.arithmetic import as_float
 from oarlock.importers.mindir.rules.normalization import per_channel
 from oarlock.ir import activations
 from oarlock.ir.builder import GraphBuilder, Operand, normal_axis

@@ -8,11 +8,12 @@ from functools import reduce
 import numpy as np
 
 from oarlock.errors import UnsupportedError
+from oarlock.importers.formulas import as_float
 from oarlock.importers.mindir.arguments import Option, Values, number_dtype, option
 from oarlock.importers.mindir.registry import mindir_op
 from oarlock.ir.builder import GraphBuilder, Operand
 from oarlock.ir.graph import Value
-from oarlock.ir.types import BOOL, FLOAT32
+from oarlock.ir.types import BOOL
 
 _RANKS = {"b": 0, "u": 1, "i": 1, "f": 2}
 
@@ -61,10 +62,6 @@ def promoted(g: GraphBuilder, *operands: Operand) -> list[Value]:
 def binary(g: GraphBuilder, function: str, x: Operand, y: Operand) -> Value:
     a, b = promoted(g, x, y)
     return g.elementwise(_ON_BOOLS.get(function, function) if a.dtype == BOOL else function, a, b)
-
-
-def as_float(g: GraphBuilder, x: Value) -> Value:
-    return x if x.dtype.kind == "f" else g.cast(x, FLOAT32)
 
 
 def _register_tables() -> None:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from oarlock.importers.formulas import Pads
 from oarlock.importers.mindir.arguments import Dims, Ints, Option, is_channels_last, option
 from oarlock.importers.mindir.registry import mindir_op
 from oarlock.importers.mindir.rules.normalization import bias_add
-from oarlock.importers.mindir.rules.windows import Pads, Window, on_image, paired, per_axis
+from oarlock.importers.mindir.rules.windows import Window, on_image, paired, per_axis
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.dims import maximum
 from oarlock.ir.graph import Value

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from oarlock.importers.formulas import as_float, diagonals
 from oarlock.importers.mindir.arguments import Dims, as_tensor
 from oarlock.importers.mindir.registry import mindir_op
-from oarlock.importers.mindir.rules.arithmetic import as_float, promoted
+from oarlock.importers.mindir.rules.arithmetic import promoted
 from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder, Operand, normal_axis
 from oarlock.ir.dims import Dim
@@ -79,30 +80,25 @@ def evenly_spaced(g: GraphBuilder, start: Operand, stop: Operand, num: Dim, dtyp
     return g.cast(g.add(g.mul(g.iota(num, first.dtype), step), first), dtype or first.dtype)
 
 
-def _diagonals(g: GraphBuilder, rows: Dim, columns: Dim) -> Value:
-    """How far each element of a matrix is above the main diagonal."""
-    return g.sub(g.iota(columns), g.unsqueeze(g.iota(rows), 1))
-
-
 @mindir_op("Eye")
 def eye(g: GraphBuilder, n: Dim, m: Dim, dtype: np.dtype = FLOAT32) -> Value:
-    return g.cast(g.elementwise("eq", _diagonals(g, n, m), 0), dtype)
+    return g.cast(g.elementwise("eq", diagonals(g, n, m), 0), dtype)
 
 
 @mindir_op("Diag")
 def on_diagonal(g: GraphBuilder, x: Value) -> Value:
-    is_diagonal = g.elementwise("eq", _diagonals(g, x.size, x.size), 0)
+    is_diagonal = g.elementwise("eq", diagonals(g, x.size, x.size), 0)
     return g.reshape(g.where(is_diagonal, g.reshape(x, [x.size]), 0), x.shape * 2)
 
 
 @mindir_op("Tril TrilExt")
 def lower_triangle(g: GraphBuilder, x: Value, diagonal: Dim = 0) -> Value:
-    return g.where(g.elementwise("le", _diagonals(g, *x.shape[-2:]), diagonal), x, 0)
+    return g.where(g.elementwise("le", diagonals(g, *x.shape[-2:]), diagonal), x, 0)
 
 
 @mindir_op("Triu")
 def upper_triangle(g: GraphBuilder, x: Value, diagonal: Dim = 0) -> Value:
-    return g.where(g.elementwise("ge", _diagonals(g, *x.shape[-2:]), diagonal), x, 0)
+    return g.where(g.elementwise("ge", diagonals(g, *x.shape[-2:]), diagonal), x, 0)
 
 
 @mindir_op("OneHot OneHotExt")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from oarlock.importers.grids import affine_places, grid_in_pixels, lattice
+from oarlock.importers.formulas import affine_places, grid_in_pixels, lattice
 from oarlock.importers.mindir.arguments import Dims, Floats, Option, option
 from oarlock.importers.mindir.registry import mindir_op
 from oarlock.importers.mindir.rules.windows import on_image

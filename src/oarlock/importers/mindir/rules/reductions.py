@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+from oarlock.importers.formulas import as_float
 from oarlock.importers.mindir.arguments import Ints
 from oarlock.importers.mindir.registry import mindir_op
-from oarlock.importers.mindir.rules.arithmetic import as_float
 from oarlock.ir.builder import GraphBuilder, normal_axis
 from oarlock.ir.dims import Dim, product
 from oarlock.ir.graph import Value

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
-from oarlock.importers.grids import cubic_weights
+from oarlock.importers.formulas import cubic_weights
 from oarlock.importers.mindir.arguments import Dims, Floats, Option, option
 from oarlock.importers.mindir.registry import mindir_op
 from oarlock.importers.mindir.rules.windows import on_image

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from oarlock.errors import ShapeError
+from oarlock.importers.formulas import take_diagonal
 from oarlock.importers.mindir.arguments import Dims, Ints
 from oarlock.importers.mindir.registry import mindir_op
 from oarlock.ir import dims
@@ -89,12 +90,7 @@ def replace_slice(g: GraphBuilder, x: Value, value: Value, begin: Dims, end: Dim
 
 @mindir_op("Diagonal DiagonalView")
 def diagonal(g: GraphBuilder, x: Value, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Value:
-    pair = normal_axis(dim1, x.rank), normal_axis(dim2, x.rank)
-    matrices = g.transpose(x, (*(axis for axis in range(x.rank) if axis not in pair), *pair))
-    *batch, rows, columns = matrices.shape
-    row, column = max(-offset, 0), max(offset, 0)
-    count = dims.maximum(dims.minimum(rows - row, columns - column), 0)
-    return g.slice(g.reshape(matrices, (*batch, rows * columns)), {-1: (row * columns + column, count, columns + 1)})
+    return take_diagonal(g, x, offset, dim1, dim2)
 
 
 @mindir_op("Trace TraceExt TraceV2")

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from oarlock.errors import ShapeError
+from oarlock.importers.formulas import Pads, same_pads
 from oarlock.importers.mindir.arguments import Dims, Ints, Option, is_channels_last, option
 from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder
-from oarlock.ir.dims import Dim
 from oarlock.ir.graph import Value
-
-Pads: TypeAlias = "tuple[tuple[Dim, Dim], ...]"
 
 
 def on_image(g: GraphBuilder, x: Value, axes: int, format: Option, compute: Callable[[Value], Value]) -> Value:
@@ -56,13 +53,10 @@ class Window:
         return tuple((size - 1) * dilation + 1 for size, dilation in zip(self.size, self.dilations))
 
     def pads(self, image: Dims, pad_mode: Option, given: Ints = (0,)) -> Pads:
-        """For "same", enough for ceil(size / stride) positions, with the odd pixel after."""
         mode = option(pad_mode, "pad", "same", "valid", "calculated")
         if mode != "same":
             return paired((0,) if mode == "valid" else given, len(image))
-        axes = zip(image, self.extents, self.strides)
-        totals = (dims.maximum((dims.ceil_div(n, stride) - 1) * stride + extent - n, 0) for n, extent, stride in axes)
-        return tuple((total // 2, total - total // 2) for total in totals)
+        return same_pads(image, self.extents, self.strides)
 
     def positions(self, image: Dims, pads: Pads, ceil_mode: bool = False) -> Dims:
         """`ceil_mode` adds a window that hangs over the end, unless it would start beyond the image."""

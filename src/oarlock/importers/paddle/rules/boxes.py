@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from oarlock.importers.grids import lattice
+from oarlock.importers.formulas import lattice
 from oarlock.importers.paddle.registry import paddle_op
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Value

@@ -6,7 +6,6 @@ from typing import Any, Literal
 
 from oarlock.ir.builder import GraphBuilder, Operand
 from oarlock.ir.graph import Value
-from oarlock.ir.types import FLOAT32
 
 Layout = Literal["NCHW", "NHWC", "NCDHW", "NDHWC", "NCL", "NLC", "NCW", "NWC", "NC", "AnyLayout", "ANYLAYOUT", ""]
 
@@ -14,11 +13,6 @@ Layout = Literal["NCHW", "NHWC", "NCDHW", "NDHWC", "NCL", "NLC", "NCW", "NWC", "
 def scalar(g: GraphBuilder, x: Operand, dtype: Any) -> Value:
     """A number, or a tensor of one element and any dtype, as a 0-D tensor of `dtype`."""
     return g.full((), x, dtype)
-
-
-def as_float(g: GraphBuilder, x: Value, dtype: Any = FLOAT32) -> Value:
-    """`x` itself if it holds floats, and otherwise `x` as `dtype`."""
-    return x if x.dtype.kind == "f" else g.cast(x, dtype)
 
 
 def channel_axis(x: Value, layout: Layout) -> int:

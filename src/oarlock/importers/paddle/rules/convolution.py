@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from oarlock.errors import ShapeError
+from oarlock.importers.formulas import Pads, same_pads
 from oarlock.importers.paddle.registry import paddle_op, pir
 from oarlock.importers.paddle.rules.common import Layout, from_channels_last, to_channels_last
-from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.dims import Dim, Shape
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.linear import Conv, ConvTranspose
 
 Padding = Literal["EXPLICIT", "SAME", "VALID"]
-Pads: TypeAlias = "tuple[tuple[Dim, Dim], ...]"
 
 
 def window_pads(
@@ -23,9 +22,7 @@ def window_pads(
 ) -> Pads:
     """(before, after) for each spatial axis."""
     if algorithm == "SAME":
-        geometry = zip(image, window, strides)
-        totals = [dims.maximum((dims.ceil_div(n, s) - 1) * s + k - n, 0) for n, k, s in geometry]
-        return tuple((total // 2, total - total // 2) for total in totals)
+        return same_pads(image, window, strides)
     if algorithm == "VALID" or not paddings:
         return ((0, 0),) * len(image)
     if len(paddings) == len(image):

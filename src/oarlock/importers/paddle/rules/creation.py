@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.errors import ShapeError
+from oarlock.importers.formulas import diagonals
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
 from oarlock.importers.paddle.rules.common import scalar
 from oarlock.ir import dims
@@ -150,11 +151,6 @@ def linspace(g: GraphBuilder, start: Value, stop: Value, num: Dim, *, dtype: np.
 def logspace(g: GraphBuilder, start: Value, stop: Value, num: Dim, base: Value, *, dtype: np.dtype) -> Value:
     powers = linspace(g, g.cast(start, dtype), g.cast(stop, dtype), num, dtype=FLOAT64)
     return g.cast(g.elementwise("pow", g.cast(scalar(g, base, dtype), FLOAT64), powers), dtype)
-
-
-def diagonals(g: GraphBuilder, rows: Dim, columns: Dim) -> Value:
-    """For each place in a matrix, the number of its diagonal: 0 for the main one, and positive above it."""
-    return g.sub(g.iota(columns), g.unsqueeze(g.iota(rows), 1))
 
 
 @paddle_op("eye")

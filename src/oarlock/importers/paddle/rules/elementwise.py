@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from oarlock.importers.formulas import as_float
 from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
-from oarlock.importers.paddle.rules.common import as_float, scalar
+from oarlock.importers.paddle.rules.common import scalar
 from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder, Operand
 from oarlock.ir.graph import Value

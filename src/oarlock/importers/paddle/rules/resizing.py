@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from oarlock.errors import ShapeError
-from oarlock.importers.grids import cubic_weights
+from oarlock.importers.formulas import cubic_weights
 from oarlock.importers.paddle.registry import legacy, pir
 from oarlock.importers.paddle.rules.common import Layout, from_channels_last, to_channels_last
 from oarlock.ir import dims

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from oarlock.errors import ShapeError
-from oarlock.importers.grids import affine_places, grid_in_pixels, lattice
+from oarlock.importers.formulas import affine_places, grid_in_pixels, lattice
 from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import paddle_op
 from oarlock.importers.paddle.rules.indexing import owners

@@ -7,8 +7,9 @@ from typing import Literal
 
 import numpy as np
 
+from oarlock.importers.formulas import as_float
 from oarlock.importers.paddle.registry import paddle_op, pir
-from oarlock.importers.paddle.rules.common import along, as_float
+from oarlock.importers.paddle.rules.common import along
 from oarlock.importers.paddle.rules.elementwise import is_nan
 from oarlock.importers.paddle.rules.sorting import argsort, count_before
 from oarlock.ir import dims

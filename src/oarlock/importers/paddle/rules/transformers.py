@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 from oarlock.errors import UnsupportedError
+from oarlock.importers.formulas import diagonals
 from oarlock.importers.paddle.registry import paddle_op, pir
 from oarlock.importers.paddle.rules.activations import softmax
-from oarlock.importers.paddle.rules.creation import diagonals
 from oarlock.importers.paddle.rules.normalization import inverse_deviation
 from oarlock.ir.builder import GraphBuilder, normal_axis
 from oarlock.ir.graph import Value

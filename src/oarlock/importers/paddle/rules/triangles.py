@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 
+from oarlock.importers.formulas import diagonals, take_diagonal
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
-from oarlock.importers.paddle.rules.creation import diagonals
 from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder, normal_axis
 from oarlock.ir.graph import Value
@@ -21,12 +21,7 @@ def triangle(g: GraphBuilder, x: Value, *, diagonal: int = 0, lower: bool = Fals
 
 @paddle_op("diagonal")
 def diagonal(g: GraphBuilder, input: Value, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
-    pair = [normal_axis(axis, input.rank) for axis in (axis1, axis2)]
-    x = g.transpose(input, [*(axis for axis in range(input.rank) if axis not in pair), *pair])
-    *batch, rows, columns = x.shape
-    row, column = max(-offset, 0), max(offset, 0)
-    length = dims.maximum(dims.minimum(rows - row, columns - column), 0)
-    return g.slice(g.reshape(x, (*batch, rows * columns)), {-1: (row * columns + column, length, columns + 1)})
+    return take_diagonal(g, input, offset, axis1, axis2)
 
 
 @paddle_op("trace")

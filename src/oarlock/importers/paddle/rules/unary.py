@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 
+from oarlock.importers.formulas import as_float
 from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import paddle_op, pir
-from oarlock.importers.paddle.rules.common import as_float, scalar
+from oarlock.importers.paddle.rules.common import scalar
 from oarlock.ir.builder import GraphBuilder, Operand
 from oarlock.ir.graph import Value
 

@@ -1,11 +1,44 @@
-"""Sampling grids and kernels, which both frameworks define alike."""
+"""What both frameworks compute alike, and so the rules of both importers share."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
 from oarlock.ir import dims
-from oarlock.ir.builder import GraphBuilder
+from oarlock.ir.builder import GraphBuilder, normal_axis
 from oarlock.ir.dims import Dim, Shape
 from oarlock.ir.graph import Value
+from oarlock.ir.types import FLOAT32
+
+Pads: TypeAlias = "tuple[tuple[Dim, Dim], ...]"  # Before and after, for each spatial axis.
+
+
+def as_float(g: GraphBuilder, x: Value, dtype: Any = FLOAT32) -> Value:
+    """`x` itself if it holds floats, and otherwise `x` as `dtype`."""
+    return x if x.dtype.kind == "f" else g.cast(x, dtype)
+
+
+def diagonals(g: GraphBuilder, rows: Dim, columns: Dim) -> Value:
+    """For each place in a matrix, the number of its diagonal: 0 for the main one, and positive above it."""
+    return g.sub(g.iota(columns), g.unsqueeze(g.iota(rows), 1))
+
+
+def take_diagonal(g: GraphBuilder, x: Value, offset: int, row_axis: int, column_axis: int) -> Value:
+    """One diagonal of each matrix, along a last axis that takes the place of the two."""
+    pair = normal_axis(row_axis, x.rank), normal_axis(column_axis, x.rank)
+    matrices = g.transpose(x, (*(axis for axis in range(x.rank) if axis not in pair), *pair))
+    *batch, rows, columns = matrices.shape
+    row, column = max(-offset, 0), max(offset, 0)
+    count = dims.maximum(dims.minimum(rows - row, columns - column), 0)
+    return g.slice(g.reshape(matrices, (*batch, rows * columns)), {-1: (row * columns + column, count, columns + 1)})
+
+
+def same_pads(image: Shape, extents: Sequence[Dim], strides: Sequence[int]) -> Pads:
+    """Enough for a window to have ceil(size / stride) positions, with the odd pixel after."""
+    axes = zip(image, extents, strides)
+    totals = (dims.maximum((dims.ceil_div(n, stride) - 1) * stride + extent - n, 0) for n, extent, stride in axes)
+    return tuple((total // 2, total - total // 2) for total in totals)
 
 
 def grid_in_pixels(g: GraphBuilder, grid: Value, image: Shape, padding_mode: str, align_corners: bool) -> Value:
