@@ -42,7 +42,10 @@ def test_a_replay_agrees_or_declines(recorded_at):
         range,
         np.arange,
         np.array,
-        abs,
+        str,
+        lambda n: f"{n} {[n]}",
+        lambda n: np.array_equal([n], [2]),
+        lambda n: np.array([n, 1], np.int64),
         lambda n: [0, 1, 2][n],
         lambda n: np.ones(2) * n,
         lambda n: [0] * n,
@@ -51,6 +54,13 @@ def test_a_replay_agrees_or_declines(recorded_at):
 def test_a_number_cannot_slip_out_of_a_recording(use):
     with pytest.raises(Unrecordable):
         use(Recording([2]).arguments[0])
+
+
+def test_numpy_scalars_are_recorded_as_operands():
+    recording = Recording([2])
+    (n,) = recording.arguments
+    replay = recording.finish([np.int64(3) * n, n * np.True_, n == np.True_, np.float32(1.5) < n])
+    assert (replay(1), replay(2)) == ((3, 1, True, False), (6, 2, False, True))
 
 
 def test_looking_at_a_value_leaves_no_guard():

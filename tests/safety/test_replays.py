@@ -13,6 +13,7 @@ from oarlock.ir import activations
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.dims import Sizes, Symbol
 from oarlock.ir.ops.linear import Conv
+from oarlock.ir.ops.movement import Reshape
 from oarlock.ir.ops.reduction import Softmax
 from oarlock.ir.ops.resize import Resize
 from oarlock.ir.types import FLOAT32, TensorType
@@ -73,4 +74,30 @@ def test_new_sizes_of_an_ocr_network_are_not_lowered_again(monkeypatch):
     for size in [(64, 96), (96, 128), (32, 80), (128, 288), (48, 200), (160, 72)]:
         assert outcome(schedule, dict(zip(free, size)), np.ones((1, 3, *size), np.float32))
 
+    assert len(lowered) == 2
+
+
+def doubled_pairs():
+    """A schedule that suits only an even length, and the symbol for that length."""
+    g, length, device = GraphBuilder(), Symbol(of_input=True), CpuDevice(1)
+    pairs = g.reshape(g.parameter(TensorType(FLOAT32, (length,))), (length // 2, 2))
+    return Schedule(device.prepare(g.finish([g.add(pairs, pairs)])), [device]), length
+
+
+@pytest.mark.parametrize("use", [str, round, abs, np.sqrt, lambda n: 1 << n, lambda n: np.minimum(n, 2)])
+def test_a_rule_that_cannot_be_recorded_is_bound_in_the_ordinary_way(use, monkeypatch):
+    (schedule, length), infer = doubled_pairs(), Reshape.infer
+    monkeypatch.setattr(Reshape, "infer", lambda op, x: (use(x.shape[0]), infer(op, x))[1])
+    for size in (4, 6, 8):
+        x = np.arange(size, dtype=np.float32)
+        assert outcome(schedule, {length: size}, x) == [((size // 2, 2), (x + x).tobytes())]
+
+
+def test_a_refused_size_does_not_stop_later_ones_from_being_replayed(monkeypatch):
+    (schedule, length), lowered, lower = doubled_pairs(), [], segment.CpuSegment._lower
+    monkeypatch.setattr(segment.CpuSegment, "_lower", lambda *given: lowered.append(1) or lower(*given))
+
+    ran = [bool(outcome(schedule, {length: size}, np.ones(size, np.float32))) for size in (20, 21, 22, 24, 25, 26)]
+
+    assert ran == [True, False, True, True, False, True]
     assert len(lowered) == 2

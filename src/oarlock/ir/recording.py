@@ -2,7 +2,7 @@
 
 A `Recorded` number behaves as its value does, and writes each step to a `Recording`. A branch on one becomes a guard,
 so a replay either gives what the code would have given, or declines. Any use that would lose track of a number, as an
-index, a key or an array's element, raises `Unrecordable`.
+index, a key, text or an array's element, raises `Unrecordable`. One that it does not support raises `TypeError`.
 
 Code that is worth recording avoids branches that sizes often flip: it uses `least`, `most` and `@replayed` functions.
 """
@@ -21,8 +21,12 @@ import numpy as np
 Function = TypeVar("Function", bound=Callable[..., Any])
 Number = TypeVar("Number", int, float)
 
+_NUMBERS = (int, float, np.number, np.bool_)
 
-class Unrecordable(Exception):
+
+class Unrecordable(BaseException):
+    """Not an `Exception`, which some of NumPy's functions swallow."""
+
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
 
@@ -89,7 +93,7 @@ def _operator(symbol: str, function: Callable[[Any, Any], Any], neutral: int | N
             if other == 0 and symbol == "*" and type(self.value) is int:
                 return 0
             name, value = str(other), other
-        elif isinstance(other, int | float | np.number):
+        elif isinstance(other, _NUMBERS):
             name, value = self.recording.spell(other), other
         else:
             return self._escape() if isinstance(other, np.ndarray) else NotImplemented
@@ -104,7 +108,7 @@ def _comparison(symbol: str, function: Callable[[Any, Any], Any]) -> Any:
     """Most are only branched on, so they take no line of their own."""
 
     def method(self: Recorded, other: Any) -> Any:
-        if type(other) is not Recorded and not isinstance(other, int | float | np.number):
+        if type(other) is not Recorded and not isinstance(other, _NUMBERS):
             return self._escape() if isinstance(other, np.ndarray) else NotImplemented
         if other is self:
             return function(0, 0)
@@ -147,8 +151,7 @@ class Recorded:
     def _escape(self, *_: Any, **__: Any) -> NoReturn:
         raise Unrecordable(self.recording)
 
-    __hash__ = __index__ = __int__ = __float__ = __array__ = __abs__ = __getattr__ = _escape
-    __pow__ = __rpow__ = __lshift__ = __rshift__ = __divmod__ = __rdivmod__ = _escape
+    __hash__ = __index__ = __int__ = __float__ = __array__ = __repr__ = __getattr__ = _escape
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -190,7 +193,11 @@ def _either(function: Callable[..., Any], a: Any, b: Any) -> Any:
 
 
 def replayed(function: Function) -> Function:
-    """Caches a pure function. A replay calls it again, so it may branch and use NumPy as it likes."""
+    """Caches a pure function. A replay calls it again, so it may branch and use NumPy as it likes.
+
+    Its arguments must hash every size that they hold, which a `Tensor` does not. Its result must always have one
+    form, a value or tuples of fixed lengths, and is never tested with `is`.
+    """
     return _caching(function, lambda recording, cached, arguments: recording.call(cached, *arguments))
 
 

@@ -67,7 +67,8 @@ class Bindings:
             if self._can_record and self._misses > 1 and len(self._replays) < _MOST_RECORDINGS:
                 self._replays.append((volume, self._record(numbers)))
                 return self._replays[-1][1](numbers)
-        except Unrecordable:
+        except (Unrecordable, TypeError):
+            self._instances(sizes, shapes)  # Raises if it was only the message about unsuitable sizes that escaped.
             self._can_record = False
         except (OarlockError, ArithmeticError):
             pass  # Binding in the ordinary way says what is wrong with these sizes.
