@@ -30,10 +30,8 @@ def _taken_from(loop: Node, op: While) -> list[Node]:
     changing = {*op.symbols, *(symbol for node in body.nodes for symbol in node.op.defines)}
     taken, left = [], []
     for node in body.nodes:
-        is_invariant = all(x.is_constant or x in outside for x in node.inputs)
-        if not (isinstance(node.op, _MOVABLE) and is_invariant) or any(
-            x.symbols & changing for x in node.expressions()
-        ):
+        could_move = isinstance(node.op, _MOVABLE) and all(x.is_constant or x in outside for x in node.inputs)
+        if not could_move or any(size.symbols & changing for size in node.expressions()):
             left.append(node)
             continue
         (inner,), moved = node.outputs, Node(node.op, tuple(outside.get(x, x) for x in node.inputs), (), node.origins)

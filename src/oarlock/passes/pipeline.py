@@ -7,6 +7,7 @@ from oarlock.passes import decompose, layout, products, recognise, simplify, sub
 from oarlock.passes.hoisting import hoist
 from oarlock.passes.rewriter import run_rules
 
+# In turn: settle the layout; fold weights and find patterns; put what is left in the forms that have kernels.
 _PASSES = [
     [*decompose.HALF_PRECISION, *layout.RULES, *products.RULES],
     [*simplify.RULES, *weights.RULES, *recognise.RULES],

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.backends.device import Binding, Instance
+from oarlock.ir.types import TensorType
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,10 @@ class Cost:
     seconds: float
     peak_bytes: int
     ops: tuple[OpCost, ...]
+
+
+def signature(inputs: Iterable[TensorType], outputs: Iterable[TensorType]) -> str:
+    return " -> ".join(", ".join(map(str, side)) for side in (inputs, outputs))
 
 
 class Meter:
@@ -65,7 +70,7 @@ class Meter:
             bytes=0,
             calls=0,
             kernel=kernel,
-            shapes=" -> ".join(", ".join(map(str, side)) for side in (instance.inputs, instance.outputs)),
+            shapes=signature(instance.inputs, instance.outputs),
             sources=tuple(map(str, instance.node.origins)),
         )
         self.ops[instance.node] = replace(

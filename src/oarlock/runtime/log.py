@@ -9,7 +9,7 @@ from oarlock.backends.device import Device, Instance
 from oarlock.ir.graph import Graph, Node
 from oarlock.ir.ops.control import Control
 from oarlock.ir.types import TensorType
-from oarlock.runtime.cost import Meter
+from oarlock.runtime.cost import Meter, signature
 from oarlock.runtime.steps import REFERENCE
 
 LOGGER = "oarlock"
@@ -48,7 +48,7 @@ def _declared(node: Node) -> str:
 
 
 def _described(node: Node, inputs: Iterable[TensorType], outputs: Iterable[TensorType]) -> str:
-    shapes = " -> ".join(", ".join(map(str, side)) for side in (inputs, outputs))
+    shapes = signature(inputs, outputs)
     return f"{shapes}, for {'; '.join(map(str, node.origins))}" if node.origins else shapes
 
 

@@ -32,8 +32,8 @@ def reduce_by_runs(b: BaseBinder, x: Tensor, reduced: Ints, reduce_middle: Calla
     """Takes each run of neighbouring axes in turn."""
     axes = sorted(reduced)
     while axes:
-        end = first = axes.pop() + 1
-        first -= 1
+        first = axes.pop()
+        end = first + 1
         while axes and axes[-1] == first - 1:
             first = axes.pop()
         before, after = x.shape[:first], x.shape[end:]

@@ -66,7 +66,10 @@ def _check_window(x: TensorType, starts: Shape, sizes: Shape, steps: Shape) -> N
     spans: Any = zip(starts, sizes, steps, x.shape)
     for axis, span in enumerate(spans):
         start, size, step, length = span
-        if is_static(span) and size and not (size > 0 <= start < length > start + (size - 1) * step >= 0 != step):
+        if not is_static(span) or not size:
+            continue
+        last = start + (size - 1) * step
+        if size < 0 or step == 0 or not (0 <= start < length and 0 <= last < length):
             raise ShapeError(f"{size} elements from index {start}, {step} apart, are not within axis {axis} of {x}")
 
 
