@@ -13,6 +13,7 @@ from oarlock.ir.dims import Dim, Shape, differ, is_negative, product
 from oarlock.ir.op import Op
 from oarlock.ir.recording import cached
 from oarlock.ir.types import TensorType, broadcast_shapes, check_float, check_same_dtype, shapes_differ, widened
+from oarlock.limits import LONGEST_REACH
 
 Pads = tuple[tuple[Dim, Dim], ...]  # (before, after) for each spatial axis.
 
@@ -38,10 +39,11 @@ class MatMul(Op):
 def _check_window(rank: int, window: Shape, strides: Shape, dilations: Shape, pads: Pads) -> None:
     if not rank == len(window) == len(strides) == len(dilations) == len(pads) > 0:
         raise ShapeError(f"a window of {list(window)} with strides {list(strides)} does not fit a {rank}-D image")
-    if any(is_negative(size - 1) for size in (*window, *strides, *dilations)):
-        raise ShapeError(f"window {list(window)}, strides and dilations must all be positive")
-    if any(is_negative(pad) for pair in pads for pad in pair):
-        raise ShapeError(f"padding {list(pads)} must not be negative")
+    for size in (*window, product(window), *strides, *dilations):
+        if isinstance(size, int) and not 1 <= size <= LONGEST_REACH:
+            raise ShapeError(f"window {list(window)}, strides and dilations must be from 1 to {LONGEST_REACH}")
+    if any(isinstance(pad, int) and not 0 <= pad <= LONGEST_REACH for pair in pads for pad in pair):
+        raise ShapeError(f"padding {list(pads)} must not be negative, or more than {LONGEST_REACH}")
 
 
 @cached
