@@ -60,9 +60,10 @@ def test_every_public_name_is_documented():
 
 def test_links_lead_to_files():
     pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("benchmarks/*.md")]
-    links = [
-        page.parent / link for page in pages for link in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text("utf-8"))
-    ]
+    prose = {
+        page: re.sub(r"^```.*?^```", "", page.read_text("utf-8"), flags=re.DOTALL | re.MULTILINE) for page in pages
+    }
+    links = [page.parent / link for page in pages for link in re.findall(r"\]\(([\w./-]+)[#)]", prose[page])]
     assert links and [link for link in links if not link.exists()] == []
 
 
