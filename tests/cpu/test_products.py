@@ -73,6 +73,13 @@ def test_conv(cpu, kind, seed):
     cpu.check(lambda g, x, w: g.apply(Conv(*geometry), g.move_axis(x, 1, -1), w), np.moveaxis(x, -1, 1).copy(), w)
 
 
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("dilation", [5, 36])
+def test_conv_whose_taps_lie_further_apart_than_a_band(host, dilation, stride):
+    op, w = Conv((stride, 1), (dilation,) * 2, ((dilation,) * 2,) * 2, 1), host.normal(3, 3, 20, 8)
+    host.check(lambda g, x: g.apply(op, x, g.constant(w)), host.normal(3, 41, 50, 20))
+
+
 @pytest.mark.parametrize("kind", ["dense", "grouped", "depthwise"])
 @pytest.mark.parametrize("seed", range(12))
 def test_transposed_conv(host, kind, seed):

@@ -38,8 +38,11 @@ class Windows(Kernel):
             (image, line), (last_image, last_line) = k.unravel(first, [height]), k.unravel(end - 1, [height])
             top = image * k.size("span") + line * hop
             origin.value = (k.scratch + -top * k.size("line_pitch")).address
-            with k.loop(top, last_image * k.size("span") + last_line * hop + reach) as at:
-                self._copy_line(k, x, at, k.scratch + (at - top) * k.size("line_pitch"))
+            bottom, done = last_image * k.size("span") + last_line * hop, k.variable(top)
+            with k.loop(0, reach, k.size("dilation")) as tap:  # A wide dilation leaves lines that no window reads.
+                with k.loop(k.maximum(done.value, top + tap), bottom + tap + 1) as at:
+                    self._copy_line(k, x, at, k.scratch + (at - top) * k.size("line_pitch"))
+                done.value = bottom + tap + 1
         with k.loop(first, end) as at:
             image, line = k.unravel(at, [height])
             start = origin.value + (image * k.size("image_pitch") + line * hop * k.size("line_pitch")) * 4
@@ -93,6 +96,7 @@ def windows(b: Binder, op: Any, x: Tensor, window: Ints, positions: Ints) -> Pro
         pixels=pixels,
         hop=strides[0],
         reach=reach,
+        dilation=dilations[0],
         above=pads[0][0],
         span=span,
         is_padded=is_padded,
