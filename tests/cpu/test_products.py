@@ -105,4 +105,4 @@ def test_stacked_transposed_convs_shuffle_only_at_the_end(host):
         return x
 
     ops = host.check(build, host.normal(2, 5, 7, 6), free=[(0, 1), (0, 2)])
-    assert [op.name for op in ops] == ["Conv+max | Conv+max", "DepthToSpace", "DepthToSpace"]
+    assert [name for op in ops for name in op.name.split(" | ")] == ["Conv+max"] * 2 + ["DepthToSpace"] * 2

@@ -10,7 +10,6 @@ import pytest
 
 import oarlock
 from oarlock import FormatError
-from oarlock.backends.lowering.tensor import dense_strides
 from tests.importers.paddle_programs import record
 from tests.safety.models import PARAMS, WEIGHTS, check, finish, rows, save, start
 
@@ -113,13 +112,13 @@ def test_a_dropped_model_lets_go_of_its_file_and_its_memory(device, tmp_path):
 
 
 def test_runs_and_new_sizes_leave_no_objects_behind(tmp_path):
-    model, x = oarlock.load(save(tmp_path)), rows(400)
+    model, x = oarlock.load(save(tmp_path)), rows(1200)
 
     def objects_after(sizes):
         for size in sizes:
             model.predict(x[:size])
-        dense_strides.cache_clear()  # Bounded, but not yet full.
         gc.collect()
         return len(gc.get_objects())
 
-    assert objects_after(range(100, 200)) + 50 > objects_after([*range(200, 400), *[399] * 500])
+    with_full_caches = objects_after(range(100, 800))
+    assert objects_after([*range(800, 1200), *[1199] * 500]) < with_full_caches + 50
