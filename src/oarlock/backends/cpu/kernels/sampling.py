@@ -23,6 +23,8 @@ from oarlock.ir.ops.pooling import AdaptivePool, Pool
 from oarlock.ir.ops.resize import Resize
 from oarlock.ir.types import FLOAT32, INT64
 
+_PIXELS_AHEAD = 16  # The hardware does not follow the strided writes into a concatenation.
+
 
 @immutable
 class Sampler(Kernel):
@@ -41,6 +43,7 @@ class Sampler(Kernel):
                 out = self.epilogue.row(k, line * width + last)
                 for group in k.across_groups(k.size("channels"), None, self.vectors):
                     for lanes, value in zip(group, self.sample(k, x, [*outer, last], group)):
+                        out.prefetch(lanes.start, _PIXELS_AHEAD)
                         out[lanes] = value
 
     @property
