@@ -41,6 +41,7 @@ class Fences:
         monkeypatch.setattr(weights.Weights, "_allocate", lambda _, shape, dtype: self._zeros(shape, dtype))
         monkeypatch.setattr(binding, "aligned_empty", lambda shape, dtype: self.empty(shape, dtype, dtype.itemsize))
         monkeypatch.setattr(binding, "_WORTH_ALIGNING", 0)
+        monkeypatch.setattr(binding, "LEAST_BYTES", math.inf)
 
     def check(self):
         assert all((margin == POISON).all() for margin in self._margins), "a kernel wrote beside its buffer"

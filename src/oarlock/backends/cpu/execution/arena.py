@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from oarlock.backends.cpu.execution.pages import zeroed_pages
+from oarlock.backends.cpu.execution.results import Results
 
 
 class Arena:
@@ -13,6 +14,7 @@ class Arena:
     def __init__(self) -> None:
         self._memory = np.empty(0, np.uint8)
         self._address = 0
+        self.results = Results()
 
     def reserve(self, nbytes: int) -> int:
         """The address of at least `nbytes`, good until the next call."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -13,9 +13,10 @@ from oarlock.backends.cpu.execution.arena import Arena
 from oarlock.backends.cpu.execution.binder import Binder
 from oarlock.backends.cpu.execution.dispatcher import LAUNCH_WORDS
 from oarlock.backends.cpu.execution.pool import Pool
+from oarlock.backends.cpu.execution.results import LEAST_BYTES
 from oarlock.backends.device import Binding, Report, Temporary, blamed
 from oarlock.backends.lowering.lifetimes import in_lines, lay_out
-from oarlock.backends.lowering.tensor import Tensor, aligned_empty
+from oarlock.backends.lowering.tensor import Ints, Tensor, aligned_empty
 from oarlock.errors import OarlockError
 from oarlock.ir.ops.indexing import index_error
 
@@ -25,9 +26,11 @@ _WORTH_ALIGNING = 1 << 14  # Elements.
 class CpuBinding(Binding):
     def __init__(self, b: Binder, input_count: int, outputs: Sequence[Tensor], arena: Arena, pool: Pool) -> None:
         self._arena, self._pool, self._launches = arena, pool, b.launches
-        self._outputs = [(aligned_empty if x.size >= _WORTH_ALIGNING else np.empty, x.shape, x.dtype) for x in outputs]
+        self._outputs = [(_allocator(x, arena), x.shape, x.dtype) for x in outputs]
+        arena.results.expect(sum([x.size * x.dtype.itemsize >= LEAST_BYTES for x in outputs]))
         self._words = np.empty(len(b.words), np.int64)
         b.blocks.hold(self._words)
+        b.weights.fill(pool.threads)
 
         buffers = dict.fromkeys([buffer for _, buffer in b.pointers])
         for buffer in buffers:
@@ -83,3 +86,9 @@ class CpuBinding(Binding):
         block = (self._bases[FAULT_ARGUMENTS] - self._words.ctypes.data) // 8
         launch = next(launch for launch in self._launches if launch.block >= block)
         return blamed(launch.instance.node, index_error(self._bases[FAULT_INDEX], self._bases[FAULT_SIZE]))
+
+
+def _allocator(x: Tensor, arena: Arena) -> Callable[[Ints, np.dtype], np.ndarray]:
+    if x.size * x.dtype.itemsize >= LEAST_BYTES:
+        return arena.results.empty
+    return aligned_empty if x.size >= _WORTH_ALIGNING else np.empty

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+import threading
+from collections import deque
 from collections.abc import Callable, Hashable
 
 import numpy as np
@@ -13,6 +16,8 @@ from oarlock.backends.lowering.tensor import LINE, Buffer, Ints, Tensor
 from oarlock.ir.constants import Stored
 
 _WORTH_ALIGNING = 1 << 20  # Bytes. Anything larger that is read as it is, such as an embedding, is not copied.
+_WORTH_A_THREAD = 1 << 22  # Bytes.
+_MOST_FILLERS = 4  # Each holds a weight or two in passing.
 _SMALL_SLAB, _LARGE_SLAB = 1 << 19, 1 << 26
 
 
@@ -21,6 +26,7 @@ class Weights:
         self.nbytes = 0
         self._zeros = Tensor.holding(np.zeros(0, np.float32))
         self._free = np.empty(0, np.uint8)
+        self._unfilled: deque[tuple[Callable[[np.ndarray], None], np.ndarray]] = deque()
         self._arranged: dict[tuple[Stored, Hashable], Tensor] = {}
 
     def load(self, buffer: Buffer) -> None:
@@ -35,12 +41,44 @@ class Weights:
         buffer.hold(array)
 
     def arranged(self, constant: Stored, form: Hashable, shape: Ints, fill: Callable[[np.ndarray], None]) -> Tensor:
-        """A form of a constant that `fill` writes, once, into zeroed memory of `shape`."""
+        """A form of a constant that `fill` will write, once, into zeroed memory of `shape`."""
         if (tensor := self._arranged.get((constant, form))) is None:
             array = self._allocate(shape, constant.dtype)
-            fill(array)
+            self._unfilled.append((fill, array))
             tensor = self._arranged[constant, form] = Tensor.holding(array)
         return tensor
+
+    def fill(self, threads: int) -> None:
+        """Writes the forms that were asked for, side by side: NumPy and file reads let go of the interpreter."""
+        nbytes = sum([array.nbytes for _, array in self._unfilled])
+        fillers = []
+        try:
+            with contextlib.suppress(RuntimeError):  # No more threads to be had.
+                for _ in range(min(threads, _MOST_FILLERS, nbytes // _WORTH_A_THREAD) - 1):
+                    filler = threading.Thread(target=self._help_to_fill)
+                    filler.start()
+                    fillers.append(filler)
+            self._fill_all()
+        finally:
+            for filler in fillers:
+                filler.join()
+        self._fill_all()
+
+    def _fill_all(self) -> None:
+        while True:
+            try:
+                fill, array = job = self._unfilled.popleft()
+            except IndexError:
+                return
+            try:
+                fill(array)
+            except BaseException:
+                self._unfilled.append(job)  # So that no binding ever takes it for whole.
+                raise
+
+    def _help_to_fill(self) -> None:
+        with contextlib.suppress(Exception):  # The caller's thread will meet the same error, and raise it.
+            self._fill_all()
 
     def zeros(self, count: int) -> Tensor:
         """At least `count` float32 zeros, for padding to point at."""

@@ -14,6 +14,8 @@ from oarlock.backends.lowering.tensor import Tensor, merge_axes
 from oarlock.backends.lowering.views import dense, reshape
 from oarlock.ir.ops.linear import MatMul
 
+_MANY_COLUMNS = 512
+
 
 @lowers(MatMul, takes_epilogue=True)
 def matmul(b: Binder, op: MatMul, a: Tensor, w: Tensor) -> Tensor:
@@ -27,11 +29,14 @@ def multiply(b: Binder, a: Tensor, w: Tensor, sink: Sink) -> None:
     depth, columns = w.shape[-2:]
     layout, packed = panel_layout(b.target, columns), pack(b, w)
     if math.prod(w.shape[:-2]) == 1:  # One matrix serves the whole batch, so the batch is just more rows.
-        a = _as_tile_operand(b, reshape(b, a, (math.prod(a.shape[:-1]), depth)))
+        a = _as_tile_operand(b, reshape(b, a, (math.prod(a.shape[:-1]), depth)), columns)
         launch_gemm(b, a, packed, layout, depth, sink)
         return
     batch, rows = sink.tensor.shape[:-2], a.shape[-2]
-    a, packed = _as_tile_operand(b, a).broadcast((*batch, rows, depth)), packed.broadcast((*batch, packed.shape[-1]))
+    a, packed = (
+        _as_tile_operand(b, a, columns).broadcast((*batch, rows, depth)),
+        packed.broadcast((*batch, packed.shape[-1])),
+    )
     loops = merge_axes(batch, [a.strides[:-2], packed.strides[:-1]])
     if len(loops) > 2:
         a, packed = dense(b, a), dense(b, packed)
@@ -41,5 +46,7 @@ def multiply(b: Binder, a: Tensor, w: Tensor, sink: Sink) -> None:
     launch_gemm(b, a, packed, layout, depth, sink, steps)
 
 
-def _as_tile_operand(b: Binder, a: Tensor) -> Tensor:
-    return a if 1 in a.strides[-2:] or a.shape[-1] == 1 else dense(b, a)
+def _as_tile_operand(b: Binder, a: Tensor, columns: int) -> Tensor:
+    """The tile reads a transposed matrix more slowly, so one that many panels will read is worth copying."""
+    is_usable = a.strides[-1] == 1 or a.shape[-1] == 1 or (a.strides[-2] == 1 and columns < _MANY_COLUMNS)
+    return a if is_usable else dense(b, a)

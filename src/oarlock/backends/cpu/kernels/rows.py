@@ -9,6 +9,7 @@ from oarlock.backends.cpu.codegen import maths
 from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
 from oarlock.backends.cpu.codegen.values import Lanes, Ptr, Val
 from oarlock.backends.cpu.execution.binder import Binder
+from oarlock.backends.cpu.kernels.map import overwrite_if_dead
 from oarlock.backends.cpu.kernels.reduce import fold_row
 from oarlock.backends.cpu.kernels.registry import lowers
 from oarlock.backends.cpu.kernels.sink import Epilogue, result_sink
@@ -78,6 +79,8 @@ def _along_rows(op: Softmax | Normalize, x: TensorType) -> bool:
 def along_rows(b: Binder, op: Softmax | Normalize, x: Tensor) -> Tensor:
     x = as_rows(b, x)
     (rows, columns), sink = x.shape, result_sink(b, x)
+    if not sink.epilogue.chain:
+        overwrite_if_dead(sink.tensor.reshaped(x.shape) or sink.tensor, [x])
     arguments = {"x": x, "rows": rows, "columns": columns, "stride": x.strides[0], **sink.arguments}
     if isinstance(op, Softmax):
         b.launch_over(

@@ -1,0 +1,44 @@
+"""Results are the caller's for as long as any view of them lives, and weights are never taken for whole too soon."""
+
+import numpy as np
+import pytest
+
+from oarlock.backends.cpu.execution.results import Results
+from oarlock.backends.cpu.execution.weights import Weights
+from oarlock.errors import FormatError
+from oarlock.ir.constants import Held
+from oarlock.ir.types import FLOAT32
+
+SHAPE = (300, 400)
+
+
+@pytest.mark.parametrize("keep", [lambda x: x, lambda x: x[3:].T, memoryview, lambda x: np.frombuffer(x, np.int32)])
+def test_memory_is_lent_again_only_when_nothing_sees_it(keep):
+    results = Results()
+    results.expect(2)
+    first = results.empty(SHAPE, FLOAT32)
+    address, kept = first.ctypes.data, keep(first)
+    del first
+    second = results.empty(SHAPE, FLOAT32)
+    assert second.ctypes.data != address
+
+    del kept
+    assert results.empty(SHAPE, FLOAT32).ctypes.data == address
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_weight_that_could_not_be_read_is_tried_again(threads):
+    weights, is_readable = Weights(), False
+
+    def fill(array):
+        if not is_readable:
+            raise FormatError("the file has changed")
+        array[:] = 1
+
+    forms = [weights.arranged(Held(np.zeros(1, FLOAT32)), "form", (1 << 20,), fill) for _ in range(4)]
+    with pytest.raises(FormatError):
+        weights.fill(threads)
+    is_readable = True
+    weights.fill(threads)
+
+    assert all(form.buffer.array.all() for form in forms)
