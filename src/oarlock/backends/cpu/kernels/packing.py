@@ -19,7 +19,7 @@ from oarlock.ir.types import FLOAT32
 
 _HUGE = 1 << 20  # Elements.
 _STRIP = 192  # A multiple of every panel's width.
-_ROWS = 32  # In an item. Its neighbours are the next panels, so a row-major matrix is read in long runs.
+_ROWS = 16  # In an item. Items follow the way the matrix lies, and each prefetches for those after it.
 
 
 @immutable
@@ -43,11 +43,17 @@ class Pack(Kernel):
             has_squares = down.equals(1) & (k.minimum(rows, columns) >= square_side(k.lanes))
             for way in k.cases(k.select(across.equals(1), 0, k.select(has_squares, 1, 2)), range(3)):
                 if way == 1:
+                    with k.loop(columns) as c:
+                        (w + c * across + _ROWS).prefetch()
+                    with k.loop(0, _ROWS * width, 16) as ahead:
+                        (out + _ROWS * width + ahead).prefetch()
                     transpose(k, w, across, out, width, (0, rows), rows, columns)
                     continue
                 with k.loop(rows) as r:
                     if way == 0:
                         for lanes in k.across(columns):
+                            (w + r * down + lanes.start + 2 * width).prefetch()
+                            (out + (r + depth) * width + lanes.start).prefetch()
                             (out + r * width)[k.vector(lanes.start)] = (w + r * down)[lanes]
                     else:
                         with k.loop(columns) as c:
