@@ -10,6 +10,7 @@ from oarlock.backends.cpu.codegen.target import Target
 from oarlock.backends.cpu.codegen.values import UINT8, Ptr, Val
 from oarlock.backends.lowering.tensor import LINE
 from oarlock.immutable import immutable
+from oarlock.ir.recording import replayed
 from oarlock.ir.types import FLOAT32, INT64
 
 # How the left-hand side lies. "rows" and "columns" are dense, and a stride apart. If it is "gathered", it is a table
@@ -91,7 +92,7 @@ class Tile(Routine):
                     total.value = k.fma(x, w, total.value)
 
         whole, prefetches = depth & -unroll, -(-unroll * width // _PREFETCH_EVERY)
-        fetch_step = k.minimum(fetch_step * (unroll * width) >> 6, prefetches * LINE)
+        fetch_step = fetch_step * (unroll * width) >> 6
         with k.loop(0, whole, unroll) as d:
             for n in range(prefetches):
                 (Ptr.at(fetched.value, UINT8) + n * LINE).prefetch()
@@ -130,6 +131,10 @@ def lookahead(k: Builder, start: Ptr, step: Index) -> Ptr:
     return cursor
 
 
+@replayed
 def prefetch_step(tiles: int) -> int:
-    """Bytes to prefetch for every 64 weights that are read, such that `tiles` on one panel fetch all of the next."""
-    return -(-64 * 4 // tiles)
+    """Bytes to prefetch for every 64 weights that are read, such that `tiles` on one panel cross all of the next.
+
+    With few tiles that skips lines, which the hardware fills in. A lone tile is bound by memory, and gains nothing.
+    """
+    return -(-64 * 4 // tiles) if tiles > 1 else LINE

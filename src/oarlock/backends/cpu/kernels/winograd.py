@@ -275,7 +275,7 @@ def _odd_lines(floats: int) -> int:
 @replayed
 def _blocking(threads: int, l2: int, layout: PanelLayout, tiles: int, weights: int) -> tuple[int, int]:
     """Tiles and panels in a task. Every block reads all the filters, so larger filters want larger blocks."""
-    wanted = 12 // layout.rows * layout.rows if weights * 4 <= l2 else 24 if weights * 4 <= 6 * l2 else 60
+    wanted = 12 // layout.rows * layout.rows if weights * 4 <= l2 else 30 if weights * 4 <= 6 * l2 else 60
     blocks = -(-tiles // wanted)
     if blocks >= threads:
         blocks = -(-blocks // threads) * threads
