@@ -92,17 +92,18 @@ def against_peak(_, arguments):
     """Only the layer's own instruction counts. Winograd does fewer FLOPs than are counted, and so may pass 100%."""
     from oarlock.backends.cpu.peaks import measure_peaks
 
-    peaks = measure_peaks(arguments.threads)
-    lines = [f"{peaks.gflops:.0f} GFLOP/s ({peaks.isa}, threads: {peaks.threads})"]
+    peaks, best = [], {}
     with tempfile.TemporaryDirectory() as scratch:
         make(arguments.folder, "paddle2", "layers.py", scratch)
-        for path in sorted(Path(scratch).glob("*.pdmodel")):
-            model = oarlock.load(path, threads=arguments.threads)
-            inputs = inputs_of(model, model.inputs[0].shape)
-            runs = [max(model.dry_run(inputs).ops, key=lambda op: op.flops) for _ in range(arguments.repeats)]
-            rate = max(op.flops / op.seconds / 1e9 for op in runs)  # The best run, as for the peak.
-            lines.append(f"  {path.stem}: {rate:.0f} GFLOP/s, {rate / peaks.gflops:.0%} ({runs[0].kernel})")
-    return "\n".join(lines)
+        models = {path.stem: oarlock.load(path, threads=arguments.threads) for path in Path(scratch).glob("*.pdmodel")}
+        for _ in range(arguments.repeats):  # In turns, and the best of each, since a shared machine's speed drifts.
+            peaks.append(measure_peaks(arguments.threads))
+            for name, model in sorted(models.items()):
+                op = max(model.dry_run(inputs_of(model, model.inputs[0].shape)).ops, key=lambda op: op.flops)
+                best[name] = max(best.get(name, (0,)), (op.flops / op.seconds / 1e9, op.kernel))
+    peak = max(peaks, key=lambda peak: peak.gflops)
+    lines = [f"  {name}: {rate:.0f} GFLOP/s, {rate / peak.gflops:.0%} ({how})" for name, (rate, how) in best.items()]
+    return "\n".join([f"{peak.gflops:.0f} GFLOP/s ({peak.isa}, threads: {peak.threads})", *lines])
 
 
 CHECKS = {
