@@ -15,29 +15,25 @@ LEAST_BYTES = 1 << 18  # The C library reuses smaller blocks well enough.
 
 
 class Results:
+    """It looks for dead loans when it needs one. A finaliser would run Python code, and could swallow a Ctrl-C."""
+
     def __init__(self) -> None:
-        self._spare: deque[np.ndarray] = deque(maxlen=0)  # Any thread may add to it. The oldest make way.
+        self._loans: deque[tuple[weakref.ref[np.ndarray], np.ndarray]] = deque(maxlen=0)  # The oldest are forgotten.
 
     def expect(self, count: int) -> None:
-        """Keeps spares for a run that has so many large results."""
-        if count > (self._spare.maxlen or 0):
-            self._spare = deque(maxlen=count)
+        """Remembers two runs that have so many large results: one's are still in use while the next's are made."""
+        if 2 * count > (self._loans.maxlen or 0):
+            self._loans = deque(self._loans, 2 * count)
 
     def empty(self, shape: Ints, dtype: np.dtype) -> np.ndarray:
         memory = self._take(math.prod(shape) * dtype.itemsize)
         lease = np.frombuffer(memory.data, np.uint8)  # Every view of the result keeps this alive.
-        weakref.finalize(lease, _give_back, weakref.ref(self._spare), memory)
+        self._loans.append((weakref.ref(lease), memory))
         return np.ndarray(shape, dtype, lease)
 
     def _take(self, nbytes: int) -> np.ndarray:
-        for _ in range(len(self._spare)):
-            memory = self._spare.popleft()
-            if nbytes <= len(memory) < 1.5 * nbytes:
+        for n, (lease, memory) in enumerate(self._loans):
+            if nbytes <= len(memory) < 1.5 * nbytes and lease() is None:
+                del self._loans[n]
                 return memory
-            self._spare.append(memory)
         return zeroed_pages(nbytes)
-
-
-def _give_back(lender: weakref.ref[deque[np.ndarray]], memory: np.ndarray) -> None:
-    if (spare := lender()) is not None:
-        spare.append(memory)
