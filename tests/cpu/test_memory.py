@@ -5,6 +5,7 @@ import pytest
 
 from oarlock.backends.cpu.execution.results import Results
 from oarlock.backends.cpu.execution.weights import Weights
+from oarlock.backends.lowering.tensor import Tensor
 from oarlock.errors import FormatError
 from oarlock.ir.constants import Held
 from oarlock.ir.types import FLOAT32
@@ -14,16 +15,15 @@ SHAPE = (300, 400)
 
 @pytest.mark.parametrize("keep", [lambda x: x, lambda x: x[3:].T, memoryview, lambda x: np.frombuffer(x, np.int32)])
 def test_memory_is_lent_again_only_when_nothing_sees_it(keep):
-    results = Results()
-    results.expect(2)
-    first = results.empty(SHAPE, FLOAT32)
+    (allocate,) = Results().allocators([Tensor.holding(np.empty(SHAPE, FLOAT32))])
+    first = allocate()
     address, kept = first.ctypes.data, keep(first)
     del first
-    second = results.empty(SHAPE, FLOAT32)
+    second = allocate()
     assert second.ctypes.data != address
 
     del kept
-    assert results.empty(SHAPE, FLOAT32).ctypes.data == address
+    assert allocate().ctypes.data == address
 
 
 @pytest.mark.parametrize("threads", [1, 3])

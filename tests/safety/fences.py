@@ -6,7 +6,7 @@ import mmap
 
 import numpy as np
 
-from oarlock.backends.cpu.execution import arena, binding, weights
+from oarlock.backends.cpu.execution import arena, binding, results, weights
 from oarlock.backends.lowering.tensor import LINE
 from tests.cpu.harness import POISON
 
@@ -39,12 +39,13 @@ class Fences:
         monkeypatch.setattr(binding, "lay_out", self._lay_out)
         monkeypatch.setattr(arena.Arena, "reserve", lambda _, nbytes: self._bytes(nbytes).ctypes.data)
         monkeypatch.setattr(weights.Weights, "_allocate", lambda _, shape, dtype: self._zeros(shape, dtype))
-        monkeypatch.setattr(binding, "aligned_empty", lambda shape, dtype: self.empty(shape, dtype, dtype.itemsize))
-        monkeypatch.setattr(binding, "_WORTH_ALIGNING", 0)
-        monkeypatch.setattr(binding, "LEAST_BYTES", math.inf)
+        monkeypatch.setattr(results.Results, "_way", lambda *_: self._result)
 
     def check(self):
         assert all((margin == POISON).all() for margin in self._margins), "a kernel wrote beside its buffer"
+
+    def _result(self, shape, dtype):
+        return self.empty(shape, dtype, dtype.itemsize)
 
     def _zeros(self, shape, dtype):
         array = self.empty(shape, dtype)

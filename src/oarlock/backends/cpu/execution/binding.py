@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,21 +13,16 @@ from oarlock.backends.cpu.execution.arena import Arena
 from oarlock.backends.cpu.execution.binder import Binder
 from oarlock.backends.cpu.execution.dispatcher import LAUNCH_WORDS
 from oarlock.backends.cpu.execution.pool import Pool
-from oarlock.backends.cpu.execution.results import LEAST_BYTES
-from oarlock.backends.device import Binding, Report, Temporary, blamed
+from oarlock.backends.device import Binding, NotFinite, Report, Temporary, blamed
 from oarlock.backends.lowering.lifetimes import in_lines, lay_out
-from oarlock.backends.lowering.tensor import Ints, Tensor, aligned_empty
-from oarlock.errors import OarlockError
+from oarlock.backends.lowering.tensor import Tensor
 from oarlock.ir.ops.indexing import index_error
-
-_WORTH_ALIGNING = 1 << 14  # Elements.
 
 
 class CpuBinding(Binding):
     def __init__(self, b: Binder, input_count: int, outputs: Sequence[Tensor], arena: Arena, pool: Pool) -> None:
         self._arena, self._pool, self._launches = arena, pool, b.launches
-        self._outputs = [(_allocator(x, arena), x.shape, x.dtype) for x in outputs]
-        arena.results.expect(sum([x.size * x.dtype.itemsize >= LEAST_BYTES for x in outputs]))
+        self._outputs = arena.results.allocators(outputs)
         self._words = np.empty(len(b.words), np.int64)
         b.blocks.hold(self._words)
         b.weights.fill(pool.threads)
@@ -36,11 +31,7 @@ class CpuBinding(Binding):
         for buffer in buffers:
             if buffer.base is None and buffer.constant:
                 b.weights.load(buffer)
-        self._constants = (
-            b.held,
-            b.tables,
-            [buffer.array for buffer in buffers],
-        )  # Kept alive: the words point into them.
+        self._pointed_into = b.held, b.tables, [buffer.array for buffer in buffers]
         self._scratch_stride = in_lines(b.scratch_bytes)
         self._temporaries = [buffer for buffer in buffers if buffer.base is None]
         self._scratch_start = lay_out(self._temporaries, ARENA << SLOT_SHIFT)
@@ -57,7 +48,7 @@ class CpuBinding(Binding):
 
     def run(self, inputs: Sequence[np.ndarray], report: Report | None = None) -> list[np.ndarray]:
         inputs = [np.ascontiguousarray(x) for x in inputs]
-        outputs = [allocate(shape, dtype) for allocate, shape, dtype in self._outputs]
+        outputs = [allocate() for allocate in self._outputs]
         arena = self._arena.reserve(self._arena_bytes)
         self._bases[ARENA:] = [arena, 0, 0, 0, *[x.ctypes.data for x in (*inputs, *outputs)]]
         if report is None:
@@ -82,13 +73,9 @@ class CpuBinding(Binding):
         if self._bases[FAULT_ARGUMENTS]:
             raise self._fault()
 
-    def _fault(self) -> OarlockError:
+    def _fault(self) -> Exception:
+        if not self._bases[FAULT_SIZE]:
+            return NotFinite()
         block = (self._bases[FAULT_ARGUMENTS] - self._words.ctypes.data) // 8
         launch = next(launch for launch in self._launches if launch.block >= block)
         return blamed(launch.instance.node, index_error(self._bases[FAULT_INDEX], self._bases[FAULT_SIZE]))
-
-
-def _allocator(x: Tensor, arena: Arena) -> Callable[[Ints, np.dtype], np.ndarray]:
-    if x.size * x.dtype.itemsize >= LEAST_BYTES:
-        return arena.results.empty
-    return aligned_empty if x.size >= _WORTH_ALIGNING else np.empty
