@@ -38,6 +38,24 @@ def test_winograd_is_chosen_where_it_pays(host, size, channels, kernel):
     assert [op.kernel.removeprefix("windows | ") for op in ops] == [kernel]
 
 
+@pytest.mark.parametrize("special", [np.nan, np.inf, -np.inf, 3e38])
+@pytest.mark.parametrize("place", ["corner", "middle", "filter"])
+@pytest.mark.parametrize("pools", [False, True])
+def test_winograd_gives_way_where_numbers_are_not_finite(host, special, place, pools):
+    x, w = host.normal(2, 39, 42, 19), host.normal(3, 3, 19, 70) / 8
+
+    def build(g, x):
+        y = activations.relu(g, g.apply(Conv((1, 1), (1, 1), NONE, 1), x, g.constant(w)))
+        return g.apply(Pool((2, 2), (1, 1), NONE, "max", (2, 2), (18, 20)), y) if pools else y
+
+    assert "winograd" in host.check(build, x)[0].kernel
+    if place == "filter":
+        w[1, 2, 18, 69] = special if special != 3e38 else 3e37
+    else:
+        x[(1, -1, -1, -1) if place == "corner" else (0, 19, 20, 3)] = special
+    host.check(build, x)
+
+
 @pytest.mark.parametrize("side", [0, 2, 4])
 @pytest.mark.parametrize("size, pooled", [((12, 8), (6, 4)), ((7, 13), (3, 6)), ((7, 13), (4, 7))])
 def test_pooling_after_winograd(host, monkeypatch, side, size, pooled):

@@ -84,14 +84,12 @@ def test_kernels_stay_inside_their_buffers(seed, side, threads, monkeypatch):
 @pytest.mark.parametrize("special", [np.nan, np.inf, -np.inf])
 @pytest.mark.parametrize("seed", SEEDS)
 def test_nan_and_infinity_propagate(seed, special):
-    reference, meter = Runner(seed), Meter()
+    reference = Runner(seed)
     images = reference.images()
     for image in images:
         image.flat[reference.network.numbers.integers(image.size)] = special
 
-    results = Runner(seed, threads=2)(images, meter)
+    results = Runner(seed, threads=2)(images)
 
-    # Winograd's transforms mix a tile's pixels, so NaN may reach more results. No finite one may be wrong.
-    mixes = any("winograd" in op.kernel for op in meter.ops.values())
     for got, want in zip(results, reference(images), strict=True):
-        assert_close(np.where(np.isfinite(got), got, want) if mixes else got, want, TOLERANCE)
+        assert_close(got, want, TOLERANCE)

@@ -27,27 +27,24 @@ class CpuSegment(Segment):
         self._compiler, self._arena, self._pool = compiler, arena, pool
         self._walk, self._weights = Walk(graph, LOWERINGS), Weights()
 
-    def bind(self, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> Binding:
-        b, outputs = self._lower(instances, inputs)
+    def bind(self, instances: Sequence[Instance], inputs: Sequence[TensorType], is_literal: bool = False) -> Binding:
+        b, outputs = self._lower(instances, inputs, is_literal)
         return CpuBinding(b, len(inputs), outputs, self._arena, self._pool)
 
+    def bind_literally(self, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> Binding:
+        return self.bind(instances, inputs, is_literal=True)
+
     def record(self, recording: Recording, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> Rebind:
-        replay, count, arena, pool = (
-            Replay(recording, *self._lower(instances, inputs)),
-            len(inputs),
-            self._arena,
-            self._pool,
-        )
+        replay, count = Replay(recording, *self._lower(instances, inputs, is_literal=False)), len(inputs)
 
         def rebind(numbers: Sequence[int]) -> Binding | None:
             lowered = replay(numbers)
-            return lowered and CpuBinding(lowered[0], count, lowered[1], arena, pool)
+            return lowered and CpuBinding(lowered[0], count, lowered[1], self._arena, self._pool)
 
         return rebind
 
-    def _lower(self, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> tuple[Binder, list[Tensor]]:
-        b, bases = (
-            Binder(self._compiler, self._weights, self._pool.threads),
-            itertools.count(FIRST_ARRAY << SLOT_SHIFT, 1 << SLOT_SHIFT),
-        )
-        return b, self._walk.lower(b, instances, inputs, bases)
+    def _lower(
+        self, instances: Sequence[Instance], inputs: Sequence[TensorType], is_literal: bool
+    ) -> tuple[Binder, list[Tensor]]:
+        b = Binder(self._compiler, self._weights, self._pool.threads, is_literal)
+        return b, self._walk.lower(b, instances, inputs, itertools.count(FIRST_ARRAY << SLOT_SHIFT, 1 << SLOT_SHIFT))

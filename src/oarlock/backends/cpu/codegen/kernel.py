@@ -19,7 +19,7 @@ from oarlock.immutable import immutable
 from oarlock.ir.types import FLOAT32, FLOAT64, INT64
 
 SLOT_SHIFT = 48
-# The words of `bases`: zero, for absolute addresses; the arena; a record of a bad index; then inputs and outputs.
+# The words of `bases`: zero, for absolute addresses; the arena; a record of a fault; then inputs and outputs.
 ABSOLUTE, ARENA, FAULT_ARGUMENTS, FAULT_INDEX, FAULT_SIZE, FIRST_ARRAY = range(6)
 
 
@@ -79,6 +79,11 @@ class KernelBuilder(Builder):
             self._bases[FAULT_INDEX] = index
             self._bases[FAULT_SIZE] = size
         return self.select(outside, 0, wrapped)
+
+    def require_finite(self, x: Val) -> None:
+        """Otherwise the run is given up, and done again by literal kernels. Its fault has a size of 0."""
+        with self.when((x - x).differs(0)):
+            self._bases[FAULT_ARGUMENTS] = self._block.address
 
 
 @immutable

@@ -2,17 +2,20 @@
 
 A tile of side m reads m + 2 pixels each way. Its transform evaluates polynomials at 0, at pairs ±p and at infinity.
 Each of those (m + 2)² positions is then a matrix product over channels, and the inverse transform gives the tile.
+That would turn infinity into NaN and spread both over a tile, so a run that meets either is done again directly.
 """
 
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from functools import cache, reduce
 from typing import Any
 
 import numpy as np
 
+from oarlock.backends.cpu.codegen.builder import Variable
 from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
 from oarlock.backends.cpu.codegen.pointwise import maximum
 from oarlock.backends.cpu.codegen.values import Lanes, Ptr, Val
@@ -141,13 +144,15 @@ class Winograd(Kernel):
             multiply_panel(k, panel, a, k.size("input_stride"), w, c, k.size("product_stride"), count, w + following)
 
         end_column = k.select(end_panel < k.size("panels"), end_panel * width, k.size("columns"))
+        checksum = k.variable(k.zeros())
         with k.loop(count) as tile:
             place = k.unravel(first + tile, k.sizes("tiles_down tiles_across"))
             with k.loop(first_column, end_column, k.lanes) as column:
                 lanes = k.vector(column, end_column if self.ragged else None)
-                self._finish(k, products + tile * k.size("product_stride") + column, place, lanes)
+                self._finish(k, products + tile * k.size("product_stride") + column, place, lanes, checksum)
+        k.require_finite(checksum.value.fold(operator.add))
 
-    def _finish(self, k: KernelBuilder, products: Ptr, place: Sequence[Val], lanes: Lanes) -> None:
+    def _finish(self, k: KernelBuilder, products: Ptr, place: Sequence[Val], lanes: Lanes, checksum: Variable) -> None:
         (image, down, across), span = place, self.side + 2
         height, width, plane = k.sizes("out_height out_width product_plane")
         halfway = k.stack(self.side * span * k.lanes)
@@ -160,6 +165,7 @@ class Winograd(Kernel):
         def results(line: Val) -> Iterator[tuple[SinkRow, Val]]:
             out = self.epilogue.row(k, (image * height + top + line) * width + left)
             for value in _inverse(k, [(halfway + line * span * k.lanes)[k.vector(n * k.lanes)] for n in range(span)]):
+                checksum.value += value
                 yield out, value
                 out = out.next()
 
@@ -186,7 +192,7 @@ def suits_winograd(op: Conv, filters: Shape) -> bool:
 
 def best_tile_side(b: Binder, op: Any, w: Tensor, shape: Ints) -> int:
     """The side of tile that should be fastest for a result of `shape`, or 0 for the direct way."""
-    if not suits_winograd(op, w.shape) or not w.buffer.constant:
+    if not suits_winograd(op, w.shape) or not w.buffer.constant or b.is_literal:
         return 0
     if w.size * 4 <= b.target.l2_bytes and not is_static(b.instance.node.outputs[0].shape[1:3]):
         shape = (1, _USUAL_SIDE, _USUAL_SIDE, shape[3])  # One choice serves every size, so a new one builds nothing.
