@@ -35,7 +35,7 @@ class CpuSegment(Segment):
         return self.bind(instances, inputs, is_literal=True)
 
     def record(self, recording: Recording, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> Rebind:
-        replay, count = Replay(recording, *self._lower(instances, inputs, is_literal=False)), len(inputs)
+        replay, count = Replay(recording, *self._lower(instances, inputs)), len(inputs)
 
         def rebind(numbers: Sequence[int]) -> Binding | None:
             lowered = replay(numbers)
@@ -44,7 +44,7 @@ class CpuSegment(Segment):
         return rebind
 
     def _lower(
-        self, instances: Sequence[Instance], inputs: Sequence[TensorType], is_literal: bool
+        self, instances: Sequence[Instance], inputs: Sequence[TensorType], is_literal: bool = False
     ) -> tuple[Binder, list[Tensor]]:
         b = Binder(self._compiler, self._weights, self._pool.threads, is_literal)
         return b, self._walk.lower(b, instances, inputs, itertools.count(FIRST_ARRAY << SLOT_SHIFT, 1 << SLOT_SHIFT))
