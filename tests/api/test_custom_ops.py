@@ -8,7 +8,9 @@ import pytest
 import oarlock
 from oarlock import InputError, OarlockError, TensorSpec, UnsupportedError
 from oarlock.importers import custom
+from oarlock.ir.constants import SMALL
 from tests.api.classifier import FIXTURES
+from tests.importers.paddle_programs import inference, op, record, variable
 
 PADDLE = [FIXTURES / "custom.pdmodel", FIXTURES / "custom.json"]
 MINDIR = FIXTURES / "custom.mindir"
@@ -110,6 +112,34 @@ def test_a_faulty_op_is_named(path, kernel, infer, message):
         oarlock.load(path).predict(X)
 
 
+def on_a_constant(size):
+    """y = x + shift(weight), where the weight is all ones."""
+    ops = [
+        op("shift", {"X": "weight"}, {"Out": "shifted"}),
+        op("elementwise_add", {"X": "x", "Y": "shifted"}, {"Out": "y"}),
+    ]
+    variables = [variable(name, [size], persistable=name == "weight") for name in ("x", "y", "weight", "shifted")]
+    return oarlock.load(inference(variables, ops), record(np.ones(size, np.float32)))
+
+
+@pytest.mark.parametrize("size", [4, 2 * SMALL])
+def test_a_kernel_is_called_once_for_constant_inputs(size):
+    calls = []
+    oarlock.register_op("shift", lambda x: calls.append(x.shape) or x + 1)
+    model = on_a_constant(size)
+    for _ in range(2):
+        assert model.predict(np.ones(size))[0].tolist() == [3] * size
+    assert calls == [(size,)]
+
+
+@pytest.mark.parametrize("size", [4, 2 * SMALL])
+@pytest.mark.parametrize(("kernel", "message"), [(lambda x: x[:1], "does not allow"), (lambda x: 1 / 0, "failed")])
+def test_a_faulty_op_on_constant_inputs_is_named(size, kernel, message):
+    oarlock.register_op("shift", kernel)
+    with pytest.raises(OarlockError, match=f"shift.*{message}"):
+        on_a_constant(size).predict(np.ones(size))
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -120,6 +150,7 @@ def test_a_faulty_op_is_named(path, kernel, infer, message):
         ({"kernel": 3}, "must be a function"),
         ({"kernel": lambda *xs: xs}, "must name each input"),
         ({"kernel": lambda x, frequency=1: x}, r"put it after \*"),
+        ({"kernel": lambda x, weights=X: x}, r"put it after \*"),
         ({"kernel": lambda: 0}, "`infer` must be"),
     ],
 )

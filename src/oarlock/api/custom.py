@@ -59,7 +59,8 @@ def _parameters_of(kernel: Callable[..., Any]) -> list[inspect.Parameter]:
     for parameter in parameters:
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             raise InputError(f"a kernel must name each input and attribute, so it cannot take {parameter}")
-        if parameter.kind != parameter.KEYWORD_ONLY and parameter.default not in (None, parameter.empty):
+        has_default = parameter.default is not None and parameter.default is not parameter.empty
+        if has_default and parameter.kind != parameter.KEYWORD_ONLY:
             raise InputError(
                 f"a kernel's input may only default to None; if {parameter} is an attribute, put it after *"
             )

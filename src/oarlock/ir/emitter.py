@@ -140,12 +140,11 @@ class Emitter:
             return tuple(map(self.constant, op.evaluate([source.read() for source in sources], types)))
         shapes: list[Any] = [type_.shape for type_ in types]
         size = max(map(math.prod, shapes))
-        if size > max(
-            SMALL if isinstance(op, Broadcast) else _LARGEST_GROWTH, sum(math.prod(s.shape) for s in sources)
-        ):
+        allowance = SMALL if isinstance(op, Broadcast) else _LARGEST_GROWTH
+        if size > max(allowance, sum(math.prod(source.shape) for source in sources)):
             return None
         cost = 1 + sum(source.cost for source in sources if isinstance(source, Derived))
-        if len(types) == 1 and size > SMALL and cost <= _LONGEST_RECIPE:
+        if len(types) == 1 and size > SMALL and cost <= _LONGEST_RECIPE and not op.is_foreign:
             return (self.stored(Derived(op, sources, types[0].dtype, shapes[0], cost)),)
         results = op.evaluate([source.read() for source in sources], types)
         return tuple(self.constant(np.array(result)) for result in results)  # A view would keep its source alive.

@@ -11,7 +11,7 @@ import numpy as np
 from oarlock.errors import ShapeError
 from oarlock.immutable import immutable
 from oarlock.ir.dims import Dim, Expr, Sizes, Symbol, expressions_in
-from oarlock.ir.types import ListType, TensorType, impossible, is_possible
+from oarlock.ir.types import ListType, TensorType, impossible, is_possible, shapes_differ
 
 
 @immutable
@@ -27,6 +27,7 @@ class Op:
 
     moves_data: ClassVar[bool] = False  # Only rearranges elements, so it can rearrange symbolic sizes too.
     has_effect: ClassVar[bool] = False  # Kept even when nothing reads its results.
+    is_foreign: ClassVar[bool] = False  # Runs the user's code, so a constant that it makes is never left as a recipe.
 
     if TYPE_CHECKING:
 
@@ -61,7 +62,7 @@ class Op:
         with np.errstate(all="ignore"):
             results = self.reference(*arrays)
             return [
-                result if isinstance(type_, ListType) else np.asarray(result).astype(type_.dtype, copy=False)
+                result if isinstance(type_, ListType) else _as_type(result, type_)
                 for result, type_ in zip([results] if len(types) == 1 else results or (), types, strict=True)
             ]
 
@@ -85,3 +86,11 @@ class Op:
             item = getattr(self, name)
             vars(concrete)[name] = item.with_sizes(sizes) if isinstance(item, Op) else sizes.substitute(item)
         return concrete
+
+
+def _as_type(result: Any, type_: TensorType) -> np.ndarray:
+    """Generated kernels will read the array by its type, so the shapes must agree."""
+    array = np.asarray(result).astype(type_.dtype, copy=False)
+    if array.shape != type_.shape and shapes_differ(array.shape, type_.shape):
+        raise ShapeError(f"its kernel gave {type_.with_shape(array.shape)}, which its type rule does not allow")
+    return array

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from oarlock.backends.device import Device, Instance, NotFinite, Resident, blamed, instantiate
-from oarlock.errors import InputError, OarlockError, ShapeError
+from oarlock.errors import InputError, OarlockError
 from oarlock.ir.dims import Sizes, Symbol
 from oarlock.ir.graph import Graph, Node, Value
 from oarlock.ir.ops.control import Control, While
 from oarlock.ir.ops.sizes import ReadSizes
-from oarlock.ir.types import ListType, TensorType, shapes_differ
+from oarlock.ir.types import ListType, TensorType
 from oarlock.runtime.bindings import Bindings
 from oarlock.runtime.cost import Meter
 
@@ -100,14 +100,11 @@ class ReferenceStep(NodeStep):
         instance = instantiate(self.node, _types_of(self.inputs, arrays), run.sizes)
         try:
             results = instance.op.evaluate(arrays, instance.outputs)
-            types = _types_of(self.outputs, results)
-            if any(shapes_differ(got.shape, wanted.shape) for got, wanted in zip(types, instance.outputs)):
-                raise ShapeError(f"its kernel gave {list(map(str, types))}, which its type rule does not allow")
         except OarlockError as error:
             raise blamed(self.node, error) from None
         run.learn(self._defines, self._types, results)
         if run.meter:
-            ran = Instance(self.node, instance.op, instance.inputs, types)
+            ran = Instance(self.node, instance.op, instance.inputs, _types_of(self.outputs, results))
             run.meter.record(REFERENCE, ran, "numpy", time.perf_counter() - start)
         return results
 

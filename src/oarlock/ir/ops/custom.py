@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -27,6 +27,7 @@ class Custom(Op):
     kernel: Kernel
     dtypes: tuple[np.dtype, ...]
     shapes: tuple[Shape, ...]
+    is_foreign: ClassVar[bool] = True
 
     @classmethod
     def planned_for(cls, inputs: Sequence[TensorType], title: str, rule: TypeRule, kernel: Kernel) -> Self:
