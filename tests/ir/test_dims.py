@@ -1,10 +1,12 @@
 """Symbolic sizes behave as the integers that they stand for."""
 
+import math
 import operator
 import random
 
 import pytest
 
+from oarlock.errors import ShapeError
 from oarlock.ir import dims
 from oarlock.ir.dims import Sizes, Symbol
 
@@ -47,3 +49,16 @@ def test_a_free_size_is_never_taken_for_true_or_different():
     assert not dims.differ(n, 3) and not dims.is_negative(n - 1)
     with pytest.raises(TypeError):
         bool(n)
+
+
+@pytest.mark.parametrize("factor", [math.nan, math.inf, -math.inf])
+@pytest.mark.parametrize("size", [3, Symbol()], ids=["fixed", "free"])
+def test_a_size_is_scaled_only_by_a_finite_number(size, factor):
+    with pytest.raises(ShapeError, match="cannot be scaled"):
+        dims.scale_dim(size, factor)
+
+
+@pytest.mark.parametrize("size, factor", [(4, -1.5), (-4, 1.5)])
+def test_a_scaled_size_may_be_negative(size, factor):
+    n = Symbol(nonnegative=size >= 0)
+    assert Sizes({n: size})[dims.maximum(dims.scale_dim(n, factor), 0)] == 0

@@ -184,9 +184,13 @@ def if_negative(test: Dim, then: Dim, otherwise: Dim) -> Dim:
 
 def scale_dim(dim: Dim, factor: float) -> Dim:
     """`int(dim * factor)` in float32, as the frameworks work out a resize's size."""
+    if not math.isfinite(factor):
+        raise ShapeError(f"a size cannot be scaled by {factor}")
     if float(factor).is_integer():
         return dim * int(factor)
-    return _intern(_scale, (dim, float(factor)), True) if isinstance(dim, Expr) else _scale(dim, factor)
+    if isinstance(dim, Expr):
+        return _intern(_scale, (dim, float(factor)), dim.nonnegative and factor > 0)
+    return _scale(dim, factor)
 
 
 @cached

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from oarlock.errors import ShapeError, UnsupportedError
+from oarlock.errors import UnsupportedError
 from oarlock.ir.builder import GraphBuilder, normal_axis
 from oarlock.ir.dims import Dim, Symbol, symbols_in
 from oarlock.ir.graph import Graph, Value
@@ -71,9 +71,8 @@ def loop(g: GraphBuilder, condition: Value, state: Values, body: Body) -> list[V
     else:
         raise UnsupportedError("the loop's state has a different rank or dtype after each turn")
     kept = {n: type_ for n, type_ in enumerate(types) if type_ and carried[n]}
-    graph = region.finish(
-        [region.cast(again, BOOL), *(_conformed(region, after[n], t, symbols) for n, t in kept.items())]
-    )
+    again = region.cast(again, BOOL)
+    graph = region.finish([again, *(_conformed(region, after[n], type_, symbols) for n, type_ in kept.items())])
     first = [_conformed(g, state[n], type_, symbols) for n, type_ in kept.items()]
     op = While((graph,), tuple(kept.values()), tuple(symbols))
     results = dict(zip(kept, g.emit(op, [g.cast(condition, BOOL), *first, *region.captures])))
@@ -100,8 +99,6 @@ def list_join(g: GraphBuilder, items: Value, axis: int, stack: bool) -> Value:
 
 
 def _element_shape(items: Value) -> list[Dim]:
-    if not isinstance(items.type, ListType):
-        raise ShapeError(f"expected a tensor array, but got {items.type}")
     return [Symbol() if dim == VARIES else dim for dim in items.shape]
 
 

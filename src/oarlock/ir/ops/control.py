@@ -18,6 +18,8 @@ from oarlock.ir.types import BOOL, INT64, VARIES, ListType, TensorType, check_ax
 
 Items = tuple[np.ndarray | None, ...]  # A list at run time. None is an element that was skipped over.
 
+_LONGEST_SKIP = 2**20  # Elements that a write past the end of a list may leave unset.
+
 
 @immutable
 class Control(Op):
@@ -89,6 +91,11 @@ def list_of(*elements: TensorType) -> ListType:
     return ListType(elements[0].dtype, shape)
 
 
+def _check_list(items: TensorType) -> None:
+    if not isinstance(items, ListType):
+        raise ShapeError(f"expected a tensor array, but got {items}")
+
+
 def _element(items: Items, index: int) -> np.ndarray:
     if not -len(items) <= index < len(items):
         raise index_error(index, len(items))
@@ -119,11 +126,12 @@ class ListWrite(Op):
     """The list with one element set, grown if need be."""
 
     def infer(self, items: ListType, index: TensorType, x: TensorType) -> ListType:
+        _check_list(items)
         return list_of(items, x)
 
     def reference(self, items: Items, index: np.ndarray, x: np.ndarray) -> Items:
         at = _position(index)
-        if not 0 <= at <= len(items) + 2**20:
+        if not 0 <= at <= len(items) + _LONGEST_SKIP:
             raise index_error(at, len(items))
         return (*items[:at], *[None] * (at - len(items)), x, *items[at + 1 :])
 
@@ -135,6 +143,7 @@ class ListRemove(Op):
     index: int
 
     def infer(self, items: ListType) -> ListType:
+        _check_list(items)
         return items
 
     def reference(self, items: Items) -> Items:
@@ -146,6 +155,7 @@ class ListRemove(Op):
 @immutable
 class ListLength(Op):
     def infer(self, items: ListType) -> TensorType:
+        _check_list(items)
         return TensorType(INT64, ())
 
     def reference(self, items: Items) -> int:
@@ -161,6 +171,7 @@ class FromList(Op):
         return tuple(expressions_in(self.shape))  # type: ignore[arg-type]
 
     def infer(self, items: ListType, *others: TensorType) -> TensorType:
+        _check_list(items)
         return TensorType(items.dtype, self.shape)
 
 

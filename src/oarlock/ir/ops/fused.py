@@ -25,6 +25,13 @@ class Number:
     value: float
     dtype: np.dtype
 
+    def __eq__(self, other: object) -> bool:
+        """Equal chains share a kernel, so 0.0 must not equal -0.0."""
+        return isinstance(other, Number) and (str(self.value), self.dtype) == (str(other.value), other.dtype)
+
+    def __hash__(self) -> int:
+        return hash((self.value, self.dtype))
+
 
 @immutable
 class Chain(Op):

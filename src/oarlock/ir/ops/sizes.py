@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from oarlock.errors import ShapeError
@@ -23,7 +25,8 @@ class SizeTensor(Op):
         return TensorType(self.dtype, self.shape)
 
     def reference(self) -> np.ndarray:
-        return np.array(self.elements, INT64).reshape(self.shape)
+        elements: Any = self.elements  # A program's arithmetic on sizes overflows as it would on tensors.
+        return np.array([int(n) % 2**64 for n in elements], np.uint64).astype(self.dtype).reshape(self.shape)
 
 
 @immutable
