@@ -101,6 +101,32 @@ def test_a_child_finds_its_parents_names_and_may_hide_them(device):
     assert parent["rate"].tolist() == [2, 2]
 
 
+def test_clearing_a_child_removes_its_own_names_and_leaves_its_parents():
+    child = Executor(COUNT, START).scope.child()
+    child["rate"], child["extra"] = [5.0, 5.0], 1
+    child.clear()
+    assert sorted(child) == ["rate", "total"] and child["rate"].tolist() == [2, 2]
+
+
+def test_an_array_that_is_too_large_to_copy_is_an_input_error():
+    huge = np.broadcast_to(np.float64(0), (2**55,))
+    executor = Executor(ACCUMULATE, START)
+    for use in (executor.run, executor.dry_run, executor.scope.update):
+        with pytest.raises(InputError, match="memory"):
+            use({"x": huge})
+
+
+def test_provisional_changes_are_undone_wherever_the_variables_live():
+    child = Executor(COUNT, START).scope.child()
+    executor, before = Executor(COUNT, scope=child), contents(child)
+    with pytest.raises(InputError), child._variables.provisionally():
+        executor.run()
+        child["extra"] = 1
+        assert child["total"].tolist() == [2, 2]
+        executor.run(fetch="nothing")
+    assert contents(child) == before
+
+
 def test_arrays_going_in_and_out_are_never_shared(device):
     executor, given = Executor(COUNT, START, device=device), np.ones(2, np.float32)
     executor.scope["total"] = given

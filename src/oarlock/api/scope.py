@@ -56,9 +56,8 @@ class Scope(MutableMapping[str, np.ndarray]):
         loaded = {name: frozen(array) for name, array in read_checkpoint(_path(path)).items()}
         if misfits := list(_misfits(self._variables.visible(), loaded)):
             more = f"; and {len(misfits) - _MISFITS_SHOWN} more" if misfits[_MISFITS_SHOWN:] else ""
-            raise InputError(
-                f"{os.fsdecode(path)} does not fit this scope: {'; '.join(misfits[:_MISFITS_SHOWN])}{more}"
-            )
+            listing = "; ".join(misfits[:_MISFITS_SHOWN])
+            raise InputError(f"{os.fsdecode(path)} does not fit this scope: {listing}{more}")
         self._variables.update(loaded)
 
     def save_pdiparams(self, path: str | os.PathLike[str], program: Program) -> None:
@@ -86,6 +85,8 @@ class Scope(MutableMapping[str, np.ndarray]):
             array = np.array(value, order="C")
         except (ValueError, TypeError) as error:
             raise InputError(f"the value for {name!r} is not an array: {error}") from None
+        except MemoryError:
+            raise InputError(f"there is not enough memory to copy the value for {name!r}") from None
         if array.dtype.kind not in "biuf":
             raise InputError(f"the value for {name!r} must hold real numbers, but holds {array.dtype}")
         self._variables.own[name] = frozen(array.astype(array.dtype.newbyteorder("="), copy=False))
@@ -93,6 +94,11 @@ class Scope(MutableMapping[str, np.ndarray]):
     def __delitem__(self, name: str) -> None:
         if self._variables.own.pop(name, None) is None:
             raise _UnknownVariable(f"the scope has no variable of its own named {name!r}")
+
+    def clear(self) -> None:
+        """Deletes the scope's own variables. A parent's stay in sight, and the random generator goes on."""
+        for name in self._variables.own.keys() - {RANDOM_STATE}:
+            del self[name]
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and self._variables.find(name) is not None

@@ -9,7 +9,6 @@ import numpy as np
 
 from oarlock.api.model import Model
 from oarlock.backends.device import Binding, Instance, Temporary
-from oarlock.errors import InputError
 from oarlock.ir.dims import Sizes, Symbol
 from oarlock.ir.graph import Graph, Value
 from oarlock.ir.types import TensorType
@@ -51,13 +50,9 @@ class _Watcher(Meter):
 
 
 def view_plan(model: Model, feed: Mapping[str, np.ndarray]) -> PlanView:
-    session, watcher = model._session, _Watcher()
-    arrays = session._conformed(feed)
-    plan = session._plan_for(arrays, None)
-    try:
+    watcher = _Watcher()
+    with model._session.planned(feed, None) as (plan, arrays):
         plan.run(arrays, watcher)
-    except MemoryError:
-        raise InputError(f"{session.source.label} needs more memory for these inputs than there is") from None
     temporaries = [item for binding in watcher.bindings.values() for item in binding.temporaries()]
     fed = (zip(x.shape, arrays[x.name].shape) for x in plan.graph.parameters if x.name in arrays)
     sizes = Sizes({dim: size for pairs in fed for dim, size in pairs if isinstance(dim, Symbol)})

@@ -57,9 +57,6 @@ def trace(
 def outputs(model: Model, feed: Mapping[str, np.ndarray], *, on_reference: bool = False) -> list[Variable]:
     """As `predict` computes them, but the model's state stays as it is."""
     variables = model.scope._variables
-    before = variables.own.copy()
-    try:
+    with variables.provisionally():
         arrays = (Session(model._session.source, variables, []) if on_reference else model._session).run(feed, None)
-    finally:
-        variables.own = before
     return [Variable(spec.name, None, array) for spec, array in zip(model.outputs, arrays)]

@@ -6,7 +6,8 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -41,28 +42,34 @@ class Session:
         variables.update({name: weight for name, weight in source.weights.items() if not variables.find(name)})
 
     def run(self, feed: Mapping[str, Any], fetch: Fetch) -> list[np.ndarray]:
-        arrays = self._conformed(feed)
-        with self._lock:
-            try:
+        try:
+            arrays = self._conformed(feed)
+            with self._lock:
                 fetched, written = self._plan_for(arrays, fetch).run(arrays)
-            except _EXHAUSTION as error:
-                raise self._exhausted(error) from None
-            self._variables.update(written)
+                self._variables.update(written)
+        except _EXHAUSTION as error:
+            raise self._exhausted(error) from None
         return fetched
 
     def dry_run(self, feed: Mapping[str, Any], fetch: Fetch) -> Cost:
-        arrays, meter = self._conformed(feed), Meter()
-        with self._lock:
-            try:
-                plan = self._plan_for(arrays, fetch)
-                plan.run(arrays)  # Compiling and packing are no part of a run's cost.
-            except _EXHAUSTION as error:
-                raise self._exhausted(error) from None
+        meter = Meter()
+        with self.planned(feed, fetch) as (plan, arrays):
+            plan.run(arrays)  # Compiling and packing are no part of a run's cost.
             start = time.perf_counter()
             plan.run(arrays)
             seconds = time.perf_counter() - start
             plan.run(arrays, meter)
         return Cost(seconds, meter.peak_bytes, tuple(meter.ops.values()))
+
+    @contextmanager
+    def planned(self, feed: Mapping[str, Any], fetch: Fetch) -> Iterator[tuple[Plan, dict[str, np.ndarray]]]:
+        """A turn at the plan for this feed, with the arrays to run it on. Running it changes no variable."""
+        try:
+            arrays = self._conformed(feed)
+            with self._lock:
+                yield self._plan_for(arrays, fetch), arrays
+        except _EXHAUSTION as error:
+            raise self._exhausted(error) from None
 
     def plan_ahead(self) -> Plan | None:
         """The plan for the model's own inputs and outputs, unless it depends on their sizes."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 
@@ -33,6 +34,16 @@ class Variables:
             while name not in home.own and home.parent and home.parent.find(name):
                 home = home.parent
             home.own[name] = entry
+
+    @contextmanager
+    def provisionally(self) -> Iterator[None]:
+        """Undoes whatever is written meanwhile, here or in a parent."""
+        before = self.own.copy()
+        try:
+            with self.parent.provisionally() if self.parent else nullcontext():
+                yield
+        finally:
+            self.own = before
 
 
 def frozen(array: np.ndarray) -> Held:
