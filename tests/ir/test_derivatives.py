@@ -7,6 +7,7 @@ from oarlock import UnsupportedError
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.derivatives import pull_back
 from oarlock.ir.dims import Symbol
+from oarlock.ir.ops.elementwise import FUNCTIONS
 from oarlock.ir.ops.indexing import ScatterND
 from oarlock.ir.ops.linear import ConvTranspose
 from oarlock.ir.ops.recurrent import GATES, Recurrent
@@ -42,6 +43,15 @@ def check(function, *operands, free=()):
         ends = [evaluate(function, [*arrays[:n], arrays[n] + s, *arrays[n + 1 :]], free)[0] for s in (step, -step)]
         assert gradient.shape == arrays[n].shape
         assert (gradient * step).sum() == pytest.approx((ends[0] - ends[1]) / 2, rel=1e-5, abs=1e-13)
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, f in FUNCTIONS.items() if "f" in f.kinds and f.arity < 3 and not f.is_test]
+)
+def test_every_function_of_floats(name):
+    rng = np.random.default_rng(0)
+    operands = [rng.uniform(0.1, 0.9, shape) + (name == "acosh") for shape in [(2, 3), (3,)][: FUNCTIONS[name].arity]]
+    check(lambda g, *xs: [g.elementwise(name, *xs)], *operands)
 
 
 @pytest.mark.parametrize("cell", GATES)

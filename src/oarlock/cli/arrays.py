@@ -19,15 +19,14 @@ def read_feed(specs: Sequence[TensorSpec], arguments: Sequence[str]) -> Feed:
     named: Feed = {}
     unnamed: list[np.ndarray] = []
     for argument in arguments:
-        name, _, path = (
-            argument.partition("=") if "=" in argument and not os.path.exists(argument) else ("", "", argument)
-        )
+        has_name = "=" in argument and not os.path.exists(argument)
+        name, path = argument.split("=", 1) if has_name else ("", argument)
         contents = read_arrays(Path(path))
         if isinstance(contents, np.ndarray):
             contents = {name or "arr_0": contents}
         elif name:
             raise InputError(f"{path} names its own arrays; leave out '{name}='")
-        contents = {_as_shown(name, specs): array for name, array in contents.items()}
+        contents = {_as_shown(key, specs): array for key, array in contents.items()}
         if are_unnamed(contents):
             unnamed += contents.values()
         elif twice := named.keys() & contents.keys():

@@ -31,9 +31,14 @@ Inputs = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 
 
+def devices(text: str) -> str | list[str]:
+    """A device that is named alone must be there. One in a list may be absent."""
+    return text.split(",") if "," in text else text
+
+
 def placement(device: str, precision: Precisions, threads: int | None) -> dict[str, Any]:
     """Keyword arguments for `oarlock.load` and `oarlock.Executor`."""
-    return {"device": device.split(",") if "," in device else device, "precision": precision.value, "threads": threads}
+    return {"device": devices(device), "precision": precision.value, "threads": threads}
 
 
 def parse_shapes(texts: list[str] | None) -> Shapes:

@@ -51,7 +51,7 @@ class Box:
 def file_diagram(summary: Summary) -> list[Box]:
     source, unsupported = summary.source, summary.source.unsupported()
     types = {(item.origin, item.name): str(item.value.type) for item in summary.assignments}
-    latest = {name: Tensor(name, types.get((None, name), typed(spec))) for name, spec in source.variables.items()}
+    latest = {name: Tensor(name, types.get((None, name), _typed(spec))) for name, spec in source.variables.items()}
     boxes = []
     for n, spec in enumerate(source.inputs):
         latest[spec.name].box = n
@@ -108,7 +108,7 @@ def plan_diagram(view: PlanView, summary: Summary) -> list[Box]:
     return boxes + [Box(spec.name, "output", [result]) for spec, result in zip(summary.source.outputs, results)]
 
 
-def typed(spec: Declared) -> str:
+def _typed(spec: Declared) -> str:
     return f"{spec.dtype}{'[...]' if spec.shape is None else shown(spec.shape)}"
 
 

@@ -76,9 +76,8 @@ def _cut(text: str) -> str:
 
 def _size(title: str, caption: str) -> tuple[int, int]:
     cells = sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in title)
-    return round(
-        max(cells * _TITLE_WIDTH, len(caption) * _CAPTION_WIDTH)
-    ) + _PADDING, _HEIGHT if caption else _LOW_HEIGHT
+    width = round(max(cells * _TITLE_WIDTH, len(caption) * _CAPTION_WIDTH)) + _PADDING
+    return width, _HEIGHT if caption else _LOW_HEIGHT
 
 
 def _hashed(text: str) -> str:

@@ -205,9 +205,8 @@ class GraphBuilder(Emitter):
         x = self.with_rank(x, len(repeats))
         pairs = list(zip([1] * (x.rank - len(repeats)) + list(repeats), x.shape))
         spread = self.reshape(x, (size for _, dim in pairs for size in (1, dim)))
-        return self.reshape(
-            self.broadcast(spread, (size for pair in pairs for size in pair)), (n * d for n, d in pairs)
-        )
+        repeated = self.broadcast(spread, (size for pair in pairs for size in pair))
+        return self.reshape(repeated, (count * dim for count, dim in pairs))
 
     def pad(self, x: Value, pads: Iterable[tuple[Dim, Dim]], mode: Any = "constant", fill: Operand = 0) -> Value:
         pairs = tuple((before, after) for before, after in pads)

@@ -27,8 +27,7 @@ def execute(
         text = Path(script).read_bytes()
     except OSError as error:
         raise oarlock.FormatError(f"cannot read the script {script}: {error.strerror}") from None
-    devices = device.split(",") if device and "," in device else device
-    placement.override(device=devices, precision=precision, threads=threads)
+    placement.override(device=device and options.devices(device), precision=precision, threads=threads)
 
     sys.argv = [script, *(arguments or ())]
     if not sys.flags.safe_path:

@@ -54,7 +54,7 @@ def _unary_gradient(g: GraphBuilder, function: str, x: Value, y: Value, dy: Valu
             return g.div(g.mul(dy, 1 if function == "asin" else -1), g.elementwise("sqrt", g.sub(1, g.mul(x, x))))
         case "asinh" | "acosh":
             return g.div(dy, g.elementwise("sqrt", g.add(g.mul(x, x), 1 if function == "asinh" else -1)))
-    return gradient_from_result(g, function, y, dy)  # The rest go in steps.
+    return gradient_from_result(g, function, y, dy)  # None for step functions, which are flat.
 
 
 def _binary_gradient(g: GraphBuilder, function: str, at: Applied, n: int) -> Value | None:

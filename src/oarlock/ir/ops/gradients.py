@@ -11,13 +11,11 @@ from oarlock.errors import ShapeError
 from oarlock.immutable import immutable
 from oarlock.ir.dims import Dim, Shape
 from oarlock.ir.op import Op
-from oarlock.ir.ops.elementwise import FUNCTIONS
+from oarlock.ir.ops.elementwise import sigmoid
 from oarlock.ir.ops.pooling import AdaptivePool, Pool
 from oarlock.ir.ops.recurrent import Recurrent
 from oarlock.ir.ops.resize import Resize
 from oarlock.ir.types import TensorType, check_float, check_same_dtype, shapes_differ, widened
-
-_sigmoid = FUNCTIONS["sigmoid"].compute
 
 
 def _check_gradient(gradient: TensorType, of: TensorType) -> None:
@@ -133,14 +131,14 @@ class RecurrentGrad(Op):
         dh = after[0]
         if self.forward.cell == "lstm":
             i, f, g, o = np.split(x + recurred, 4, -1)
-            i, f, g, o = _sigmoid(i), _sigmoid(f), np.tanh(g), _sigmoid(o)
+            i, f, g, o = sigmoid(i), sigmoid(f), np.tanh(g), sigmoid(o)
             squashed = np.tanh(f * state[1] + i * g)
             dc = after[1] + dh * o * (1 - squashed**2)
             gates = dc * g * i * (1 - i), dc * state[1] * f * (1 - f), dc * i * (1 - g**2), dh * squashed * o * (1 - o)
             return [*[np.concatenate(gates, -1)] * 2, np.zeros_like(dh), dc * f]
         if self.forward.cell == "gru":
             (xr, xz, xn), (hr, hz, hn) = np.split(x, 3, -1), np.split(recurred, 3, -1)
-            r, z = _sigmoid(xr + hr), _sigmoid(xz + hz)
+            r, z = sigmoid(xr + hr), sigmoid(xz + hz)
             n = np.tanh(xn + r * hn)
             dn = dh * (1 - z) * (1 - n**2)
             dr, dz = dn * hn * r * (1 - r), dh * (state[0] - n) * z * (1 - z)

@@ -11,14 +11,11 @@ from oarlock.errors import ShapeError
 from oarlock.immutable import immutable
 from oarlock.ir.dims import Dim
 from oarlock.ir.op import Op
+from oarlock.ir.ops.elementwise import sigmoid
 from oarlock.ir.types import TensorType, check_float, check_indices, check_same_dtype, shapes_differ, widened
 
 Cell = Literal["lstm", "gru", "tanh", "relu"]
 GATES = {"lstm": 4, "gru": 3, "tanh": 1, "relu": 1}
-
-
-def _sigmoid(x: np.ndarray) -> np.ndarray:
-    return 1 / (1 + np.exp(-x))
 
 
 @immutable
@@ -55,12 +52,12 @@ class Recurrent(Op):
     def step(self, x: np.ndarray, recurred: np.ndarray, state: Sequence[np.ndarray]) -> list[np.ndarray]:
         if self.cell == "lstm":
             i, f, g, o = np.split(x + recurred, 4, -1)
-            c = _sigmoid(f) * state[1] + _sigmoid(i) * np.tanh(g)
-            return [_sigmoid(o) * np.tanh(c), c]
+            c = sigmoid(f) * state[1] + sigmoid(i) * np.tanh(g)
+            return [sigmoid(o) * np.tanh(c), c]
         if self.cell == "gru":
             (xr, xz, xn), (hr, hz, hn) = np.split(x, 3, -1), np.split(recurred, 3, -1)
-            z = _sigmoid(xz + hz)
-            return [(1 - z) * np.tanh(xn + _sigmoid(xr + hr) * hn) + z * state[0]]
+            z = sigmoid(xz + hz)
+            return [(1 - z) * np.tanh(xn + sigmoid(xr + hr) * hn) + z * state[0]]
         return [np.tanh(x + recurred) if self.cell == "tanh" else np.maximum(x + recurred, 0)]
 
     def reference(

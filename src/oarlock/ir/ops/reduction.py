@@ -45,9 +45,8 @@ class Reduce(AlongAxes):
         if self.kind in ("max", "min"):
             name = {"max": "any", "min": "all"}[self.kind] if x.dtype.kind == "b" else self.kind
             return getattr(x, name)(self.axes, keepdims=True)
-        total: Any = (np.prod if self.kind == "prod" else np.sum)(
-            x, self.axes, FLOAT64 if x.dtype.kind == "f" else None, keepdims=True
-        )
+        combine: Any = np.prod if self.kind == "prod" else np.sum
+        total = combine(x, self.axes, FLOAT64 if x.dtype.kind == "f" else None, keepdims=True)
         return total / math.prod(x.shape[axis] for axis in self.axes) if self.kind == "mean" else total
 
 

@@ -71,7 +71,5 @@ class Resize(Op):
         return x
 
     def flops(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
-        return (
-            outputs[0].size
-            * {"nearest": 0, "linear": 2 * 2 ** len(self.size), "cubic": 2 * 4 ** len(self.size)}[self.mode]
-        )
+        taps = {"nearest": 0, "linear": 2, "cubic": 4}[self.mode]  # Those that need arithmetic, along each axis.
+        return 2 * outputs[0].size * taps ** len(self.size)

@@ -10,7 +10,7 @@ import numpy as np
 
 from oarlock.errors import ShapeError
 from oarlock.immutable import immutable
-from oarlock.ir.dims import Dim
+from oarlock.ir.dims import Dim, differ
 from oarlock.ir.op import Op
 from oarlock.ir.ops.indexing import index_error
 from oarlock.ir.types import TensorType, check_float, check_indices, check_same_dtype, shapes_differ, widened
@@ -30,11 +30,8 @@ class Sample(Op):
     def infer(self, x: TensorType, places: TensorType) -> TensorType:
         check_float(x)
         check_same_dtype(x, places)
-        if (
-            x.rank < 3
-            or places.rank < 2
-            or shapes_differ((x.shape[0], x.rank - 2), (places.shape[0], places.shape[-1]))
-        ):
+        ranks_fit = x.rank >= 3 and places.rank >= 2
+        if not ranks_fit or differ(places.shape[0], x.shape[0]) or differ(places.shape[-1], x.rank - 2):
             raise ShapeError(f"{places} does not hold places in the images {x}")
         if 0 in x.shape[1:-1]:
             raise ShapeError(f"the images {x} have no pixels to read")

@@ -98,9 +98,10 @@ class Decay(Contest):
             worst, factors = np.zeros(len(order), scores.dtype), np.ones(len(order), scores.dtype)
             for n in range(len(order) - 1):
                 overlaps, own = self.overlaps(tried[n], tried[n + 1 :]), worst[n]
-                decay = (
-                    (1 - overlaps) / (1 - own) if self.sigma is None else np.exp((own**2 - overlaps**2) * self.sigma)
-                )
+                if self.sigma is None:
+                    decay = (1 - overlaps) / (1 - own)
+                else:
+                    decay = np.exp((own**2 - overlaps**2) * self.sigma)
                 worst[n + 1 :], factors[n + 1 :] = np.fmax(worst[n + 1 :], overlaps), np.fmin(factors[n + 1 :], decay)
             decayed[image, label, order] = factors * scores[image, label, order]
         return decayed
