@@ -17,11 +17,11 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     """A new file, which takes the place of `path` once it is complete and on the disk."""
     with _draft_beside(path) as (draft, target):
         with draft.open("wb") as file:
+            with contextlib.suppress(OSError):  # There may be no old file, or no such thing as a mode.
+                draft.chmod(stat.S_IMODE(target.stat().st_mode))  # First, so that a private file's draft is too.
             yield file
             file.flush()
             os.fsync(file.fileno())
-        with contextlib.suppress(OSError):  # There may be no old file, or no such thing as a mode.
-            draft.chmod(stat.S_IMODE(target.stat().st_mode))
         draft.replace(target)
     _sync_folder(target.parent)
 
