@@ -181,6 +181,15 @@ def test_all_unknown_operators_and_attributes_are_listed_at_once(tmp_path):
         oarlock.load(model.save(tmp_path / "m.mindir"))
 
 
+def test_no_function_may_have_the_main_graphs_name(tmp_path):
+    model = scaling_model(WEIGHTS)
+    twin = model.function("main", "x")
+    twin.returns(*twin.inputs)
+
+    with pytest.raises(FormatError, match="defines the graph 'main' twice"):
+        oarlock.load(model.save(tmp_path / "m.mindir"))
+
+
 def test_every_truncation_is_a_format_error(tmp_path):
     data = scaling_model(np.ones(5000, np.float32)).save(tmp_path / "m.mindir").read_bytes()
 

@@ -1,10 +1,12 @@
 """What the MindIR importer makes of names, calls, loops, writes and layouts."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
 import oarlock
-from oarlock import InputError, UnsupportedError
+from oarlock import FormatError, InputError, OarlockError, UnsupportedError
 from oarlock.formats.files import FileBlob
 from oarlock.importers.mindir import open_mindir
 from oarlock.ir.builder import GraphBuilder
@@ -132,6 +134,87 @@ def test_sequences_cannot_grow_without_bound(load, grow):
 
     with pytest.raises(UnsupportedError, match="a sequence has over"):
         load(model).predict(X)
+
+
+@pytest.mark.parametrize(
+    ("start", "grow", "message"),
+    [
+        (lambda g: 3, lambda g, n: g.ScalarMul(n, n), "does not fit in 64 bits"),
+        (lambda g: "text", lambda g, s: g.JoinedStr(s, s), "not a function"),
+        (lambda g: identity(g.model).name, lambda g, f: g.Switch(g.inputs[0], f, f), "without end"),
+    ],
+)
+def test_python_values_cannot_double_at_every_node(load, start, grow, message, monkeypatch):
+    monkeypatch.setattr("oarlock.importers.mindir.evaluator._VISITS_PER_NODE", 2)  # To give up sooner.
+    model = Model(x=("float32", []))
+    item = start(model.main)
+    for _ in range(64):
+        item = grow(model.main, item)
+    model.returns(model.main.call(item, *model.main.inputs))
+
+    with pytest.raises(OarlockError, match=message):
+        load(model).predict(ONE)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda g, n: g.TensorToTuple(g.Zeros((n,))),
+        lambda g, n: g.SequenceMul((1,), n),
+        lambda g, n: g.make_range(n),
+    ],
+)
+def test_a_sequence_that_is_too_long_is_refused_before_it_is_made(load, make):
+    model = Model(x=("float32", []))
+    model.returns(make(model.main, 2**31))
+
+    with pytest.raises(UnsupportedError, match="a sequence has over"):
+        load(model).predict(ONE)
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        lambda g: g.Assign(variable=1.0),
+        lambda g: g.ExpandDimsView(x=1.0, axis=0),
+        lambda g: g.Neg(g.shape_mul((2**62, 2**62))),
+    ],
+)
+def test_arguments_that_mindspore_could_not_export_are_a_format_error(load, node):
+    model = Model(x=("float32", []))
+    model.returns(node(model.main))
+
+    with pytest.raises(FormatError, match="main:node"):
+        load(model).predict(ONE)
+
+
+def test_memory_for_importing_in_place_operators_grows_only_with_their_number(lowered_ops):
+    def peak(count):
+        model = Model(x=("float32", [2, 3]))
+        (x,) = model.main.inputs
+        for _ in range(count):
+            x = model.main.InplaceReLU(model.main.Neg(x))
+        model.returns(x)
+        tracemalloc.start()
+        try:
+            lowered_ops(model)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(400) < 6 * peak(100)
+
+
+def test_a_fetched_node_shows_what_it_gave_before_later_writes(tmp_path):
+    model = Model(x=("float32", [2, 3]))
+    g = model.main
+    doubled = g.InplaceMuls(g.Load(*g.inputs), 2)
+    row = g.SelectExtView(doubled, 0, 1)
+    model.returns(g.InplaceMuls(doubled, 5))
+    executor = oarlock.Executor(oarlock.load_program(model.save(tmp_path / "m.mindir")), device="reference")
+
+    for result, expected in zip(executor.run({"x": X}, [doubled, row, "output_0"]), [2 * X, 2 * X[1], 10 * X]):
+        np.testing.assert_array_equal(result, expected)
 
 
 def test_code_after_a_chain_of_branches_is_built_once(load, lowered_ops):

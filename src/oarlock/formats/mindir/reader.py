@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -29,6 +30,8 @@ def read_mindir(blob: Blob) -> Model:
     reader = _Reader(message, Storage(blob))
     functions = [reader.function(graph) for graph in graphs]
     by_name = {function.name: function for function in functions}
+    if by_name[message.graph.name] is not functions[0]:
+        raise FormatError(f"{blob.label} is damaged: it defines the graph {message.graph.name!r} twice")
     model = Model(blob.label, message.model_version, functions[0], by_name, reader.constants, dict(reader.weights()))
     for function in functions:
         _check_names(model, function)
@@ -106,7 +109,7 @@ class _Reader:
             return
         for number in itertools.count():
             location = f"{path.stem[: -len('_graph')]}_variables/data_{number}"
-            if not (path.parent / location).exists():
+            if not os.path.exists(path.parent / location):
                 return
             blob = self._storage.neighbour(location)
             yield parse_outline(blob, "Graph"), Storage(blob)

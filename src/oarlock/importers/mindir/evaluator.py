@@ -11,7 +11,7 @@ from oarlock.errors import ShapeError, UnsupportedError
 from oarlock.formats.files import FileTensor
 from oarlock.formats.mindir.records import Function, Model, Node, Token
 from oarlock.importers.mindir import merging
-from oarlock.importers.mindir.arguments import as_tensor
+from oarlock.importers.mindir.arguments import MOST_ITEMS, as_tensor
 from oarlock.importers.mindir.calls import CallGraph
 from oarlock.importers.mindir.memory import Cell, Memory, in_cells
 from oarlock.importers.mindir.operators import apply_operator
@@ -29,7 +29,7 @@ STRUCTURAL = frozenset(
      "switch_layer", "SwitchLayer", "JoinedStr", "raise"]
 )  # fmt: skip
 
-_MOST_ITEMS = 2**16
+_LONGEST_MESSAGE = 1000  # Characters.
 _MOST_UNROLLED = 16  # Turns of a loop whose course is known.
 _VISITS_PER_NODE = 200  # Each level of loops builds its body a few times.
 
@@ -122,25 +122,35 @@ class Evaluator:
         return outcome
 
     def _jump(self, g: GraphBuilder, callee: Any, arguments: tuple[Any, ...], memory: Memory) -> Outcome:
+        """A choice between going on and raising is an argument check, which needs no branch."""
+        outcome = self._targets(g, callee, arguments, memory)
+        raising = [target for target in outcome.jumps if target and self._calls.blocks[target].raises]
+        if len(outcome.jumps) != 2 or len(raising) != 1:
+            return outcome
+        self._step(g.region(), raising[0], outcome)  # For its message.
+        (other,) = outcome.jumps.keys() - raising
+        g.emit(Check(self._last_failure), [outcome.guard(g, other)])
+        return outcome.keeping(lambda target: target is other)
+
+    def _targets(self, g: GraphBuilder, callee: Any, arguments: tuple[Any, ...], memory: Memory) -> Outcome:
+        """A jump to each function that `callee` may be."""
         if isinstance(callee, Closure):
             return Outcome({callee.function: Jump(callee.arguments + arguments)}, memory)
         if not isinstance(callee, Choice):
             raise ShapeError("it calls something that is not a function")
+        self._spend(1)  # Choices among choices can double at every node.
         with self._nested():
-            sides = [self._jump(g, side, arguments, memory) for side in (callee.then, callee.otherwise)]
+            then, otherwise = (self._targets(g, side, arguments, memory) for side in (callee.then, callee.otherwise))
+        jumps = [*then.jumps.items(), *otherwise.jumps.items()]
+        if len(jumps) > 2 or then.jumps.keys() == otherwise.jumps.keys():
+            return merging.branch(g, callee.condition, lambda _: then, lambda _: otherwise)
         guards = callee.condition, g.elementwise("not", callee.condition)
-        targets = [target for side in sides for target in side.jumps]
-        if len(set(targets)) != 2 or len(targets) != 2:
-            return merging.branch(g, guards[0], lambda _: sides[0], lambda _: sides[1])
-        for n, target in enumerate(targets):
-            if target and self._calls.blocks[target].raises:  # An argument check, which needs no branch.
-                self._step(g.region(), target, sides[n])  # For its message.
-                g.emit(Check(self._last_failure), [guards[1 - n]])
-                return sides[1 - n]
-        jumps = {
-            target: replace(side.jumps[target], guard=guard) for target, side, guard in zip(targets, sides, guards)
-        }
-        return Outcome(jumps, memory)
+        return Outcome({target: replace(jump, guard=guard) for (target, jump), guard in zip(jumps, guards)}, memory)
+
+    def _spend(self, visits: int) -> None:
+        self._visits_left -= visits
+        if self._visits_left < 0:
+            raise UnsupportedError("its calls and loops unfold without end, or nest too deeply to plan")
 
     @contextmanager
     def _nested(self) -> Iterator[None]:
@@ -161,9 +171,7 @@ class Evaluator:
             raise UnsupportedError(f"{function.name!r} calls itself and then goes on; write the recursion as a loop")
         if len(arguments) != len(function.inputs):
             raise ShapeError(f"{function.name!r} takes {len(function.inputs)} arguments, but gets {len(arguments)}")
-        self._visits_left -= 1 + len(block.nodes)
-        if self._visits_left < 0:
-            raise UnsupportedError("its calls and loops unfold without end, or nest too deeply to plan")
+        self._spend(1 + len(block.nodes))
         memory, local = Memory(outcome.memory), dict(zip(function.inputs, arguments))
 
         def look_up(name: str) -> Any:
@@ -183,7 +191,7 @@ class Evaluator:
                     local[node.output] = self.call(g, look_up(node.callee), arguments_of(node), memory)
                 _check_size(local[node.output])
                 if g is self._root:
-                    self.seen[node.output] = _snapshot(g, memory, local[node.output])
+                    self.seen[node.output] = memory.snapshot(g, local[node.output])
             if block.jump:
                 return self._jump(g, look_up(block.jump.callee), arguments_of(block.jump), memory)
             return Outcome({RETURN: Jump((look_up(function.output),))}, memory)
@@ -215,7 +223,7 @@ class Evaluator:
             case "SwitchLayer" | "switch_layer", (index, (*others, last)):
                 return _chosen_layer(g, as_tensor(g, memory.read(g, index)), others, last, memory)
             case "JoinedStr", _:
-                return "".join("?" if isinstance(item, Cell) else str(item) for item in inputs)
+                return "".join("?" if isinstance(item, Cell) else str(item) for item in inputs)[:_LONGEST_MESSAGE]
             case "raise", _:
                 raise ShapeError(": ".join(item for item in inputs[:2] if isinstance(item, str)))
         if node.operator not in RULES:
@@ -235,16 +243,11 @@ def _check_size(item: Any) -> None:
     level, count = [item], 0
     for _ in range(DEEPEST_CALLS):
         count += sum(len(part) for part in level if isinstance(part, tuple))
-        if count > _MOST_ITEMS:
+        if count > MOST_ITEMS:
             break
         if not (level := [inner for part in level if isinstance(part, tuple) for inner in part]):
             return
-    raise UnsupportedError(f"a sequence has over {_MOST_ITEMS} items, or nests more than {DEEPEST_CALLS} deep")
-
-
-def _snapshot(g: GraphBuilder, memory: Memory, item: Any) -> Callable[[], Any]:
-    then = Memory(memory)
-    return lambda: then.read(g, item)
+    raise UnsupportedError(f"a sequence has over {MOST_ITEMS} items, or nests more than {DEEPEST_CALLS} deep")
 
 
 def _truth(g: GraphBuilder, condition: Any) -> Value:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from oarlock.errors import UnsupportedError
+from oarlock.importers.mindir.arguments import flattened
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.indexing import ScatterND
@@ -67,6 +68,12 @@ class Memory(dict[Cell, Value | None]):
                 "under another name. Write `a = a + b` for `a += b`."
             )
         return value
+
+    def snapshot(self, g: GraphBuilder, item: Any) -> Callable[[], Any]:
+        """Reads `item` later, as it is now."""
+        wholes = (part.whole for part in flattened(item) if isinstance(part, Cell))
+        then = Memory({cell: self[cell] for cell in wholes if cell in self})
+        return lambda: then.read(g, item)
 
     def write(self, g: GraphBuilder, cell: Cell, value: Value) -> None:
         """A cell keeps its dtype and its shape."""

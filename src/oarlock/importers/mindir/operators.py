@@ -23,7 +23,7 @@ def apply_operator(
     result = rule.apply(g, values, attributes)
     if not (rule.writes or rule.is_view):
         return in_cells(_conformed(g, result, node.type))
-    if not isinstance(target := inputs[0], Cell):
+    if not inputs or not isinstance(target := inputs[0], Cell):
         raise ShapeError("its first input is not a tensor")
     if rule.writes:
         memory.write(g, target, result)

@@ -54,11 +54,11 @@ class Rule:
         if len(inputs) > len(positional):
             raise UnsupportedError(f"it has {len(inputs)} inputs, but at most {len(positional)} are known")
         named = {_SYNONYMS[name]: attributes[name] for name in _SYNONYMS if name in attributes} | dict(attributes)
-        arguments = [_converted(g, parameter, item) for parameter, item in zip(positional, inputs)]
         filled = {parameter.name for parameter in positional[: len(inputs)]}
-        rest = {name: _converted(g, p, named.get(name)) for name, p in self.parameters.items() if name not in filled}
+        unfilled = [parameter for parameter in self.parameters.values() if parameter.name not in filled]
         try:
-            return self.function(g, *arguments, **rest)
+            arguments = [_converted(g, parameter, item) for parameter, item in zip(positional, inputs)]
+            return self.function(g, *arguments, **{p.name: _converted(g, p, named.get(p.name)) for p in unfilled})
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:  # MindSpore would not export these.
             raise ShapeError(f"its arguments do not fit together ({error})") from error
 

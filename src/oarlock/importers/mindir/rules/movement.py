@@ -5,15 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from oarlock.errors import ShapeError
-from oarlock.importers.mindir.arguments import Dims, Ints, Option, Values, option
+from oarlock.importers.mindir.arguments import MOST_ITEMS, Dims, Ints, Option, Values, option
 from oarlock.importers.mindir.registry import mindir_op
 from oarlock.importers.mindir.rules.arithmetic import promoted
 from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder, Operand, normal_axis
 from oarlock.ir.dims import Dim
 from oarlock.ir.graph import Value
-
-_MOST_PIECES = 2**16
 
 
 @mindir_op("Load TensorMove Identity identity StopGradient stop_gradient Clone Copy Contiguous mutable")
@@ -136,7 +134,7 @@ def stack(g: GraphBuilder, parts: Values, axis: int = 0) -> Value:
 
 def _pieces(g: GraphBuilder, x: Value, axis: int, count: int, size: Dim) -> Values:
     """The last piece takes what is left."""
-    if not 0 < count <= _MOST_PIECES:
+    if not 0 < count <= MOST_ITEMS:
         raise ShapeError(f"cannot split {x.type} into {count} pieces")
     starts = [n * size for n in range(count)]
     return tuple(g.narrow(x, axis, start, end - start) for start, end in zip(starts, [*starts[1:], x.shape[axis]]))

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.errors import ShapeError
-from oarlock.importers.mindir.arguments import Dims, Items, as_tensor
+from oarlock.errors import ShapeError, UnsupportedError
+from oarlock.importers.mindir.arguments import MOST_ITEMS, Dims, Items, as_tensor
 from oarlock.importers.mindir.registry import mindir_op
 from oarlock.importers.mindir.rules.arithmetic import binary, true_divide
 from oarlock.ir import dims
@@ -38,7 +38,7 @@ def _register_arithmetic(names: str, function: str, on_sizes: Callable[[Any, Any
     @mindir_op(names)
     def rule(g: GraphBuilder, a: Operand, b: Operand) -> Any:
         if isinstance(a, int | Expr) and isinstance(b, int | Expr):
-            return on_sizes(a, b)
+            return _within_64_bits(on_sizes(a, b))
         return _number(binary(g, function, a, b))
 
 
@@ -52,6 +52,19 @@ for _names, (_function, _on_sizes) in _ARITHMETIC.items():
     _register_arithmetic(_names, _function, _on_sizes)
 for _names, _function in _COMPARISONS.items():
     _register_comparison(_names, _function)
+
+
+def _within_64_bits(number: Dim) -> Dim:
+    """MindSpore's integers are int64, where Python's could double in length at every node."""
+    if isinstance(number, int) and not -(2**63) <= number < 2**63:
+        raise ShapeError(f"its result, {number}, does not fit in 64 bits")
+    return number
+
+
+def _checked_length(count: int) -> int:
+    if count > MOST_ITEMS:
+        raise UnsupportedError(f"a sequence has over {MOST_ITEMS} items")
+    return count
 
 
 def _compared(g: GraphBuilder, function: str, a: Operand, b: Operand) -> Any:
@@ -122,7 +135,7 @@ def to_tensor(g: GraphBuilder, x: Value, dtype: np.dtype | None = None) -> Value
 @mindir_op("TensorToTuple TensorToList")
 def tensor_to_tuple(g: GraphBuilder, x: Value) -> Items:
     flat = g.reshape(x, [x.size])
-    return tuple(tensor_to_scalar(g, g.narrow(flat, 0, n, 1)) for n in range(g.fixed(x.size)))
+    return tuple(tensor_to_scalar(g, g.narrow(flat, 0, n, 1)) for n in range(_checked_length(g.fixed(x.size))))
 
 
 @mindir_op("Print ScalarSummary TensorSummary ImageSummary HistogramSummary", ignores="channel_name")
@@ -239,14 +252,12 @@ def sequence_add(g: GraphBuilder, first: Items, second: Items) -> Items:
 
 @mindir_op("SequenceMul")
 def sequence_repeat(g: GraphBuilder, items: Items, times: int) -> Items:
-    if len(items) * times > 2**16:
-        raise ShapeError(f"{times} repeats of a sequence are too many")
+    _checked_length(len(items) * times)
     return items * times
 
 
 @mindir_op("make_range")
 def make_range(g: GraphBuilder, start: int, stop: int | None = None, step: int = 1) -> Items:
     numbers = range(start) if stop is None else range(start, stop, step)
-    if len(numbers) > 2**16:
-        raise ShapeError(f"a sequence of {len(numbers)} numbers is too long")
+    _checked_length(len(numbers))
     return tuple(numbers)
