@@ -246,6 +246,26 @@ def test_json_of_the_wrong_form_gives_a_result_or_a_clear_error(name):
     assert {survives(case, edited_pir(name, change), case.params) for _ in range(60)} == {True, False}
 
 
+def test_a_number_that_no_float_can_hold_is_damage():
+    def change(document, ops):
+        ops[-1]["A"].append({"N": "scale", "AT": {"#": "0.a_f64", "VD": 10**400}})
+
+    with pytest.raises(FormatError, match="damaged near op"):
+        load(edited_pir("dense", change), PIR.params)
+
+
+def test_lists_cannot_double_at_every_op():
+    def change(document, ops):
+        number = ops[-1]["I"][0]["%"]
+        for result in range(1000, 1064):
+            made = {"%": result, "TT": {"#": "0.t_vec", "D": []}}
+            ops.append({"#": "0.combine", "I": [{"%": number}] * 2, "O": [made]})
+            number = result
+
+    with pytest.raises(FormatError, match=r"builtin\.combine.*wrong operands"):
+        load(edited_pir("dense", change), PIR.params)
+
+
 def test_deep_nesting_is_refused():
     with pytest.raises(FormatError):
         load(b'{"a":' * 100_000)

@@ -39,7 +39,7 @@ def read_pir(data: bytes, label: str) -> Program:
     try:
         (region,) = document["program"]["regions"]
         block = reader.block(region, 0)
-    except (KeyError, IndexError, TypeError, ValueError, AttributeError, RecursionError) as error:
+    except (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise FormatError(f"{label} is damaged near op {reader.count}: {cause}") from None
     return Program(label, "PIR", f"Paddle 3 (PIR version {version})", _PRODUCERS[version], block, reader.variables)

@@ -95,7 +95,7 @@ class _PirWiring:
         """Notes what a wiring op means, and gives the copy that it makes, if any."""
         operands, results = _flat(op.inputs.values()), _flat(op.outputs.values())
         match op.type, operands, results:
-            case "builtin.combine", _, [result]:
+            case "builtin.combine", _, [result] if len(operands) <= len(op.inputs):  # No lists of lists.
                 self._meaning[result] = operands
             case "builtin.split", _, _ if len(operands) == len(results):
                 self._meaning |= {result: (operand,) for operand, result in zip(operands, results) if result}
