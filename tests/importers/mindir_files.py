@@ -6,7 +6,7 @@ import numpy as np
 
 from oarlock.formats.mindir.schema import SCHEMA, Kind
 
-_DATA_TYPES = {"float32": 1, "int32": 6, "int64": 7, "bool": 9}
+_DATA_TYPES = {"float32": 1, "int32": 6, "int64": 7, "bool": 9, "float16": 10}
 _INTEGER = 7
 
 

@@ -353,6 +353,14 @@ def test_layers_that_only_accelerators_run(load):
     np.testing.assert_allclose(instance, standard * gamma[:, None, None] + beta[:, None, None], rtol=1e-5)
 
 
+def test_rms_norm_takes_half_precision_numbers_whose_squares_would_overflow(load):
+    model = Model(x=("float16", [2]))
+    g = model.main
+    model.returns(g.TupleGetItem(g.RmsNorm(*g.inputs, np.float16([2, 3])), 0))
+
+    np.testing.assert_array_equal(load(model).predict(np.float16([300, -300]))[0], [2, -3])
+
+
 @pytest.mark.parametrize(
     "layer", [lambda g, x: g.Dropout(x, keep_prob=0.5), lambda g, x: g.BatchNorm(x, *[X[1]] * 4, is_training=True)]
 )

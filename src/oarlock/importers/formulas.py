@@ -2,21 +2,128 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, TypeAlias
 
-from oarlock.ir import dims
-from oarlock.ir.builder import GraphBuilder, normal_axis
+from oarlock.ir import activations, dims
+from oarlock.ir.builder import GraphBuilder, Operand, normal_axis
 from oarlock.ir.dims import Dim, Shape
 from oarlock.ir.graph import Value
-from oarlock.ir.types import FLOAT32
+from oarlock.ir.op import Op
+from oarlock.ir.ops.reduction import Accumulate
+from oarlock.ir.types import BOOL, FLOAT32
 
 Pads: TypeAlias = "tuple[tuple[Dim, Dim], ...]"  # Before and after, for each spatial axis.
+
+SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 
 def as_float(g: GraphBuilder, x: Value, dtype: Any = FLOAT32) -> Value:
     """`x` itself if it holds floats, and otherwise `x` as `dtype`."""
     return x if x.dtype.kind == "f" else g.cast(x, dtype)
+
+
+# Element by element
+
+
+def selu(g: GraphBuilder, x: Value, scale: float = SELU_SCALE, alpha: float = SELU_ALPHA) -> Value:
+    return g.mul(activations.elu(g, x, alpha), scale)
+
+
+def celu(g: GraphBuilder, x: Value, alpha: float = 1.0) -> Value:
+    return g.where(g.elementwise("gt", x, 0), x, g.mul(g.elementwise("expm1", g.div(x, alpha)), alpha))
+
+
+def log_sigmoid(g: GraphBuilder, x: Value) -> Value:
+    return g.elementwise("neg", activations.softplus(g, g.elementwise("neg", x)))
+
+
+def softsign(g: GraphBuilder, x: Value) -> Value:
+    return g.div(x, g.add(g.elementwise("abs", x), 1))
+
+
+def soft_shrink(g: GraphBuilder, x: Value, threshold: float) -> Value:
+    return g.sub(x, g.clip(x, -threshold, threshold))
+
+
+def hard_shrink(g: GraphBuilder, x: Value, threshold: float) -> Value:
+    return g.where(g.elementwise("le", g.elementwise("abs", x), threshold), 0, x)
+
+
+def is_nan(g: GraphBuilder, x: Value) -> Value:
+    return g.elementwise("ne", x, x)
+
+
+def is_close(g: GraphBuilder, x: Value, y: Value, rtol: Operand, atol: Operand, equal_nan: bool) -> Value:
+    """NumPy's `isclose`: an infinity is close only to itself."""
+    gap, allowed = g.elementwise("abs", g.sub(x, y)), g.add(g.mul(g.elementwise("abs", y), rtol), atol)
+    is_near = g.elementwise("and", g.elementwise("le", gap, allowed), g.elementwise("lt", gap, math.inf))
+    close = g.elementwise("or", g.elementwise("eq", x, y), is_near)
+    return g.elementwise("or", close, g.elementwise("and", is_nan(g, x), is_nan(g, y))) if equal_nan else close
+
+
+# Along axes
+
+
+def vector_norm(g: GraphBuilder, x: Value, order: float, axes: Sequence[int], keep: bool = False) -> Value:
+    if order == 2:
+        return g.elementwise("sqrt", g.reduce("sum", g.mul(x, x), axes, keep))
+    if order == 0:
+        return g.reduce("sum", g.cast(g.cast(x, BOOL), x.dtype), axes, keep)
+    size = g.elementwise("abs", x)
+    if order == 1 or math.isinf(order):
+        return g.reduce("sum" if order == 1 else "max" if order > 0 else "min", size, axes, keep)
+    return g.elementwise("pow", g.reduce("sum", g.elementwise("pow", size, order), axes, keep), 1 / order)
+
+
+def log_sum_exp(g: GraphBuilder, x: Value, axes: Sequence[int], keep: bool) -> Value:
+    largest = g.reduce("max", x, axes, keep=True)
+    shift = g.where(g.elementwise("lt", g.elementwise("abs", largest), math.inf), largest, 0)
+    total = g.reduce("sum", g.elementwise("exp", g.sub(x, shift)), axes, keep=True)
+    y = g.add(g.elementwise("log", total), shift)
+    return y if keep else g.squeeze(y, axes)
+
+
+def scanned(g: GraphBuilder, op: Op, x: Value, axis: int, exclusive: bool, reverse: bool, empty: float) -> Value:
+    """`op`, which runs along `axis`. If `exclusive`, a result leaves out its own element, and the first is `empty`."""
+    flipped = [axis] if reverse else []
+    x = g.flip(x, flipped)
+    if exclusive:
+        x = g.narrow(g.pad(x, [(int(n == axis), 0) for n in range(x.rank)], fill=empty), axis, 0, x.shape[axis])
+    return g.flip(g.apply(op, x), flipped)
+
+
+def running_extremes(
+    g: GraphBuilder, function: Literal["maximum", "minimum"], x: Value, axis: int
+) -> tuple[Value, Value]:
+    """Also gives their indices. Of equal elements, the index is the latest one's."""
+    axis = normal_axis(axis, x.rank)
+    extremes = g.apply(Accumulate(function, axis), x)
+    leads = g.elementwise("or", g.elementwise("eq", x, extremes), is_nan(g, x))
+    numbers = g.reshape(g.iota(x.shape[axis]), (x.shape[axis], *[1] * (x.rank - 1 - axis)))
+    return extremes, g.apply(Accumulate("maximum", axis), g.where(leads, numbers, 0))
+
+
+def rolled(g: GraphBuilder, x: Value, shifts: Sequence[Dim], axes: Sequence[int]) -> Value:
+    """With no axes, the elements roll as one row."""
+    if not axes:
+        return g.reshape(rolled(g, g.reshape(x, [x.size]), shifts[:1], [0]), x.shape)
+    for axis, shift in zip(axes, shifts, strict=True):
+        length = x.shape[normal_axis(axis, x.rank)]
+        if length != 0 and (moved := shift % length) != 0:
+            x = g.concat(g.split(x, axis, [length - moved, moved])[::-1], axis)
+    return x
+
+
+def over_root_mean_square(g: GraphBuilder, x: Value, axes: Iterable[int], epsilon: float) -> Value:
+    """In float32 at least, since float16 cannot hold the square of 256."""
+    x = g.cast(x, FLOAT32) if x.dtype.itemsize < 4 else x
+    squares = g.reduce("mean", g.mul(x, x), axes, keep=True)
+    return g.mul(x, g.div(1, g.elementwise("sqrt", g.add(squares, epsilon))))
+
+
+# Matrices and images
 
 
 def diagonals(g: GraphBuilder, rows: Dim, columns: Dim) -> Value:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from oarlock.importers import formulas
 from oarlock.importers.formulas import as_float
 from oarlock.importers.mindir.arguments import Ints, Option, option
 from oarlock.importers.mindir.registry import mindir_op
@@ -20,6 +21,8 @@ mindir_op("Elu EluExt", writes="InplaceElu")(activations.elu)
 mindir_op("Mish MishExt")(activations.mish)
 mindir_op("Softplus")(activations.softplus)
 mindir_op("LeakyReLUExt")(activations.leaky_relu)
+mindir_op("CeLU", ignores="alpha1 alpha2")(formulas.celu)
+mindir_op("Softsign")(formulas.softsign)
 
 
 @mindir_op("ReLUV2")
@@ -54,7 +57,7 @@ def hard_sigmoid(g: GraphBuilder, x: Value) -> Value:
 
 @mindir_op("LogSigmoid")
 def log_sigmoid(g: GraphBuilder, x: Value) -> tuple[Value]:
-    return (g.elementwise("neg", activations.softplus(g, g.elementwise("neg", x))),)
+    return (formulas.log_sigmoid(g, x),)
 
 
 @mindir_op("GeLU Gelu GeluExt")
@@ -69,12 +72,7 @@ def fast_gelu(g: GraphBuilder, x: Value) -> Value:
 
 @mindir_op("SeLU SeLUExt")
 def selu(g: GraphBuilder, x: Value) -> Value:
-    return g.mul(activations.elu(g, x, 1.6732632423543772), 1.0507009873554805)
-
-
-@mindir_op("CeLU", ignores="alpha1 alpha2")
-def celu(g: GraphBuilder, x: Value, alpha: float = 1.0) -> Value:
-    return g.where(g.elementwise("gt", x, 0), x, g.mul(g.elementwise("expm1", g.div(x, alpha)), alpha))
+    return formulas.selu(g, x)
 
 
 @mindir_op("SoftplusExt")
@@ -83,19 +81,14 @@ def scaled_softplus(g: GraphBuilder, x: Value, beta: float = 1.0, threshold: flo
     return g.where(g.elementwise("gt", scaled, threshold), x, g.div(activations.softplus(g, scaled), beta))
 
 
-@mindir_op("Softsign")
-def softsign(g: GraphBuilder, x: Value) -> Value:
-    return g.div(x, g.add(g.elementwise("abs", x), 1))
-
-
 @mindir_op("HShrink")
 def hard_shrink(g: GraphBuilder, x: Value, lambd: float = 0.5) -> Value:
-    return g.where(g.elementwise("le", g.elementwise("abs", x), lambd), 0, x)
+    return formulas.hard_shrink(g, x, lambd)
 
 
 @mindir_op("SoftShrink")
 def soft_shrink(g: GraphBuilder, x: Value, lambd: float = 0.5) -> Value:
-    return g.sub(x, g.clip(x, -lambd, lambd))
+    return formulas.soft_shrink(g, x, lambd)
 
 
 @mindir_op("Threshold", writes="InplaceThreshold")

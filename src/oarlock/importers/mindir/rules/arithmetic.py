@@ -8,7 +8,7 @@ from functools import reduce
 import numpy as np
 
 from oarlock.errors import UnsupportedError
-from oarlock.importers.formulas import as_float
+from oarlock.importers.formulas import as_float, is_close, is_nan
 from oarlock.importers.mindir.arguments import Option, Values, number_dtype, option
 from oarlock.importers.mindir.registry import mindir_op
 from oarlock.ir.builder import GraphBuilder, Operand
@@ -246,9 +246,7 @@ def logical_not(g: GraphBuilder, x: Value) -> Value:
     return g.elementwise("not", g.cast(x, BOOL))
 
 
-@mindir_op("IsNan")
-def is_nan(g: GraphBuilder, x: Value) -> Value:
-    return g.elementwise("ne", x, x)
+mindir_op("IsNan")(is_nan)
 
 
 @mindir_op("IsInf")
@@ -314,12 +312,8 @@ def log_add_exp(g: GraphBuilder, x: Value, y: Value) -> Value:
 
 
 @mindir_op("IsClose")
-def is_close(
+def are_close(
     g: GraphBuilder, x: Value, y: Value, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Value:
     a, b = (as_float(g, operand) for operand in promoted(g, x, y))
-    gap, allowed = g.elementwise("abs", g.sub(a, b)), g.add(g.mul(g.elementwise("abs", b), rtol), atol)
-    is_near = g.elementwise("and", g.elementwise("le", gap, allowed), g.elementwise("lt", gap, math.inf))
-    close = g.elementwise("or", g.elementwise("eq", a, b), is_near)
-    both_nan = g.elementwise("and", g.elementwise("ne", a, a), g.elementwise("ne", b, b))
-    return g.elementwise("or", close, both_nan) if equal_nan else close
+    return is_close(g, a, b, rtol, atol, equal_nan)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from oarlock.errors import ShapeError
+from oarlock.importers.formulas import rolled
 from oarlock.importers.mindir.arguments import MOST_ITEMS, Dims, Ints, Option, Values, option
 from oarlock.importers.mindir.registry import mindir_op
 from oarlock.importers.mindir.rules.arithmetic import promoted
@@ -114,12 +115,7 @@ def reverse(g: GraphBuilder, x: Value, axis: Ints) -> Value:
 
 @mindir_op("Roll")
 def roll(g: GraphBuilder, x: Value, shift: Dims, axis: Ints = ()) -> Value:
-    if not axis:
-        return g.reshape(roll(g, g.reshape(x, [x.size]), shift, (0,)), x.shape)
-    for places, n in zip(shift, axis, strict=True):
-        length = x.shape[n]
-        x = g.concat(g.split(x, n, [length - places % length, places % length])[::-1], n) if length != 0 else x
-    return x
+    return rolled(g, x, shift, axis)
 
 
 @mindir_op("Concat SequenceConcat", ignores="N inputNums")

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from oarlock.errors import UnsupportedError
+from oarlock.importers.formulas import over_root_mean_square
 from oarlock.importers.mindir.arguments import Dims, Ints, Option, is_channels_last, option
 from oarlock.importers.mindir.registry import mindir_op
 from oarlock.ir.builder import GraphBuilder, normal_axis
@@ -112,8 +113,7 @@ def instance_norm(
 
 @mindir_op("RmsNorm")
 def rms_norm(g: GraphBuilder, x: Value, gamma: Value, epsilon: float = 1e-6) -> tuple[Value]:
-    power = g.reduce("mean", g.mul(x, x), range(-gamma.rank, 0), keep=True)
-    return (_affine(g, g.div(x, g.elementwise("sqrt", g.add(power, epsilon))), gamma, None),)
+    return (g.cast(_affine(g, over_root_mean_square(g, x, range(-gamma.rank, 0), epsilon), gamma, None), x.dtype),)
 
 
 @mindir_op("L2Normalize")

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any, Literal
 
 import numpy as np
 
-from oarlock.importers.formulas import as_float
+from oarlock.importers.formulas import as_float, log_sum_exp, running_extremes, scanned, vector_norm
 from oarlock.importers.mindir.arguments import Ints
 from oarlock.importers.mindir.registry import mindir_op
 from oarlock.ir.builder import GraphBuilder, normal_axis
 from oarlock.ir.dims import Dim, product
 from oarlock.ir.graph import Value
-from oarlock.ir.ops.reduction import Accumulate, ArgReduce, ReduceKind, Scan, TopK
+from oarlock.ir.ops.reduction import ArgReduce, ReduceKind, Scan, TopK
 from oarlock.ir.types import BOOL, INT64
 
 
@@ -81,11 +80,7 @@ def _register_scan(kind: Literal["sum", "prod"], name: str, identity: int) -> No
     @mindir_op(name)
     def scan(g: GraphBuilder, x: Value, axis: int, exclusive: bool = False, reverse: bool = False) -> Value:
         axis = normal_axis(axis, x.rank)
-        x = g.flip(x, [axis] * reverse)
-        if exclusive:
-            shifted = g.pad(x, [(int(n == axis), 0) for n in range(x.rank)], fill=identity)
-            x = g.narrow(shifted, axis, 0, x.shape[axis])
-        return g.flip(g.apply(Scan(kind, axis), x), [axis] * reverse)
+        return scanned(g, Scan(kind, axis), x, axis, exclusive, reverse, identity)
 
 
 _register_scan("sum", "CumSum", 0)
@@ -100,12 +95,7 @@ def running_sum(g: GraphBuilder, x: Value, dim: int, dtype: np.dtype | None = No
 def _register_running_extreme(function: Literal["maximum", "minimum"], names: str) -> None:
     @mindir_op(names)
     def running(g: GraphBuilder, x: Value, axis: int) -> tuple[Value, Value]:
-        """Of equal elements, the index is the latest one's."""
-        axis = normal_axis(axis, x.rank)
-        extremes = g.apply(Accumulate(function, axis), x)
-        leads = g.elementwise("or", g.elementwise("eq", x, extremes), g.elementwise("ne", x, x))
-        numbers = g.reshape(g.iota(x.shape[axis]), (x.shape[axis], *[1] * (x.rank - 1 - axis)))
-        return extremes, g.apply(Accumulate("maximum", axis), g.where(leads, numbers, 0))
+        return running_extremes(g, function, x, axis)
 
 
 _register_running_extreme("maximum", "Cummax")
@@ -160,14 +150,7 @@ def deviation(g: GraphBuilder, x: Value, dim: Ints = (), correction: int = 1, ke
 def norm(
     g: GraphBuilder, x: Value, p: float = 2, dim: Ints = (), keepdim: bool = False, dtype: np.dtype | None = None
 ) -> Value:
-    size, axes = g.elementwise("abs", g.cast(x, dtype) if dtype else as_float(g, x)), _axes(x, dim)
-    if math.isinf(p):
-        return g.reduce("max" if p > 0 else "min", size, axes, keepdim)
-    if p in (0, 1):
-        return g.reduce("sum", size if p else g.elementwise("sign", size), axes, keepdim)
-    if p == 2:
-        return g.elementwise("sqrt", g.reduce("sum", g.mul(size, size), axes, keepdim))
-    return g.elementwise("pow", g.reduce("sum", g.elementwise("pow", size, p), axes, keepdim), 1 / p)
+    return vector_norm(g, g.cast(x, dtype) if dtype else as_float(g, x), p, _axes(x, dim), keepdim)
 
 
 @mindir_op("Cdist")
@@ -190,11 +173,8 @@ def floored_norm_v2(
 
 
 @mindir_op("LogSumExp")
-def log_sum_exp(g: GraphBuilder, x: Value, dim: Ints = (), keepdim: bool = False) -> Value:
-    axes, limit = _axes(x, dim), float(np.finfo(x.dtype).max)
-    peak = g.clip(g.reduce("max", x, axes, keep=True), -limit, limit)
-    y = g.add(g.elementwise("log", g.reduce("sum", g.elementwise("exp", g.sub(x, peak)), axes, keep=True)), peak)
-    return y if keepdim else g.squeeze(y, axes)
+def logsumexp(g: GraphBuilder, x: Value, dim: Ints = (), keepdim: bool = False) -> Value:
+    return log_sum_exp(g, x, _axes(x, dim), keepdim)
 
 
 @mindir_op("TopK TopkExt")

@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Literal
 
 from oarlock.errors import ShapeError
+from oarlock.importers import formulas
+from oarlock.importers.formulas import SELU_ALPHA, SELU_SCALE
 from oarlock.importers.paddle.frame import RandomState
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
 from oarlock.importers.paddle.rules.common import Layout, along, channel_axis
@@ -93,13 +95,13 @@ def elu(g: GraphBuilder, x: Value, *, alpha: float = 1.0) -> Value:
 
 
 @paddle_op("selu")
-def selu(g: GraphBuilder, x: Value, *, scale: float = 1.0507009873554805, alpha: float = 1.6732632423543772) -> Value:
-    return g.mul(activations.elu(g, x, alpha), scale)
+def selu(g: GraphBuilder, x: Value, *, scale: float = SELU_SCALE, alpha: float = SELU_ALPHA) -> Value:
+    return formulas.selu(g, x, scale, alpha)
 
 
 @paddle_op("celu")
 def celu(g: GraphBuilder, x: Value, *, alpha: float = 1.0) -> Value:
-    return g.where(g.elementwise("gt", x, 0), x, g.mul(g.elementwise("expm1", g.div(x, alpha)), alpha))
+    return formulas.celu(g, x, alpha)
 
 
 @paddle_op("softplus")
@@ -122,12 +124,12 @@ def mish(g: GraphBuilder, x: Value, *, threshold: float = 20.0) -> Value:
 
 @paddle_op("logsigmoid")
 def log_sigmoid(g: GraphBuilder, x: Value) -> Value:
-    return g.elementwise("neg", activations.softplus(g, g.elementwise("neg", x)))
+    return formulas.log_sigmoid(g, x)
 
 
 @paddle_op("softsign")
 def softsign(g: GraphBuilder, x: Value) -> Value:
-    return g.div(x, g.add(g.elementwise("abs", x), 1))
+    return formulas.softsign(g, x)
 
 
 @paddle_op("stanh")
@@ -142,12 +144,12 @@ def tanh_shrink(g: GraphBuilder, x: Value) -> Value:
 
 @paddle_op("softshrink", "threshold=lambda")
 def soft_shrink(g: GraphBuilder, x: Value, *, threshold: float = 0.5) -> Value:
-    return g.sub(x, g.clip(x, -threshold, threshold))
+    return formulas.soft_shrink(g, x, threshold)
 
 
 @paddle_op("hard_shrink / hardshrink")
 def hard_shrink(g: GraphBuilder, x: Value, *, threshold: float = 0.5) -> Value:
-    return g.where(g.elementwise("le", g.elementwise("abs", x), threshold), 0, x)
+    return formulas.hard_shrink(g, x, threshold)
 
 
 @paddle_op("maxout")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.importers.formulas import as_float
+from oarlock.importers.formulas import as_float, is_close, is_nan
 from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
 from oarlock.importers.paddle.rules.common import scalar
@@ -140,9 +140,7 @@ def logical_not(g: GraphBuilder, x: Value) -> Value:
     return g.elementwise("not", g.cast(x, BOOL))
 
 
-@paddle_op("isnan_v2 / isnan")
-def is_nan(g: GraphBuilder, x: Value) -> Value:
-    return g.elementwise("ne", x, x)
+paddle_op("isnan_v2 / isnan")(is_nan)
 
 
 @paddle_op("isinf_v2 / isinf", function="eq")
@@ -153,7 +151,7 @@ def compare_to_infinity(g: GraphBuilder, x: Value, *, function: str) -> Value:
 
 @paddle_op("isclose", "x y rtol atol x=Input y=Other rtol=Rtol atol=Atol")
 @paddle_op("allclose", "x y rtol atol x=Input y=Other rtol=Rtol atol=Atol", of_all=True)
-def is_close(
+def are_close(
     g: GraphBuilder,
     x: Value,
     y: Value,
@@ -165,13 +163,7 @@ def is_close(
 ) -> Value:
     x, y = as_float(g, x), as_float(g, y)
     rtol, atol = (scalar(g, t if isinstance(t, Value) else float(t), x.dtype) for t in (rtol, atol))  # Or text.
-    gap = g.elementwise("abs", g.sub(x, y))
-    within = g.elementwise("le", gap, g.add(g.mul(g.elementwise("abs", y), rtol), atol))
-    close = g.elementwise(
-        "or", g.elementwise("eq", x, y), g.elementwise("and", within, g.elementwise("lt", gap, math.inf))
-    )
-    if equal_nan:
-        close = g.elementwise("or", close, g.elementwise("and", is_nan(g, x), is_nan(g, y)))
+    close = is_close(g, x, y, rtol, atol, equal_nan)
     return g.reduce("min", close, range(close.rank)) if of_all else close
 
 

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from oarlock.errors import ShapeError, UnsupportedError
+from oarlock.importers.formulas import vector_norm
 from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
 from oarlock.importers.paddle.rules.common import Layout, along, channel_axis, scalar
 from oarlock.importers.paddle.rules.products import as_matrix
-from oarlock.importers.paddle.rules.reductions import vector_norm
 from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder, Operand, normal_axis
 from oarlock.ir.graph import Value

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 
 from oarlock.formats.paddle.program import numpy_dtype
+from oarlock.importers.formulas import log_sum_exp, scanned, vector_norm
 from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import paddle_op
 from oarlock.ir.builder import GraphBuilder, normal_axis
@@ -68,23 +68,7 @@ def reduce_truth(
 def logsumexp(
     g: GraphBuilder, x: Value, *, axis: Sequence[int] = (), keepdim: bool = False, reduce_all: bool = False
 ) -> Value:
-    axes = reduced_axes(x, axis, reduce_all)
-    largest = g.reduce("max", x, axes, keep=True)
-    shift = g.where(g.elementwise("lt", g.elementwise("abs", largest), math.inf), largest, 0)
-    total = g.reduce("sum", g.elementwise("exp", g.sub(x, shift)), axes, keep=True)
-    y = g.add(g.elementwise("log", total), shift)
-    return y if keepdim else g.squeeze(y, axes)
-
-
-def vector_norm(g: GraphBuilder, x: Value, order: float, axes: Sequence[int], keep: bool = False) -> Value:
-    if order == 2:
-        return g.elementwise("sqrt", g.reduce("sum", g.mul(x, x), axes, keep))
-    if order == 0:
-        return g.reduce("sum", g.cast(g.cast(x, BOOL), x.dtype), axes, keep)
-    size = g.elementwise("abs", x)
-    if order == 1 or math.isinf(order):
-        return g.reduce("sum" if order == 1 else "max" if order > 0 else "min", size, axes, keep)
-    return g.elementwise("pow", g.reduce("sum", g.elementwise("pow", size, order), axes, keep), 1 / order)
+    return log_sum_exp(g, x, reduced_axes(x, axis, reduce_all), keepdim)
 
 
 @paddle_op("p_norm", "_=epsilon")
@@ -151,10 +135,5 @@ def scan(
 ) -> Value:
     y = g.reshape(x, [x.size]) if flatten or not x.rank else x
     axis = 0 if flatten else normal_axis(axis, y.rank)
-    flipped = [axis] if reverse else []
-    y = g.flip(y, flipped)
-    if exclusive:
-        shifted = g.pad(y, [(int(n == axis), 0) for n in range(y.rank)], fill=int(kind == "prod"))
-        y = g.narrow(shifted, axis, 0, y.shape[axis])
-    y = g.flip(g.apply(Scan(kind, axis), y), flipped)
+    y = scanned(g, Scan(kind, axis), y, axis, exclusive, reverse, empty=int(kind == "prod"))
     return y if flatten else g.reshape(y, x.shape)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from oarlock.errors import ShapeError
+from oarlock.importers.formulas import rolled
 from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
 from oarlock.importers.paddle.rules.common import along
@@ -114,13 +115,7 @@ def flip(g: GraphBuilder, x: Value, *, axis: list[int]) -> Value:
 
 @paddle_op("roll", "shifts=ShiftsTensor")
 def roll(g: GraphBuilder, x: Value, shifts: list[Dim], *, axis: list[int] | None) -> Value:
-    if not axis:
-        return g.reshape(roll(g, g.reshape(x, [x.size]), shifts[:1], axis=[0]), x.shape)
-    for one, shift in zip(axis, shifts, strict=True):
-        length = x.shape[normal_axis(one, x.rank)]
-        if length != 0 and (moved := shift % length) != 0:
-            x = g.concat(g.split(x, one, [length - moved, moved])[::-1], one)
-    return x
+    return rolled(g, x, shifts, axis or ())
 
 
 @paddle_op("concat", "axis=AxisTensor _=num|sections")  # As the gradient of a split, it has its attributes.

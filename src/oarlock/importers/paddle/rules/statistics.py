@@ -7,10 +7,8 @@ from typing import Literal
 
 import numpy as np
 
-from oarlock.importers.formulas import as_float
+from oarlock.importers.formulas import as_float, is_nan, running_extremes, scanned
 from oarlock.importers.paddle.registry import paddle_op, pir
-from oarlock.importers.paddle.rules.common import along
-from oarlock.importers.paddle.rules.elementwise import is_nan
 from oarlock.importers.paddle.rules.sorting import argsort, count_before
 from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder, normal_axis
@@ -25,12 +23,8 @@ from oarlock.ir.types import FLOAT32, INT64
 def running_extreme(
     g: GraphBuilder, x: Value, *, function: Literal["maximum", "minimum"], axis: int = -1, dtype: np.dtype = INT64
 ) -> tuple[Value, Value]:
-    """Of equal elements, the index is the latest one's."""
-    axis = normal_axis(axis, x.rank)
-    extremes = g.apply(Accumulate(function, axis), x)
-    leads = g.elementwise("or", g.elementwise("eq", x, extremes), is_nan(g, x))
-    places = g.where(leads, along(g, g.iota(x.shape[axis]), axis, x.rank), 0)
-    return extremes, g.cast(g.apply(Accumulate("maximum", axis), places), dtype)
+    extremes, places = running_extremes(g, function, x, axis)
+    return extremes, g.cast(places, dtype)
 
 
 @paddle_op("logcumsumexp")
@@ -39,12 +33,8 @@ def logcumsumexp(
 ) -> Value:
     y = g.reshape(x, [x.size]) if flatten or not x.rank else x
     axis = 0 if flatten else normal_axis(axis, y.rank)
-    flipped = [axis] if reverse else []
-    y = g.flip(y, flipped)
-    if exclusive:
-        empty = float(np.finfo(y.dtype).min)  # Paddle's logarithm of an empty sum.
-        y = g.narrow(g.pad(y, [(int(n == axis), 0) for n in range(y.rank)], fill=empty), axis, 0, y.shape[axis])
-    y = g.flip(g.apply(Accumulate("logaddexp", axis), y), flipped)
+    empty = float(np.finfo(y.dtype).min)  # Paddle's logarithm of an empty sum.
+    y = scanned(g, Accumulate("logaddexp", axis), y, axis, exclusive, reverse, empty)
     return y if flatten else g.reshape(y, x.shape)
 
 

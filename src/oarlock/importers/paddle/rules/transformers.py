@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 
 from oarlock.errors import UnsupportedError
-from oarlock.importers.formulas import diagonals
+from oarlock.importers.formulas import diagonals, over_root_mean_square
 from oarlock.importers.paddle.registry import paddle_op, pir
 from oarlock.importers.paddle.rules.activations import softmax
-from oarlock.importers.paddle.rules.normalization import inverse_deviation
 from oarlock.ir.builder import GraphBuilder, normal_axis
 from oarlock.ir.graph import Value
 from oarlock.ir.types import FLOAT32
@@ -36,9 +35,7 @@ def rms_norm(
     first = normal_axis(begin_norm_axis, x.rank)
     if residual:
         x = g.add(g.add(x, residual), g.reshape(bias, x.shape[first:]) if bias else 0)
-    wide = g.cast(x, FLOAT32) if x.dtype.itemsize < 4 else x
-    squares = g.reduce("mean", g.mul(wide, wide), range(first, x.rank), keep=True)
-    y = g.mul(wide, inverse_deviation(g, squares, epsilon))
+    y = over_root_mean_square(g, x, range(first, x.rank), epsilon)
     for function, vector in (("mul", norm_weight), ("add", norm_bias)):
         y = g.elementwise(function, y, g.reshape(g.cast(vector, y.dtype), x.shape[first:])) if vector else y
     return g.cast(y, x.dtype), x

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from oarlock.importers.formulas import SELU_ALPHA, SELU_SCALE
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
 from oarlock.importers.paddle.rules.activations import softplus
 from oarlock.ir.builder import GraphBuilder, normal_axis
@@ -65,12 +66,7 @@ def elu_grad(g: GraphBuilder, x: Value, out_grad: Value, *, alpha: float = 1.0, 
 
 @paddle_op("selu_grad", _BY_X)
 def selu_grad(
-    g: GraphBuilder,
-    out: Value,
-    out_grad: Value,
-    *,
-    scale: float = 1.0507009873554805,
-    alpha: float = 1.6732632423543772,
+    g: GraphBuilder, out: Value, out_grad: Value, *, scale: float = SELU_SCALE, alpha: float = SELU_ALPHA
 ) -> Value:
     return g.mul(out_grad, g.where(g.elementwise("gt", out, 0), scale, g.add(out, scale * alpha)))
 

@@ -12,10 +12,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from oarlock.importers.formulas import vector_norm
 from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
 from oarlock.importers.paddle.rules.common import scalar
-from oarlock.importers.paddle.rules.reductions import vector_norm
 from oarlock.importers.paddle.rules.training.layer_gradients import listed_rows
 from oarlock.ir.builder import GraphBuilder, Operand
 from oarlock.ir.graph import Value

@@ -6,12 +6,13 @@ import math
 from collections.abc import Sequence
 
 from oarlock.errors import ShapeError
+from oarlock.importers.formulas import is_nan, vector_norm
 from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
 from oarlock.importers.paddle.rules import images, shaping
 from oarlock.importers.paddle.rules.common import Layout, scalar
-from oarlock.importers.paddle.rules.elementwise import aligned, is_nan
-from oarlock.importers.paddle.rules.reductions import reduced_axes, vector_norm
+from oarlock.importers.paddle.rules.elementwise import aligned
+from oarlock.importers.paddle.rules.reductions import reduced_axes
 from oarlock.ir.builder import GraphBuilder, Operand, normal_axis
 from oarlock.ir.derivatives.tape import unbroadcast, zeros_like
 from oarlock.ir.dims import Dim
