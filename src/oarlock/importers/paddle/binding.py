@@ -27,11 +27,8 @@ _FUSION = ("fuse_", "fused_")  # Set by Paddle's own optimiser, and harmless whi
 
 _PACKED = "it works on packed sequences (LoD); export the model with Paddle 2 or later, on padded batches"
 _REFUSED = (
-    (
-        r"sequence_.*|lod_(?!array_length).*|.*_lod_tensor|(dynamic_)?(gru|lstmp?)|crf_decoding|linear_chain_crf",
-        _PACKED,
-    ),
-    (r"im2sequence|beam_search.*|ctc_align", _PACKED),
+    (r"sequence_.*|lod_(?!array_length).*|.*_lod_tensor|im2sequence|beam_search.*|ctc_align", _PACKED),
+    (r"(dynamic_)?(gru|lstmp?)|crf_decoding|linear_chain_crf", _PACKED),
     (r".*quantize.*", "quantised models are not supported; export the float model"),
     (r"fft_.*|stft", "Fourier transforms are not supported"),
 )

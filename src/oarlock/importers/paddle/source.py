@@ -111,9 +111,8 @@ class PaddleSource(Source):
         variables, written = self._program.variables, set[str]()
         found: set[str] = set()
         for step in self._body.steps:
-            found.update(
-                name for name in step.reads if name not in written and not (step.bodies and name in step.writes)
-            )
+            carried = step.writes if step.bodies else ()  # A branch or a loop may set these before it reads them.
+            found.update(name for name in step.reads if name not in written and name not in carried)
             written.update(step.writes)
         made = {name for op in self._program.block.walk() for names in op.outputs.values() for name in names}
         found -= made - written  # Results that their ops' rules do not give.

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from oarlock.importers.mindir.arguments import Dims, Ints, Option, as_dims
+from oarlock.importers.mindir.arguments import Ints, Option, as_dims
 from oarlock.importers.mindir.registry import mindir_op
 from oarlock.importers.mindir.rules.windows import Window, on_image, per_axis
 from oarlock.ir.builder import GraphBuilder
@@ -43,10 +43,10 @@ class _Pooling:
         return on_image(g, x, self.axes, self.format, lambda image: g.apply(self.op("max", image), image))
 
     def largest_and_where(self, g: GraphBuilder, x: Value) -> tuple[Value, Value]:
-        where = on_image(
-            g, x, self.axes, self.format, lambda image: _places_of_largest(g, self.op("max", image), image)
-        )
-        return self.largest(g, x), where
+        def places(image: Value) -> Value:
+            return _places_of_largest(g, self.op("max", image), image)
+
+        return self.largest(g, x), on_image(g, x, self.axes, self.format, places)
 
     def mean(self, g: GraphBuilder, x: Value, counts_padding: bool = False, divisor: int | None = None) -> Value:
         def average(image: Value) -> Value:
@@ -189,10 +189,9 @@ def adaptive_max_pool(g: GraphBuilder, x: Value, output_size: Any) -> tuple[Valu
 
 def _adaptive(g: GraphBuilder, kind: Kind, x: Value, axes: int, output_size: Any) -> Value:
     """A size of `None` or -1 leaves its axis as it is."""
-    given = (
-        tuple(-1 if size is None else size for size in output_size) if isinstance(output_size, tuple) else output_size
-    )
-    wanted: Dims = as_dims(g, given)
+    if isinstance(output_size, tuple):
+        output_size = tuple(-1 if size is None else size for size in output_size)
+    wanted = as_dims(g, output_size)
     size = tuple(old if new == -1 else new for old, new in zip(x.shape[-axes:], wanted * axes))
     if size == (1,) * axes:
         return on_image(g, x, axes, "NCHW", lambda image: g.reduce(kind, image, range(1, axes + 1), keep=True))

@@ -166,7 +166,6 @@ def yolo_box(
     if clip_bbox:
         low, high = g.maximum(low, 0), g.minimum(high, g.sub(extent, 1))
     is_doubtful = g.elementwise("lt", confidence, conf_thresh)
-    boxes, scores = (
-        g.where(is_doubtful, 0, y) for y in (g.concat([low, high], -1), g.mul(confidence, sigmoid(classes)))
-    )
+    boxes = g.where(is_doubtful, 0, g.concat([low, high], -1))
+    scores = g.where(is_doubtful, 0, g.mul(confidence, sigmoid(classes)))
     return g.reshape(boxes, (n, count * height * width, 4)), g.reshape(scores, (n, count * height * width, class_num))

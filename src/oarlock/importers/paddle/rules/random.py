@@ -246,8 +246,7 @@ def multinomial(
 ) -> Value:
     """A race: each class arrives after an exponential time at its own rate, and the first to arrive are drawn."""
     rates = g.broadcast(g.unsqueeze(x, -2), (*x.shape[:-1], num_samples, x.shape[-1])) if replacement else x
-    speeds = g.where(
-        g.elementwise("gt", rates, 0), g.div(rates, g.elementwise("abs", exponential(g, state, rates))), -1
-    )
+    times = g.elementwise("abs", exponential(g, state, rates))
+    speeds = g.where(g.elementwise("gt", rates, 0), g.div(rates, times), -1)
     _, winners = g.apply_all(TopK(1 if replacement else num_samples, rates.rank - 1), speeds)
     return g.reshape(winners, (*x.shape[:-1], num_samples))

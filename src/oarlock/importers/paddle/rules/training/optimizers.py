@@ -282,12 +282,11 @@ def merged_momentum(
 ) -> tuple[list[Value | None] | None, ...]:
     shared: dict[str, Any] = {"mu": mu, "use_nesterov": use_nesterov, "rescale_grad": rescale_grad}
     lists = param, grad, velocity, learning_rate, master_param, regularization_method, regularization_coeff
-    return _by_slot(
-        [
-            momentum(g, *operands, regularization_method=method, regularization_coeff=coeff, **shared)
-            for *operands, method, coeff in _each(len(param), *lists)
-        ]
-    )
+    updates = [
+        momentum(g, *operands, regularization_method=method, regularization_coeff=coeff, **shared)
+        for *operands, method, coeff in _each(len(param), *lists)
+    ]
+    return _by_slot(updates)
 
 
 @legacy("merged_adam", f"{_MASTER} -> {_ADAM_SLOTS}")
