@@ -5,6 +5,7 @@ import pytest
 
 import oarlock
 from oarlock import Executor, InputError, Scope
+from oarlock.runtime.session import Session
 from tests.api.classifier import MAIN, STARTUP, batch, contents, trainer
 from tests.importers.paddle_programs import op, program_desc, variable
 
@@ -67,6 +68,18 @@ def test_the_startup_program_overwrites_only_what_it_sets():
     scope.update(total=[5.0, 5.0], other=[7])
     Executor(COUNT, START, scope)
     assert (scope["total"].tolist(), scope["other"].tolist()) == ([0, 0], [7])
+
+
+def test_a_new_executor_keeps_what_others_wrote_while_it_started(monkeypatch):
+    first, run = Executor(COUNT, START), Session.run
+
+    def interrupted(session, *arguments):
+        first.scope["total"] = X
+        return run(session, *arguments)
+
+    monkeypatch.setattr(Session, "run", interrupted)
+    Executor(COUNT, program(fill("rate", 3.0)), first.scope)
+    assert [first.scope[name].tolist() for name in ("total", "rate")] == [X.tolist(), [3, 3]]
 
 
 def test_temporaries_stay_out_of_the_scope(device):

@@ -43,12 +43,13 @@ class Executor:
         self._scope = Scope() if scope is None else scope
         devices, variables = open_devices(device, precision, threads), self._scope._variables
         trial = Variables()  # The scope changes only once the startup program has run through.
-        trial.own = variables.visible()
+        before = variables.visible()
+        trial.own = before.copy()
         if seed is not None or RANDOM_STATE not in trial.own:
             trial.own[RANDOM_STATE] = frozen(_random_state(seed))
         if startup is not None:
             Session(startup._source, trial, devices).run({}, ())
-        variables.update(trial.own)
+        variables.update({name: entry for name, entry in trial.own.items() if entry is not before.get(name)})
         self._session = Session(main._source, variables, devices)
 
     @property
