@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from oarlock.backends.cpu.execution.arena import Arena
 from oarlock.backends.cpu.execution.results import Results
 from oarlock.backends.cpu.execution.weights import Weights
 from oarlock.backends.lowering.tensor import Tensor
@@ -24,6 +25,21 @@ def test_memory_is_lent_again_only_when_nothing_sees_it(keep):
 
     del kept
     assert allocate().ctypes.data == address
+
+
+@pytest.mark.parametrize("keeps_gradient", [False, True])
+def test_a_result_takes_the_place_of_a_temporary_only_if_that_is_dead(host, monkeypatch, keeps_gradient):
+    needs, reserve = [], Arena.reserve
+    monkeypatch.setattr(Arena, "reserve", lambda arena, nbytes: needs.append(nbytes) or reserve(arena, nbytes))
+
+    def step(g, w, x, dy):
+        gradient = g.matmul(x, dy)
+        updated = g.sub(w, g.mul(gradient, g.reduce("max", gradient, [0, 1], keep=True)))
+        return [updated, g.reduce("sum", gradient, [0])] if keeps_gradient else updated
+
+    w = host.normal(*SHAPE)
+    host.check(step, w, host.normal(300, 4), host.normal(4, 400))
+    assert (max(needs) > w.nbytes) == keeps_gradient
 
 
 @pytest.mark.parametrize("threads", [1, 3])

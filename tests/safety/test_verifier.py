@@ -32,6 +32,7 @@ def test_sound_layouts_pass(launches):
         ([[A], [A, SAME_PLACE], [A]], "overlap"),
         ([[A], [A, A, SAME_PLACE]], "overlap"),
         ([[A], [A.transposed((1, 0)), SAME_PLACE]], "overlap"),
+        ([[at(ARENA_BASE * 5), at(ARENA_BASE * 5)]], "overlap"),  # In a result's array.
         ([[at(128)]], "arena's end"),
         ([[A.narrowed(0, 1, 4)]], "leaves its buffer"),
         ([[A.sliced((2, 0), (4, 4), (-1, 1))]], "leaves its buffer"),

@@ -36,12 +36,12 @@ def verify(launches, room):
     for number, tensors in enumerate(launches):
         for x in tensors:
             assert _is_inside_its_buffer(x), f"launch {number} has a view that leaves its buffer: {x}"
-            if x.buffer.base >> SLOT_SHIFT == ARENA and x.buffer.nbytes:
+            if x.buffer.base >> SLOT_SHIFT >= ARENA and x.buffer.nbytes:
                 uses[x.buffer][number].append(x)
     live = []
     for buffer, views in uses.items():  # In the order of their first launches.
         life = Life(buffer.base - ARENA_BASE, buffer.base - ARENA_BASE + buffer.nbytes, views)
-        assert life.end <= room, f"{life} pass the arena's end, at {room}"
+        assert life.end <= room or buffer.base >> SLOT_SHIFT > ARENA, f"{life} pass the arena's end, at {room}"
         live = [other for other in live if other.last >= life.first]
         for other in live:
             is_apart = life.end <= other.start or other.end <= life.start

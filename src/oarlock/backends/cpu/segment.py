@@ -15,6 +15,7 @@ from oarlock.backends.cpu.execution.replay import Replay
 from oarlock.backends.cpu.execution.weights import Weights
 from oarlock.backends.cpu.kernels.registry import LOWERINGS
 from oarlock.backends.device import Binding, Instance, Rebind, Segment
+from oarlock.backends.lowering.lifetimes import start_in
 from oarlock.backends.lowering.tensor import Tensor
 from oarlock.backends.lowering.walk import Walk
 from oarlock.ir.graph import Graph
@@ -47,4 +48,7 @@ class CpuSegment(Segment):
         self, instances: Sequence[Instance], inputs: Sequence[TensorType], is_literal: bool = False
     ) -> tuple[Binder, list[Tensor]]:
         b = Binder(self._compiler, self._weights, self._pool.threads, is_literal)
-        return b, self._walk.lower(b, instances, inputs, itertools.count(FIRST_ARRAY << SLOT_SHIFT, 1 << SLOT_SHIFT))
+        outputs = self._walk.lower(b, instances, inputs, itertools.count(FIRST_ARRAY << SLOT_SHIFT, 1 << SLOT_SHIFT))
+        for out in outputs:
+            start_in(out.buffer)
+        return b, outputs

@@ -13,6 +13,12 @@ def in_lines(nbytes: int) -> int:
     return -(-nbytes // LINE) * LINE
 
 
+def start_in(result: Buffer) -> None:
+    """Puts the temporaries that a result overwrites in its memory, as a gradient that becomes the new weight."""
+    while (old := result.heir_of) and old.base is None and not old.constant and old.last == result.first:
+        old.base, result = result.base, old
+
+
 def lay_out(buffers: Iterable[Buffer], base: int) -> int:
     """Gives each buffer the lowest place that is free for its whole life, and returns the bytes needed.
 
