@@ -1,15 +1,11 @@
 """Times oarlock beside its peers on the same work, and checks every engine's answers.
 
-Each engine has a process of its own, which is stopped while another takes its turn, so that idle threads that spin
-cost the others nothing. An engine's time is the median of its best round.
+Each engine has a process of its own, and they take turns. An engine's time is the median of its best round.
 """
 
 import argparse
 import json
-import os
-import signal
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -18,6 +14,7 @@ from pathlib import Path
 
 import engines
 from folder import HERE, make, python_of
+from turns import Died, Worker
 
 WORKLOADS = ["ocr-det", "ocr-rec", "ocr-cls", "mobilenetv3", "resnet50", "vgg16", "bert", "lm-train"]
 PEERS = [name for name in engines.INFERENCE if name != "oarlock"]
@@ -30,45 +27,28 @@ class Contestant:
     def __init__(self, name, model, arguments, stack):
         python = sys.executable if name == "oarlock" else python_of(arguments.folder, name)
         scratch = stack.enter_context(tempfile.TemporaryDirectory())
-        self._log = Path(scratch, "log")
         settings = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS"], str(arguments.threads))
         settings["FLAGS_enable_pir_api"] = "0"  # Paddle 3 is given the same ProgramDesc files as Paddle 2.
         if arguments.cold:
             settings["OARLOCK_CACHE_DIR"] = f"{scratch}/kernels"
-        reading, writing = os.pipe()
-        self._replies = stack.enter_context(open(reading))  # noqa: SIM115
         start = time.perf_counter()
-        with self._log.open("w") as log:
-            self._process = subprocess.Popen(
-                [python, HERE / "worker.py", name, model, str(arguments.threads), str(writing)],
-                stdin=subprocess.PIPE, stdout=log, stderr=log, bufsize=0, pass_fds=[writing],
-                env=os.environ | settings, cwd=scratch,
-            )  # fmt: skip
-        stack.enter_context(self._process)
-        stack.callback(self._process.kill)
-        os.close(writing)
+        command = [python, HERE / "worker.py", name, model, str(arguments.threads)]
+        self._worker = Worker(stack, command, settings, scratch)
         self.figures = {}
-        if self._listen():
+        if self._checked(self._worker.listen):
             self.figures["first_answer_seconds"] = time.perf_counter() - start
 
     def take_turn(self, seconds):
-        if "failure" in self.figures:
-            return
-        self._process.stdin.write(f"{seconds}\n".encode())
-        self._process.send_signal(signal.SIGCONT)
-        if reply := self._listen():
+        if "failure" not in self.figures and (reply := self._checked(lambda: self._worker.ask(seconds))):
             best = min(reply["seconds"], self.figures.get("seconds", reply["seconds"]))
             self.figures |= reply | {"seconds": best}
 
-    def _listen(self):
-        line = self._replies.readline()
-        if not line:
-            self._process.wait()
-            last_words = self._log.read_text(errors="replace").strip().splitlines()[-1:]
-            self.figures = {"failure": " ".join([f"exit status {self._process.returncode}", *last_words])[:200]}
+    def _checked(self, get_reply):
+        try:
+            reply = get_reply()
+        except Died as death:
+            self.figures = {"failure": " ".join([str(death), *death.log.strip().splitlines()[-1:]])[:200]}
             return None
-        self._process.send_signal(signal.SIGSTOP)
-        reply = json.loads(line)
         if not reply["error"] <= TOLERANCE:
             self.figures = {"failure": f"wrong answer, off by {reply['error']:.1e}"}
             return None
@@ -116,10 +96,9 @@ def show(workload, results):
             f"{row['peak_bytes'] / 1e6:10.0f}{row['error']:10.0e}"
         )
         print(f"  {name:12}{cells}")
-    print(
-        f"  oarlock runs at {ratio:.2f} times the fastest peer's speed\n" if (ratio := lead(results)) else "",
-        flush=True,
-    )
+    if ratio := lead(results):
+        print(f"  oarlock runs at {ratio:.2f} times the fastest peer's speed")
+    print(flush=True)
 
 
 def main():

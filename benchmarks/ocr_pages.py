@@ -5,17 +5,14 @@ read once by each, so nothing that an engine keeps for a shape is hit more often
 """
 
 import argparse
-import json
-import os
 import random
-import signal
-import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
 from folder import HERE
+from turns import Died, Worker
 
 sys.path.append(str(HERE.parent / "tools" / "applications"))
 from environments import draw_pages, python_of, settings_for_paddle
@@ -31,24 +28,12 @@ class Reader:
         launcher = [python_of(folder, package), *(["-m", "oarlock", "exec"] if engine == "oarlock" else [])]
         settings = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"], str(threads))
         settings |= settings_for_paddle(folder, package) if engine == "paddle" else {}
-        reading, writing = os.pipe()
-        self._replies = stack.enter_context(open(reading))  # noqa: SIM115
-        self._log = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))  # noqa: SIM115
-        self._process = subprocess.Popen(
-            [*launcher, HERE / "ocr_worker.py", package, str(threads), str(writing)],
-            stdin=subprocess.PIPE, stdout=self._log, stderr=self._log, bufsize=0, pass_fds=[writing],
-            env=os.environ | settings,
-        )  # fmt: skip
-        stack.enter_context(self._process)
-        stack.callback(self._process.kill)
-        os.close(writing)
+        self._worker = Worker(stack, [*launcher, HERE / "ocr_worker.py", package, str(threads)], settings)
         self.engine, self.rounds, self.pages, self.peak_bytes = engine, [], [], 0
-        self._listen()
+        self._or_exit(self._worker.listen)
 
     def read(self, paths, counts):
-        self._process.stdin.write(f"{json.dumps(paths)}\n".encode())
-        self._process.send_signal(signal.SIGCONT)
-        reply = self._listen()
+        reply = self._or_exit(lambda: self._worker.ask(paths))
         if counts:
             self.rounds.append(reply["seconds"])
             self.pages += reply["pages"]
@@ -57,13 +42,11 @@ class Reader:
     def seconds(self, stage="page"):
         return sum(seconds[stage] for seconds in self.rounds)
 
-    def _listen(self):
-        if not (line := self._replies.readline()):
-            self._process.wait()
-            self._log.seek(0)
-            sys.exit(f"{self.engine} failed:\n{self._log.read()}")
-        self._process.send_signal(signal.SIGSTOP)
-        return json.loads(line)
+    def _or_exit(self, get_reply):
+        try:
+            return get_reply()
+        except Died as death:
+            sys.exit(f"{self.engine} failed with {death}:\n{death.log}")
 
 
 def page_sizes(count):

@@ -77,6 +77,12 @@ def as_graph(forward, arrays, inputs):
     return predict
 
 
+def description(device):
+    if device == "cpu":
+        return f"PyTorch {torch.__version__}, the CPU"
+    return f"PyTorch {torch.__version__}, {torch.cuda.get_device_name()}, cuDNN {torch.backends.cudnn.version()}"
+
+
 def main(name, device, runs, out):
     torch.set_grad_enabled(False)
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
@@ -91,13 +97,8 @@ def main(name, device, runs, out):
     if device != "cpu":
         torch.cuda.set_device(device)
         predict = as_graph(build(net, device, torch.float16), net.inputs, inputs)
-    hardware = (
-        "the CPU" if device == "cpu" else f"{torch.cuda.get_device_name()}, cuDNN {torch.backends.cudnn.version()}"
-    )
     milliseconds = median_milliseconds(predict, int(runs))
-    np.savez(
-        out, wanted=wanted, got=predict(), milliseconds=milliseconds, on=f"PyTorch {torch.__version__}, {hardware}"
-    )
+    np.savez(out, wanted=wanted, got=predict(), milliseconds=milliseconds, on=description(device))
 
 
 if __name__ == "__main__":
