@@ -10,7 +10,6 @@ The fixtures are seed 0 from Paddle 2.6.2 and 3.2.2, packed by `archives` into t
 """
 
 import argparse
-import json
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -19,6 +18,7 @@ from typing import Any
 import numpy as np
 import paddle
 
+from tools.differential.cases import note_rejected, save_case
 from tools.differential.paddle_inference import grammar
 from tools.differential.paddle_inference.isolation import failures
 from tools.differential.paddle_inference.recording import flavour
@@ -156,15 +156,12 @@ def record(expressions: Sequence[str], seed: int, folder: Path) -> None:
 
     np.savez(folder / "state.npz", **state)
     np.savez(folder / "final.npz", **final)
-    for file, letter, steps in (("inputs", "i", [feed.values() for feed in feeds]), ("expected", "o", expected)):
-        np.savez(folder / file, **{f"r{r}_{letter}{n}": x for r, step in enumerate(steps) for n, x in enumerate(step)})
-    lines = [f"o{n}  {label}" for n, label in enumerate(labels)] + [f"{w}  {label}" for w, label in owners.items()]
-    (folder / "outputs.txt").write_text("".join(f"{line}\n" for line in lines))
     rtol = RTOL_OF_LAWS if any("law(" in expression for expression in expressions) else RTOL
     settings = {"kind": "training", "producer": f"paddlepaddle {paddle.__version__}", **files, "rtol": rtol}
-    (folder / "case.json").write_text(
-        json.dumps(settings | {"inputs": [*feeds[0]], "fetch": fetch, "steps": len(feeds)})
-    )
+    settings |= {"inputs": [*feeds[0]], "fetch": fetch, "steps": len(feeds)}
+    save_case(folder, [feed.values() for feed in feeds], expected, labels, **settings)
+    with (folder / "outputs.txt").open("a") as listing:
+        listing.writelines(f"{parameter}  {label}\n" for parameter, label in owners.items())
 
 
 def _fetch_names(results: Sequence[Any]) -> list[str]:
@@ -201,26 +198,28 @@ def make_cases(family: str, seed: int, pack: int, out: Path) -> None:
         with tempfile.TemporaryDirectory() as folder:
             record([expression], seed, Path(folder))
 
-    expressions = list(grammar.instances(str(RECIPES / family), flavour(), seed))
+    expressions = list(grammar.instances(RECIPES, family, flavour(), seed))
     reasons = failures(try_out, expressions)
     sound = [expression for expression, reason in zip(expressions, reasons) if not reason]
     shared = [expression for expression in sound if "by(" not in expression]
     groups = [shared[n : n + pack] for n in range(0, len(shared), pack)] + [[one] for one in sound if one not in shared]
-    names = {f"{flavour()}-{family}-{seed}-{n}": group for n, group in enumerate(groups)}
-    reasons += failures(lambda name: record(names[name], seed, out / name), list(names))
-    with (out / "rejected.txt").open("a") as log:
-        log.writelines(f"{flavour()} {what}\n    {why}\n" for what, why in zip([*expressions, *names], reasons) if why)
-    print(f"{flavour()}-{family}-{seed}: {len(sound)} of {len(expressions)} instances", flush=True)
+    name = f"{flavour()}-{family}-{seed}"
+    cases = {f"{name}-{n}": group for n, group in enumerate(groups)}
+    reasons += failures(lambda case: record(cases[case], seed, out / case), list(cases))
+    note_rejected(out, name, [*expressions, *cases], reasons)
+    print(f"{name}: {len(sound)} of {len(expressions)} instances", flush=True)
 
 
 def main() -> None:
-    families = sorted(path.stem for path in RECIPES.glob("*.txt"))
+    families = grammar.families(RECIPES)
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("out", type=Path)
     parser.add_argument("families", nargs="*", default=families, help=", ".join(families))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0], help="each gives one instance of every recipe")
     parser.add_argument("--pack", type=int, default=12, help="instances in each program")
     args = parser.parse_args()
+    if unknown := set(args.families) - set(families):
+        parser.error(f"there is no family {min(unknown)}")
     args.out.mkdir(parents=True, exist_ok=True)
     paddle.enable_static()
     for seed in args.seeds:

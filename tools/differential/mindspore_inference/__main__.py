@@ -12,6 +12,7 @@ import os
 import shutil
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 import mindspore as ms
 import numpy as np
@@ -23,33 +24,40 @@ PROBES = {**layers.FAMILIES, **tensors.FAMILIES}
 PROGRAMS = {**programs.FAMILIES, **models.FAMILIES}
 
 
+class Probe(NamedTuple):
+    draft: Draft
+    expression: str
+    about: str
+    results: list
+
+
 def skip(what, error):
     print(f"skipped {what}: {' '.join(str(error).split())[:150]}", flush=True)
 
 
 def runnable_probes(family, rng):
-    """Each probe with its results. A family yields expressions, or pairs of one to export and an equal one to run."""
+    """A family yields expressions, or pairs of one to export and an equal one to run."""
     drafts = Draft(rng)
     for probe in PROBES[family](drafts):
         exported, oracle = (probe, probe) if isinstance(probe, str) else probe
         draft = drafts.used_by(exported, oracle)
         about = f"{exported} with {draft}"
         try:
-            yield draft, exported, about, run(build(draft, [f"return {oracle}"]), draft.inputs.values())
+            yield Probe(draft, exported, about, run(build(draft, [f"return {oracle}"]), draft.inputs.values()))
         except Exception as error:
             skip(about, error)
 
 
 def export_probes(probes, folder, free_axes):
     """Exports as many as will go into one network, and gives those."""
-    draft = Draft.union(probe[0] for probe in probes)
+    draft = Draft.union(probe.draft for probe in probes)
     try:
-        body = [f"return ({', '.join(probe[1] for probe in probes)},)"]
+        body = [f"return ({', '.join(probe.expression for probe in probes)},)"]
         export(build(draft, body), draft.inputs.values(), folder, free_axes)
         return probes
     except Exception as error:
         if len(probes) == 1:
-            skip(probes[0][2], error)
+            skip(probes[0].about, error)
             return []
     half = len(probes) // 2
     kept = export_probes(probes[:half], folder, free_axes) + export_probes(probes[half:], folder, free_axes)
@@ -58,9 +66,9 @@ def export_probes(probes, folder, free_axes):
 
 def make_probes(family, rng, folder, free_axes):
     if probes := export_probes(list(runnable_probes(family, rng)), folder, free_axes):
-        inputs = Draft.union(probe[0] for probe in probes).inputs
-        results = [result for probe in probes for result in probe[3]]
-        save_case(folder, [(inputs.values(), results)], [probe[2] for probe in probes for _ in probe[3]])
+        inputs = Draft.union(probe.draft for probe in probes).inputs
+        results = [result for probe in probes for result in probe.results]
+        save_case(folder, [(inputs.values(), results)], [probe.about for probe in probes for _ in probe.results])
 
 
 def make_program(family, rng, folder, free_axes):
@@ -87,19 +95,21 @@ def make(family, seed, folder, free_axes):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("out", type=Path)
-    parser.add_argument("families", nargs="*", default=[*PROBES, *PROGRAMS], metavar="FAMILY")
+    families = [*PROBES, *PROGRAMS]
+    parser.add_argument("families", nargs="*", default=families, help=", ".join(families))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--free-axes", type=int, nargs="+", default=[], help="export with these sizes unknown")
     args = parser.parse_args()
+    if unknown := set(args.families) - set(families):
+        parser.error(f"there is no family {min(unknown)}")
+    fork = multiprocessing.get_context("fork")
     for seed in args.seeds:
         for family in args.families:
             name = "-".join(["mindspore", ms.__version__, family, str(seed), *["free"] * bool(args.free_axes)])
             folder = args.out.resolve() / name
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir(parents=True)
-            child = multiprocessing.get_context("fork").Process(
-                target=make, args=(family, seed, folder, args.free_axes)
-            )
+            child = fork.Process(target=make, args=(family, seed, folder, args.free_axes))
             child.start()  # Some of MindSpore's kernels crash their process.
             child.join()
             if not (folder / "case.json").exists():

@@ -1,7 +1,6 @@
 """Networks written as source text, which is what MindSpore's graph compiler reads, and saved as cases."""
 
 import importlib.util
-import json
 import re
 import sys
 import tempfile
@@ -11,6 +10,8 @@ from pathlib import Path
 import mindspore as ms
 import numpy as np
 from mindspore.train.mind_ir_pb2 import ModelProto
+
+from tools.differential import cases
 
 _MODULE = """\
 import mindspore as ms
@@ -110,9 +111,8 @@ def build(draft, body):
     net = module.Net()
     for name, parameter in net.parameters_and_names():
         values = np.random.default_rng(list(name.encode())).integers(-16, 17, parameter.shape) / 32
-        parameter.set_data(
-            ms.Tensor(np.abs(values) + 0.5 if "variance" in name or "running_var" in name else values, parameter.dtype)
-        )
+        is_variance = "variance" in name or "running_var" in name
+        parameter.set_data(ms.Tensor(np.abs(values) + 0.5 if is_variance else values, parameter.dtype))
     net.set_train(False)
     return net
 
@@ -141,12 +141,7 @@ def export(net, arrays, folder, free_axes=()):
 
 def save_case(folder, runs, labels):
     """`runs` holds the inputs and the results of each run. `labels` say where the results come from."""
-    (folder / "outputs.txt").write_text("".join(f"o{n}  {label}\n" for n, label in enumerate(labels)))
-    for file, letter, side in (("inputs", "i", 0), ("expected", "o", 1)):
-        np.savez(
-            folder / file, **{f"r{r}_{letter}{n}": x for r, run in enumerate(runs) for n, x in enumerate(run[side])}
-        )
-    case = {
+    settings = {
         "kind": "inference",
         "format": "mindir",
         "producer": f"mindspore {ms.__version__}",
@@ -155,4 +150,4 @@ def save_case(folder, runs, labels):
         "runs": len(runs),
         "rtol": 1e-4,
     }
-    (folder / "case.json").write_text(json.dumps(case, indent=1))
+    cases.save_case(folder, *zip(*runs), labels, **settings)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import paddle
 
+from tools.differential.cases import note_rejected
 from tools.differential.paddle_inference import grammar
 from tools.differential.paddle_inference.isolation import failures
 from tools.differential.paddle_inference.models import MODELS
@@ -19,7 +20,7 @@ from tools.differential.paddle_inference.recording import Recorder, flavour
 
 
 def make_cases(family: str, recorder: Recorder, pack: int, out: Path) -> None:
-    expressions = list(grammar.instances(family, flavour(), recorder.seed))
+    expressions = list(grammar.instances(grammar.RECIPES, family, flavour(), recorder.seed))
     reasons = failures(recorder.try_out, expressions)
     sound = [expression for expression, reason in zip(expressions, reasons) if not reason]
     name = f"{flavour()}-{family}-{recorder.seed}"
@@ -38,20 +39,17 @@ def make_model(model: str, recorder: Recorder, out: Path) -> None:
     print(f"{folder.name}: {'rejected' if reason else 'recorded'}", flush=True)
 
 
-def note_rejected(out: Path, name: str, tried: list[str], reasons: list[str]) -> None:
-    with (out / "rejected.txt").open("a") as log:
-        log.writelines(f"{name} {what}\n    {reason}\n" for what, reason in zip(tried, reasons) if reason)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("out", type=Path)
-    families = [*grammar.families(), *MODELS]
+    families = [*grammar.families(grammar.RECIPES), *MODELS]
     parser.add_argument("families", nargs="*", default=families, help=", ".join(families))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0], help="each gives one instance of every recipe")
     parser.add_argument("--runs", type=int, default=3, help="input shapes for each program")
     parser.add_argument("--pack", type=int, default=30, help="instances in each program")
     args = parser.parse_args()
+    if unknown := set(args.families) - set(families):
+        parser.error(f"there is no family {min(unknown)}")
     args.out.mkdir(parents=True, exist_ok=True)
     paddle.enable_static()
     for seed in args.seeds:
@@ -63,4 +61,5 @@ def main() -> None:
                 make_cases(family, recorder, args.pack, args.out)
 
 
-main()
+if __name__ == "__main__":
+    main()

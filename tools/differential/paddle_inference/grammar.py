@@ -17,15 +17,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 RECIPES = Path(__file__).with_name("recipes")
+_COMMON = RECIPES / "common.txt"
 
 
-def families() -> list[str]:
-    return sorted(path.stem for path in RECIPES.glob("*.txt") if path.stem != "common")
+def families(folder: Path) -> list[str]:
+    return sorted(path.stem for path in folder.glob("*.txt") if path != _COMMON)
 
 
-def instances(family: str, flavour: str, seed: int) -> Iterator[str]:
+def instances(folder: Path, family: str, flavour: str, seed: int) -> Iterator[str]:
     """An expression for each recipe. A recipe's choices depend on nothing but its text and the seed."""
-    lines = [*_lines("common"), *_lines(family)]
+    lines = [*_lines(_COMMON), *_lines(folder / f"{family}.txt")]
     definitions = dict(line.split(" = ", 1) for line in lines if re.match(r"\$\w+ = ", line))
     for line in lines:
         flavours, recipe = line[1:].split(" ", 1) if line.startswith("@") else (flavour, line)
@@ -34,8 +35,8 @@ def instances(family: str, flavour: str, seed: int) -> Iterator[str]:
                 yield _Expansion(definitions, random.Random(f"{seed} {variant}")).of(variant).split(" ; ")[-1]
 
 
-def _lines(family: str) -> list[str]:
-    text = re.sub(r"(?m)^ *#.*\n", "", (RECIPES / f"{family}.txt").read_text())
+def _lines(file: Path) -> list[str]:
+    text = re.sub(r"(?m)^ *#.*\n", "", file.read_text())
     return [line for line in re.sub(r"\n +", " ", text).splitlines() if line]
 
 

@@ -22,19 +22,26 @@ def failures(function: Callable[[Item], None], items: Sequence[Item]) -> list[st
         os.close(writing)
         with os.fdopen(reading) as pipe:
             reasons += pipe.read().splitlines()
-        if os.waitpid(child, 0)[1] and len(reasons) < len(items):
+        os.waitpid(child, 0)
+        if len(reasons) < len(items):
             reasons.append("Paddle crashed")
     return reasons
 
 
 def _report(function: Callable[[Item], None], items: Sequence[Item], pipe: TextIO) -> NoReturn:
-    for stream in (1, 2):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-    for item in items:
-        signal.alarm(SECONDS)
-        try:
-            function(item)
-            print(file=pipe, flush=True)
-        except Exception as error:
-            print(type(error).__name__, " ".join(str(error).split())[-300:], file=pipe, flush=True)
-    os._exit(0)
+    try:
+        for stream in (1, 2):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+        for item in items:
+            signal.alarm(SECONDS)
+            print(_failure(function, item), file=pipe, flush=True)
+    finally:  # Even on Ctrl-C, a child must not go on with its parent's code.
+        os._exit(0)
+
+
+def _failure(function: Callable[[Item], None], item: Item) -> str:
+    try:
+        function(item)
+    except Exception as error:
+        return f"{type(error).__name__} {' '.join(str(error).split())[-300:]}"
+    return ""

@@ -19,12 +19,8 @@ def _windows(x):
 
 def shifted_windows(self, t):
     t.x("N", 3, 16, 16)
-    self.patches, self.norm, self.qkv, self.merge = (
-        nn.Conv2D(3, 8, 2, 2),
-        nn.LayerNorm(8),
-        nn.Linear(8, 24),
-        nn.Linear(32, 5),
-    )
+    self.patches, self.norm = nn.Conv2D(3, 8, 2, 2), nn.LayerNorm(8)
+    self.qkv, self.merge = nn.Linear(8, 24), nn.Linear(32, 5)
     self.bias = self.create_parameter([49, 2])
 
     def forward(self, image):
@@ -119,12 +115,8 @@ def segmenter(self, t):
 def attention_reader(self, t):
     t.x("N", 1, 8, "BIG")
     self.stem, self.encoder = _unit(1, 6, 3, (2, 1)), nn.LSTM(6, 4, direction="bidirect")
-    self.score, self.query, self.cell, self.classes = (
-        nn.Linear(8, 1),
-        nn.Linear(8, 8),
-        nn.GRUCell(8 + 5, 8),
-        nn.Linear(8, 5),
-    )
+    self.score, self.query = nn.Linear(8, 1), nn.Linear(8, 8)
+    self.cell, self.classes = nn.GRUCell(8 + 5, 8), nn.Linear(8, 5)
 
     def forward(self, image):
         x = self.encoder(F.max_pool2d(self.stem(image), (4, 2)).squeeze(2).transpose([0, 2, 1]))[0]
@@ -160,11 +152,8 @@ def _step(self, ids, keys, values):
     weights = F.softmax(paddle.where(visible, scores, paddle.full_like(scores, -1e9)))
     x = x + (weights @ values.repeat_interleave(2, 1)).transpose([0, 2, 1, 3]).flatten(2)
     gate, up = self.up(x).chunk(2, -1)
-    return (
-        paddle.matmul((x + self.down(F.silu(gate) * up))[:, -1], self.words.weight, transpose_y=True),
-        keys,
-        values,
-    )
+    last = (x + self.down(F.silu(gate) * up))[:, -1]
+    return paddle.matmul(last, self.words.weight, transpose_y=True), keys, values
 
 
 def rotary_decoder(self, t):
@@ -188,11 +177,8 @@ def rotary_decoder(self, t):
 
 def translator(self, t):
     t.index(9, "N", "T"), t.index(9, "N", "H")
-    self.words, self.places, self.core = (
-        nn.Embedding(9, 8, padding_idx=0),
-        nn.Embedding(9, 8),
-        nn.Transformer(8, 2, 1, 1, 12),
-    )
+    self.words, self.places = nn.Embedding(9, 8, padding_idx=0), nn.Embedding(9, 8)
+    self.core = nn.Transformer(8, 2, 1, 1, 12)
 
     def forward(self, source, target):
         def embedded(ids):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ import numpy as np
 import paddle
 from paddle.base.proto.framework_pb2 import ProgramDesc
 
+from tools.differential.cases import save_case
 from tools.differential.paddle_inference.inputs import Inputs
 from tools.differential.paddle_inference.models import MODELS
 from tools.differential.paddle_inference.vocabulary import evaluate
@@ -55,9 +55,6 @@ class Recorder:
             results = [_run(program, feed, fetch, executor) for feed in feeds]
         if len(results[0]) < len(labels):
             raise ValueError("Paddle dropped an output")
-        np.savez(folder / "inputs.npz", **_numbered("i", [feed.values() for feed in feeds]))
-        np.savez(folder / "expected.npz", **_numbered("o", results))
-        (folder / "outputs.txt").write_text("".join(f"o{n}  {label}\n" for n, label in enumerate(labels)))
         settings = {
             "kind": "inference",
             "producer": f"paddlepaddle {paddle.__version__}",
@@ -66,7 +63,7 @@ class Recorder:
             "runs": self.runs,
             "rtol": RTOL,
         }
-        (folder / "case.json").write_text(json.dumps(settings))
+        save_case(folder, [feed.values() for feed in feeds], results, labels, **settings)
         (folder / "model.pdiparams.info").unlink(missing_ok=True)
 
 
@@ -122,7 +119,3 @@ def _run(program: paddle.static.Program, feed: dict, fetch: list, executor: padd
         executor = paddle.static.Executor(paddle.CPUPlace())
     copies = {name: array.copy() for name, array in feed.items()}
     return [np.array(tensor) for tensor in executor.run(program, copies, fetch, return_numpy=False)]
-
-
-def _numbered(letter: str, runs: Sequence) -> dict[str, np.ndarray]:
-    return {f"r{run}_{letter}{n}": array for run, arrays in enumerate(runs) for n, array in enumerate(arrays)}
