@@ -1,5 +1,6 @@
 """Writes docs/ops.md from the importers' tables of rules. With --check, it only says whether the page is current."""
 
+import argparse
 import itertools
 import sys
 import textwrap
@@ -41,7 +42,9 @@ def page():
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] != ["--check"]:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--check", action="store_true")
+    if not parser.parse_args().check:
         PAGE.write_text(page(), "utf-8")
     elif PAGE.read_text("utf-8") != page():
         sys.exit("docs/ops.md is out of date: run `python tools/write_ops_page.py`")
