@@ -1,7 +1,7 @@
 """The CPU's kernel cases, on the GPU's kernels.
 
-The interpreter is slow, so by default only an even sample of each case's
-parameters is run. OARLOCK_TEST_ALL=1 or OARLOCK_TEST_GPU=1 runs them all.
+The interpreter is slow, so by default only an even sample of each case's parameters is run. OARLOCK_TEST_ALL=1 or
+OARLOCK_TEST_GPU=1 runs them all.
 """
 
 import itertools

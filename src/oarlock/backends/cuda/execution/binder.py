@@ -57,7 +57,7 @@ class Binder(BaseBinder):
         self.words: list[int] = []  # Each launch's arguments. A 32-bit one is its word's low half.
         self.pointers: list[tuple[int, Buffer]] = []  # The words to which a buffer's base is still to be added.
         self.tables = bytearray()
-        self.alarms: list[Value | BadIndex] = []  # What it means if a kernel sets each: a value overflowed, or this.
+        self.alarms: list[Value | BadIndex] = []  # What each means. A value means that it overflowed a half.
         self.halved: dict[Buffer, Value] = {}
         self._gpu, self._lasting = gpu, lasting
 

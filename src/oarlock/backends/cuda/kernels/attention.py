@@ -23,18 +23,17 @@ def attention(b: Binder, op: Attention, queries: Tensor, keys: Tensor, values: T
     (batch, heads, count, width), (depth, length) = shape, keys.shape[2:]
     # Heads are nearly always joined next, which is free if they lie side by side.
     out = b.memory_for(b.instance.node.outputs[0], b.instance.outputs[0].with_shape((batch, count, heads, width)))
-    out, precision = out.transposed((0, 2, 1, 3)), precision_of(b, queries, keys, values)
-    side, (deep, wide) = 64 if precision == "fp16" else 32, (tile_side(n, LEAST_SIDE, _WIDEST) for n in (depth, width))
+    out = out.transposed((0, 2, 1, 3))
+    precision = precision_of(b, queries, keys, values)
+    side = 64 if precision == "fp16" else 32
+    deep, wide = (tile_side(n, LEAST_SIDE, _WIDEST) for n in (depth, width))
 
     k = b.code(f"attention_{precision}", stages=2)
     k.grid(image=batch, head=heads, query_tile=-(-count // side), width_tile=-(-width // wide))
     query = k.rows("query", "query_tile", side, k.integer("queries", count))
     column = k.columns("column", "width_tile", wide, k.size("width", width))
-    depths, lengths, exp = (
-        k.size("depth", depth),
-        k.integer("length", length),
-        "tl.exp" if b.is_half else "libdevice.exp",
-    )
+    depths, lengths = k.size("depth", depth), k.integer("length", length)
+    exp = "tl.exp" if b.is_half else "libdevice.exp"  # The first is faster, and good to fewer bits.
 
     def load(name: str, x: Tensor, row: Index, column: Index) -> str:
         x = x.broadcast((batch, heads, *x.shape[2:]))

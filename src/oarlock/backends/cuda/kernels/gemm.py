@@ -108,9 +108,9 @@ class Gemm:
         add_parts(b, parts, sink)
 
 
-def parts_for(b: Binder, tiles: int, steps: int) -> int:
+def parts_for(b: Binder, tiles: int, steps: int, least_steps: int = _LEAST_STEPS) -> int:
     """Into how many parts the steps of each tile should be split, to fill the GPU."""
-    return max(min(_WAVES * b.processors // tiles, steps // _LEAST_STEPS), 1)
+    return max(min(_WAVES * b.processors // tiles, steps // least_steps), 1)
 
 
 def add_parts(b: Binder, parts: Tensor, sink: Sink) -> None:

@@ -26,7 +26,8 @@ def multiply(b: Binder, a: Tensor, w: Tensor, sink: Sink) -> None:
     (depth, columns), batch = w.shape[-2:], sink.tensor.shape[:-2]
     if math.prod(w.shape[:-2]) == 1 and (len(w.shape) == 2 or w.buffer.constant):  # The batch is just more rows.
         a, w, batch = reshape(b, a, (math.prod(a.shape[:-1]), depth)), reshape(b, w, (depth, columns)), ()
-    (w, scale), rows = b.weights.halved(w) if b.is_half else (w, 1.0), a.shape[-2]
+    rows = a.shape[-2]
+    w, scale = b.weights.halved(w) if b.is_half else (w, 1.0)
     g = Gemm(b, "matmul", precision_of(b, a, w), math.prod(batch), rows, columns, depth)
     k, matrix = g.k, g.matrix.over(len(batch))
     with g.steps() as step:

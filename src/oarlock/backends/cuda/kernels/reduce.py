@@ -10,6 +10,7 @@ import numpy as np
 from oarlock.backends.cuda.codegen.code import Code, Index, tile_side
 from oarlock.backends.cuda.codegen.pointwise import apply, filled, type_name, widened
 from oarlock.backends.cuda.execution.binder import Binder
+from oarlock.backends.cuda.kernels.gemm import parts_for
 from oarlock.backends.cuda.kernels.registry import lowers
 from oarlock.backends.lowering.axes import cube_shape, reduce_by_runs
 from oarlock.backends.lowering.registry import on_anything
@@ -71,8 +72,7 @@ def _reduce_middle(b: Binder, kind: str, x: Tensor) -> Tensor:
     """[outer, length, inner] -> [outer, 1, inner]"""
     divisor, kind = (x.shape[1], "sum") if kind == "mean" else (None, kind)
     cube = _Cube(b, x)
-    programs = max(cube.x.shape[0] * cube.column_tiles, 1)
-    pieces = max(min(2 * b.processors // programs, cube.steps // _LEAST_STEPS), 1)
+    pieces = parts_for(b, max(cube.x.shape[0] * cube.column_tiles, 1), cube.steps, _LEAST_STEPS)
     if b.settled("split", pieces > 1):
         cube = _Cube(b, _fold(b, kind, cube, pieces, None))
     return _fold(b, kind, cube, 1, divisor)
