@@ -48,6 +48,15 @@ def test_parts_are_made_inside_their_concatenation(cpu, axis):
     cpu.check(build, cpu.normal(2, 7, 11), cpu.normal(11, 11))
 
 
+@pytest.mark.parametrize("outer_axis", [0, 1])
+def test_a_concatenation_is_made_inside_another_where_that_leaves_no_gaps(host, outer_axis):
+    def build(g, x, w):
+        inner = [g.concat([g.matmul(x, w), g.mul(x, n)], 1) for n in (2, 3)]
+        return g.concat(inner, outer_axis), *inner
+
+    host.check(build, host.normal(7, 11), host.normal(11, 11))
+
+
 @pytest.mark.parametrize("run", [2, 3, 4])
 @pytest.mark.parametrize("dtype", ["float32", "int64", "bool"])
 def test_copies_of_short_runs(cpu, run, dtype):

@@ -89,7 +89,9 @@ class _Concatenations:
 
     def _whole(self, concat: Node) -> Tensor:
         if concat not in self._wholes:
-            self._wholes[concat] = self._b.memory_for(concat.outputs[0], self._instances[concat].outputs[0])
+            outer = self._as_part(concat)  # A gap would cost this one's other readers a copy.
+            own = self._b.memory_for(concat.outputs[0], self._instances[concat].outputs[0])
+            self._wholes[concat] = outer if outer and outer.is_dense and outer.dtype == own.dtype else own
         return self._wholes[concat]
 
 
