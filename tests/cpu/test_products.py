@@ -20,11 +20,22 @@ from oarlock.ir.ops.linear import Conv, ConvTranspose
         (1, 200, 2000),
         (49, 40, 1700),
         (700, 24, 9),
+        (300, 531, 600),
+        (50, 8, 0),
     ],
 )
 def test_matmul(cpu, m, n, depth, constant):
     a, w = cpu.normal(m, depth), cpu.normal(depth, n)
     cpu.check(lambda g, a, b: g.matmul(a, g.constant(w) if constant else b), a, w)
+
+
+@pytest.mark.parametrize("rows, packs", [(47, True), (48, False), (2049, True)])
+def test_a_changing_matrix_is_packed_where_it_is_used_if_that_pays(cpu, rows, packs):
+    def build(g, a, w):
+        return g.matmul(a, g.flip(g.slice(w, {1: (3, 77, 1)}), [0]))
+
+    (op,) = cpu.check(build, cpu.normal(rows, 30), cpu.normal(30, 80))
+    assert ("pack" in op.kernel) == packs
 
 
 @pytest.mark.parametrize("transpose_a", [False, True])

@@ -8,13 +8,15 @@ from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
 from oarlock.backends.cpu.codegen.values import Ptr, Val
 from oarlock.backends.cpu.execution.binder import Binder
 from oarlock.backends.cpu.kernels.blocking import GROUP, STRAGGLERS, cut, cycles_per_row
-from oarlock.backends.cpu.kernels.panels import PanelLayout, panel_at
+from oarlock.backends.cpu.kernels.panels import PanelLayout, across_panel, panel_at
 from oarlock.backends.cpu.kernels.producers import Producer, drain, whole_lines
 from oarlock.backends.cpu.kernels.sink import Epilogue, Sink
-from oarlock.backends.cpu.kernels.tile import Lie, lookahead, prefetch_step, widest_tile
+from oarlock.backends.cpu.kernels.tile import Lie, aim, lookahead, prefetch_step
 from oarlock.backends.lowering.tensor import LINE, Tensor
 from oarlock.immutable import immutable
 from oarlock.ir.types import FLOAT32, INT64
+
+_STRIP = 32  # The floats that a tile prefetches side by side.
 
 
 @immutable
@@ -65,19 +67,22 @@ class Gemm(Kernel):
         with k.loop(0, k.maximum(depth, 1), depth_block) as start, k.loop(*panels) as panel:
             count, column = k.minimum(depth - start, depth_block), panel * full
             is_last, (tile, width) = start + count >= depth, panel_at(k, panel)
+            columns, at = k.minimum(k.size("columns") - column, width), k.variable(0)
             # After the last panel comes the first one's next stretch of depth, or its start, for the next block.
-            following = k.select(
-                (panel + 1 < panels[1]) | (is_last & is_final),
-                (column + full) * depth + start * full,
-                panels[0] * full * depth + k.select(is_last, 0, (start + count) * full),
-            )
-            weights, ahead = w + column * depth + start * width, lookahead(k, w + following, k.size("ahead_step"))
+            moves_right = (panel + 1 < panels[1]) | (is_last & is_final)
+            next_column = k.select(moves_right, column + full, panels[0] * full)
+            next_start = k.select(moves_right, start, k.select(is_last, 0, start + count))
+            weights = _panel(k, w, start, count, column, columns, width)
+            ahead = lookahead(k, w + next_column * depth + next_start * full, k.size("ahead_step"))
             offsets = (k.pointer("offsets", INT64) + start).address
             stride = k.select(k.size("is_gathered").differs(0), offsets, k.size("a_stride"))
-            columns, at = k.minimum(k.size("columns") - column, width), k.variable(0)
             with k.while_(lambda: at.value < rows):
                 row = at.value
                 height = k.select(rows - row <= GROUP + STRAGGLERS, rows - row, GROUP)
+                with k.when(k.size("packs").differs(0)):  # Each group looks down one strip of what is packed next.
+                    strip, w_stride = row // GROUP * _STRIP, k.size("w_stride")
+                    top = w + next_start * w_stride + next_column + k.minimum(strip, full)
+                    aim(ahead, top, k.select(strip < full, w_stride * 4, 0))
                 # Sums that a later stretch of depth will add to each have a place; others reuse one.
                 kept = ((panel - panels[0]) * full * rows + row * width) * k.size("keeps_sums")
                 sums = k.scratch + k.size("sums_start") + kept
@@ -89,6 +94,20 @@ class Gemm(Kernel):
                 at.value = row + height
 
 
+def _panel(k: KernelBuilder, w: Ptr, start: Val, count: Val, column: Val, columns: Val, width: Val) -> Val:
+    """The address of a stretch of a panel: in `w`, or in scratch if it must first be packed."""
+    address = k.variable((w + column * k.size("depth") + start * width).address)
+    with k.when(k.size("packs").differs(0)):
+        packed = k.scratch + k.size("panel_start")
+        for places in across_panel(k, columns):
+            with k.loop(count) as d:
+                source, line = w + (start + d) * k.size("w_stride") + column, packed + d * width
+                for lanes in places:
+                    line[k.vector(lanes.start)] = source[lanes]
+        address.value = packed.address
+    return address.value
+
+
 @immutable
 class Finish(Kernel):
     """A closure that takes some rows of one panel's sums through an epilogue."""
@@ -97,22 +116,15 @@ class Finish(Kernel):
 
     def emit(self, k: KernelBuilder) -> None:
         rows, width, column, columns = (k.int_parameter() for _ in range(4))
-        out, whole = k.pointer_parameter(), columns & -k.lanes
-
-        def store(start: Val | int, vectors: int, end: Val | None = None) -> None:
-            places = [k.vector(column + start + at, end) for at in range(0, vectors * k.lanes, k.lanes)]
+        out = k.pointer_parameter()
+        for places in across_panel(k, columns):
+            in_sink = [lanes + column for lanes in places]
             with k.loop(rows) as r:
-                sums, line = k.scratch + r * width + start, out + r * k.size("out_stride")
-                row = self.epilogue.row(k, k.task + r, line)
-                for n, lanes in enumerate(places):
+                sums, row = k.scratch + r * width, self.epilogue.row(k, k.task + r, out + r * k.size("out_stride"))
+                for n, (place, lanes) in enumerate(zip(places, in_sink)):
                     if n * k.lanes * 4 % LINE == 0:
                         row.prefetch(lanes.start, GROUP)
-                    row[lanes] = sums[k.vector(n * k.lanes)]
-
-        for floats in k.cases(whole, range(k.lanes, (widest_tile(k.target) + 1) * k.lanes, k.lanes)):
-            store(0, floats // k.lanes)
-        with k.when(whole < columns):
-            store(whole, 1, column + columns)
+                    row[lanes] = sums[k.vector(place.start)]
 
 
 @dataclass(slots=True)
@@ -137,9 +149,19 @@ def launch_gemm(
 
 
 def gemm(
-    b: Binder, a: Tensor | Producer, w: Tensor, layout: PanelLayout, depth: int, sink: Sink, batch: Batch = _SINGLE
+    b: Binder,
+    a: Tensor | Producer,
+    w: Tensor,
+    layout: PanelLayout,
+    depth: int,
+    sink: Sink,
+    batch: Batch = _SINGLE,
+    packs: bool = False,
 ) -> Producer:
-    """sink = a @ w, for packed `w`. Of a tensor `a`, the last two axes are the matrix, and one of them is dense."""
+    """sink = a @ w. Of a tensor `a`, the last two axes are the matrix, and one of them is dense.
+
+    `w` is packed already. Or else it is one matrix with dense rows, and each task `packs` what it needs, in cache.
+    """
     matrices, lie = batch.outers * batch.inners, _lie(a, depth)
     if isinstance(a, Producer):
         before, a_row, a_depth = a, a.stride, int(lie == "rows")
@@ -152,7 +174,8 @@ def gemm(
     )
     parts = -(-layout.count // panel_step)
     sums_start = before.scratch_for(chunk)
-    made_start = sums_start + whole_lines(sums)
+    panel_start = sums_start + whole_lines(sums)
+    made_start = panel_start + whole_lines(depth_block * 64) * packs
     closure = b.closure(
         Gemm(),
         a=before.closure,
@@ -165,6 +188,9 @@ def gemm(
         a_outer=batch.a[0],
         a_inner=batch.a[1],
         w=w,
+        packs=packs,
+        w_stride=w.strides[-2] if packs else 0,
+        panel_start=panel_start,
         w_outer=batch.w[0],
         w_inner=batch.w[1],
         finish=b.closure(Finish(sink.epilogue), **sink.arguments),
@@ -183,7 +209,7 @@ def gemm(
         keeps_sums=depth_block < depth,
         sums_start=sums_start,
         made_start=made_start,
-        ahead_step=prefetch_step(-(-block // layout.rows)),
+        ahead_step=prefetch_step(-(-block // layout.rows), layout.width),
         **layout.arguments(b, lie),
     )
     return Producer(

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 
 from oarlock.backends.cpu.execution.binder import Binder
-from oarlock.backends.cpu.kernels.gemm import Batch, launch_gemm
+from oarlock.backends.cpu.kernels.gemm import Batch, gemm, launch_gemm
 from oarlock.backends.cpu.kernels.packing import pack
 from oarlock.backends.cpu.kernels.panels import panel_layout
+from oarlock.backends.cpu.kernels.producers import drain
 from oarlock.backends.cpu.kernels.registry import lowers
 from oarlock.backends.cpu.kernels.sink import Sink, result_sink
 from oarlock.backends.lowering.tensor import Tensor, merge_axes
@@ -15,6 +16,8 @@ from oarlock.backends.lowering.views import dense, reshape
 from oarlock.ir.ops.linear import MatMul
 
 _MANY_COLUMNS = 512
+# Between these, it costs less to pack a changing matrix in cache, for each block of rows, than once through memory.
+_FEW_ROWS, _MANY_ROWS = 48, 2048
 
 
 @lowers(MatMul, takes_epilogue=True)
@@ -27,11 +30,13 @@ def matmul(b: Binder, op: MatMul, a: Tensor, w: Tensor) -> Tensor:
 def multiply(b: Binder, a: Tensor, w: Tensor, sink: Sink) -> None:
     """sink = a @ w. The sink's rows are those of every matrix of the batch, in order."""
     depth, columns = w.shape[-2:]
-    layout, packed = panel_layout(b.target, columns), pack(b, w)
+    layout = panel_layout(b.target, columns)
     if math.prod(w.shape[:-2]) == 1:  # One matrix serves the whole batch, so the batch is just more rows.
         a = _as_tile_operand(b, reshape(b, a, (math.prod(a.shape[:-1]), depth)), columns)
-        launch_gemm(b, a, packed, layout, depth, sink)
+        packs = bool(not w.buffer.constant and w.strides[-1] == 1 and _FEW_ROWS <= a.shape[0] <= _MANY_ROWS)
+        drain(b, gemm(b, a, w if packs else pack(b, w), layout, depth, sink, packs=packs), sink.arguments["out"])
         return
+    packed = pack(b, w)
     batch, rows = sink.tensor.shape[:-2], a.shape[-2]
     a, packed = (
         _as_tile_operand(b, a, columns).broadcast((*batch, rows, depth)),

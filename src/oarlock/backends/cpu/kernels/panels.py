@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 
 from oarlock.backends.cpu.codegen.kernel import KernelBuilder
 from oarlock.backends.cpu.codegen.target import Target
-from oarlock.backends.cpu.codegen.values import Ptr, Val
+from oarlock.backends.cpu.codegen.values import Lanes, Ptr, Val
 from oarlock.backends.cpu.execution.binder import Binder
 from oarlock.backends.cpu.kernels.tile import Lie, Tile, lookahead, tile_rows, widest_tile
 from oarlock.immutable import immutable
@@ -64,6 +65,15 @@ def panel_at(k: KernelBuilder, index: Val) -> list[Val]:
     """A panel's tile routine and width."""
     is_last = (index + 1).equals(k.size("panels"))
     return [k.select(is_last, *k.sizes(f"last_{name} {name}")) for name in ("tile", "width")]
+
+
+def across_panel(k: KernelBuilder, columns: Val) -> Iterator[list[Lanes]]:
+    """Generates the loop's body for each number of whole vectors that a panel may have, and for a masked last one."""
+    whole = columns & -k.lanes
+    for floats in k.cases(whole, range(k.lanes, (widest_tile(k.target) + 1) * k.lanes, k.lanes)):
+        yield [k.vector(at) for at in range(0, floats, k.lanes)]
+    with k.when(whole < columns):
+        yield [k.vector(whole, columns)]
 
 
 @cached

@@ -92,7 +92,7 @@ class Tile(Routine):
                     total.value = k.fma(x, w, total.value)
 
         whole, prefetches = depth & -unroll, -(-unroll * width // _PREFETCH_EVERY)
-        fetch_step = fetch_step * (unroll * width) >> 6
+        fetch_step = fetch_step * unroll >> 2
         with k.loop(0, whole, unroll) as d:
             for n in range(prefetches):
                 (Ptr.at(fetched.value, UINT8) + n * LINE).prefetch()
@@ -126,15 +126,18 @@ def _store(k: Builder, sums: list[list[Val]], c: Ptr, stride: Val, accumulate: V
 
 def lookahead(k: Builder, start: Ptr, step: Index) -> Ptr:
     """A `Tile`'s last argument: where it is to prefetch, which it moves on, and a `prefetch_step`."""
-    cursor = k.stack(2, INT64)
-    cursor[0], cursor[1] = start.address, step
+    aim(cursor := k.stack(2, INT64), start, step)
     return cursor
 
 
+def aim(cursor: Ptr, start: Ptr, step: Index) -> None:
+    cursor[0], cursor[1] = start.address, step
+
+
 @replayed
-def prefetch_step(tiles: int) -> int:
-    """Bytes to prefetch for every 64 weights that are read, such that `tiles` on one panel cross all of the next.
+def prefetch_step(tiles: int, width: int) -> int:
+    """Bytes to move on for each row of a panel that is read, times 4, such that `tiles` on it cross all of the next.
 
     With few tiles that skips lines, which the hardware fills in. A lone tile is bound by memory, and gains nothing.
     """
-    return -(-64 * 4 // tiles) if tiles > 1 else LINE
+    return -(-16 * width // (tiles if tiles > 1 else 4))

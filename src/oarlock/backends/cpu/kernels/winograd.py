@@ -266,7 +266,7 @@ def launch_winograd(b: Binder, op: Any, x: Tensor, w: Tensor, sink: Sink, shape:
         product_plane=product_plane,
         out_height=height,
         out_width=width,
-        ahead_step=prefetch_step(-(-block // layout.rows)),
+        ahead_step=prefetch_step(-(-block // layout.rows), layout.width),
         **grid,
         **layout.arguments(b),
         **sink.arguments,
