@@ -20,11 +20,16 @@ from oarlock.ir.ops.reduction import Normalize, Softmax
 from oarlock.ir.types import FLOAT32, TensorType
 
 
-def exponentiate(k: KernelBuilder, x: Ptr, count: Val, weights: Ptr) -> tuple[Val, Val]:
-    """Stores exp(x - largest) in whole vectors, and gives the largest and the sum. A NaN shows in the sum."""
+def exponentiate(k: KernelBuilder, x: Ptr, count: Val, weights: Ptr, *ahead: Ptr) -> tuple[Val, Val]:
+    """Stores exp(x - largest) in whole vectors, and gives the largest and the sum. A NaN shows in the sum.
+
+    The rows `ahead` are prefetched meanwhile, since no other pass has arithmetic to hide memory behind.
+    """
     largest = fold_row(k, count, k.maximum, k.constant(-math.inf, FLOAT32), x.__getitem__)
     total = k.variable(k.zeros())
     for lanes in k.across(count):
+        for row in ahead:
+            (row + lanes.start).prefetch()
         weights[k.vector(lanes.start)] = weight = maths.exp(x[lanes] - largest)
         total.value += lanes.only(weight, 0)
     return largest, total.value.fold(operator.add)
@@ -42,7 +47,7 @@ class SoftmaxRows(Kernel):
         columns = k.size("columns")
         with k.loop(*k.share(k.size("rows"))) as row:
             x, out = k.pointer("x") + row * k.size("stride"), self.epilogue.row(k, row)
-            largest, total = exponentiate(k, x, columns, k.scratch)
+            largest, total = exponentiate(k, x, columns, k.scratch, x + k.size("stride"), out.out)
             norm = maths.log(total) if self.log else 1 / total
             for lanes in k.across(columns):
                 out[lanes] = x[lanes] - largest - norm if self.log else k.scratch[k.vector(lanes.start)] * norm
