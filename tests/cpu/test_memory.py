@@ -27,6 +27,17 @@ def test_memory_is_lent_again_only_when_nothing_sees_it(keep):
     assert allocate().ctypes.data == address
 
 
+def test_results_of_changing_sizes_settle_on_one_block_unless_they_are_far_smaller():
+    results = Results()
+
+    def address(rows):
+        return results.allocators([Tensor.holding(np.empty((rows, 400), FLOAT32))])[0]().ctypes.data
+
+    *_, largest = map(address, [300, 900, 3000])
+    assert {address(rows) for rows in [1000, 2999, 1500, 3000]} == {largest}
+    assert address(170) != largest
+
+
 @pytest.mark.parametrize("keeps_gradient", [False, True])
 def test_a_result_takes_the_place_of_a_temporary_only_if_that_is_dead(host, monkeypatch, keeps_gradient):
     needs, reserve = [], Arena.reserve

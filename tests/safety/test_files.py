@@ -4,6 +4,7 @@ import gc
 import os
 import sys
 import weakref
+from functools import lru_cache
 
 import numpy as np
 import pytest
@@ -117,8 +118,11 @@ def test_runs_and_new_sizes_leave_no_objects_behind(tmp_path):
     def objects_after(sizes):
         for size in sizes:
             model.predict(x[:size])
+        for cache in [item for item in gc.get_objects() if type(item) is type(lru_cache(len))]:
+            if cache.cache_info().maxsize:  # Bounded, and partly filled by whichever tests ran before.
+                cache.cache_clear()
         gc.collect()
         return len(gc.get_objects())
 
-    with_full_caches = objects_after(range(100, 800))
-    assert objects_after([*range(800, 1200), *[1199] * 500]) < with_full_caches + 50
+    settled = objects_after(range(100, 800))
+    assert objects_after([*range(800, 1200), *[1199] * 500]) < settled + 50

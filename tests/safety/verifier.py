@@ -5,12 +5,13 @@ launch is given. `tests/conftest.py` applies it to every binding that any test m
 """
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from oarlock.backends.cpu import segment
 from oarlock.backends.cpu.codegen.kernel import ARENA, SLOT_SHIFT
 from oarlock.backends.cpu.execution.binder import Binder
 from oarlock.backends.cpu.execution.binding import CpuBinding
+from oarlock.backends.cpu.execution.script import Script
 from oarlock.backends.lowering.tensor import Buffer, Tensor
 from oarlock.ir.recording import now
 
@@ -63,10 +64,15 @@ def _is_in_place(old, new):
     return len(views) == 2 and all(x.fills_buffer for x in views) and views[0].size == views[1].size
 
 
+@dataclass
+class WatchedScript(Script):
+    given: list
+    recorded_temporaries: list  # A replay's copy of this script has others.
+
+
 class RecordingBinder(Binder):
     def __init__(self, compiler, *others):
         super().__init__(compiler, *others)
-        self.own_pointers = self.pointers  # A replay's copy of this binder has others.
         self.given, self._names_of, self._closures = [], lambda kernel: compiler[kernel].names, {}
 
     def launch(self, kernel, tasks, /, *others, **arguments):
@@ -79,26 +85,31 @@ class RecordingBinder(Binder):
         self._closures[closure.offset] = self._tensors(kernel, arguments)
         return closure
 
+    def finish(self, outputs):
+        script = super().finish(outputs)
+        return WatchedScript(*[getattr(script, field.name) for field in fields(script)], self.given, script.temporaries)
+
     def _tensors(self, kernel, arguments):
         tensors = [arguments[name] for name in self._names_of(kernel) if isinstance(arguments[name], Tensor)]
         return [y for x in tensors for y in (self._closures[x.offset] if x.buffer is self.blocks else [x])]
 
 
 class VerifiedBinding(CpuBinding):
-    def __init__(self, b, *others):
-        super().__init__(b, *others)
-        verify(b.given if b.pointers is b.own_pointers else _replayed(b), self._scratch_start)
+    def __init__(self, script, *others):
+        super().__init__(script, *others)
+        is_replayed = script.temporaries is not script.recorded_temporaries
+        verify(_replayed(script) if is_replayed else script.given, self._scratch_start)
 
 
-def _replayed(b):
+def _replayed(script):
     """The views are known only at the recorded sizes, so of a replay only the buffers' places are checked."""
-    new = {old: buffer for (_, old), (_, buffer) in zip(b.own_pointers, b.pointers) if buffer is not old}
+    new = dict(zip(script.recorded_temporaries, script.temporaries))
 
     def view(x):
         was = Tensor(Buffer(now(x.buffer.nbytes)), x.dtype, *now((x.shape, x.strides, x.offset)))
         return Tensor.over(new[x.buffer], x.dtype, (new[x.buffer].nbytes // x.dtype.itemsize * was.fills_buffer,))
 
-    return [[view(x) for x in tensors if x.buffer in new] for tensors in b.given]
+    return [[view(x) for x in tensors if x.buffer in new] for tensors in script.given]
 
 
 def install(monkeypatch):

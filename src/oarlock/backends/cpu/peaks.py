@@ -69,7 +69,7 @@ def measure_peaks(threads: int | None = None) -> Peaks:
         b = Binder(compiler, Weights(), pool.threads)
         b.instance = Instance(Node(Op(), ()), Op(), (), ())
         b.launch(kernel, tasks, scratch_bytes=_SUMS * 64, **arguments)
-        binding, times = CpuBinding(b, 0, [], Arena(), pool), []
+        binding, times = CpuBinding(b.finish([]), 0, Arena(), pool), []
         for _ in range(10):
             start = time.perf_counter()
             binding.run([])

@@ -12,11 +12,11 @@ from oarlock.backends.cpu.execution.binder import Binder
 from oarlock.backends.cpu.execution.binding import CpuBinding
 from oarlock.backends.cpu.execution.pool import Pool
 from oarlock.backends.cpu.execution.replay import Replay
+from oarlock.backends.cpu.execution.script import Script
 from oarlock.backends.cpu.execution.weights import Weights
 from oarlock.backends.cpu.kernels.registry import LOWERINGS
 from oarlock.backends.device import Binding, Instance, Rebind, Segment
 from oarlock.backends.lowering.lifetimes import start_in
-from oarlock.backends.lowering.tensor import Tensor
 from oarlock.backends.lowering.walk import Walk
 from oarlock.ir.graph import Graph
 from oarlock.ir.recording import Recording
@@ -29,26 +29,23 @@ class CpuSegment(Segment):
         self._walk, self._weights = Walk(graph, LOWERINGS), Weights()
 
     def bind(self, instances: Sequence[Instance], inputs: Sequence[TensorType], is_literal: bool = False) -> Binding:
-        b, outputs = self._lower(instances, inputs, is_literal)
-        return CpuBinding(b, len(inputs), outputs, self._arena, self._pool)
+        return CpuBinding(self._lower(instances, inputs, is_literal), len(inputs), self._arena, self._pool)
 
     def bind_literally(self, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> Binding:
         return self.bind(instances, inputs, is_literal=True)
 
     def record(self, recording: Recording, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> Rebind:
-        replay, count = Replay(recording, *self._lower(instances, inputs)), len(inputs)
+        replay, count = Replay(recording, self._lower(instances, inputs)), len(inputs)
 
         def rebind(numbers: Sequence[int]) -> Binding | None:
-            lowered = replay(numbers)
-            return lowered and CpuBinding(lowered[0], count, lowered[1], self._arena, self._pool)
+            script = replay(numbers)
+            return CpuBinding(script, count, self._arena, self._pool) if script else None
 
         return rebind
 
-    def _lower(
-        self, instances: Sequence[Instance], inputs: Sequence[TensorType], is_literal: bool = False
-    ) -> tuple[Binder, list[Tensor]]:
+    def _lower(self, instances: Sequence[Instance], inputs: Sequence[TensorType], is_literal: bool = False) -> Script:
         b = Binder(self._compiler, self._weights, self._pool.threads, is_literal)
         outputs = self._walk.lower(b, instances, inputs, itertools.count(FIRST_ARRAY << SLOT_SHIFT, 1 << SLOT_SHIFT))
         for out in outputs:
             start_in(out.buffer)
-        return b, outputs
+        return b.finish(outputs)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -39,6 +40,10 @@ class Resize(Op):
         if len(self.size) != x.rank - 2 or any(is_negative(dim - 1) for dim in (*self.size, *x.shape[1:-1])):
             raise ShapeError(f"cannot resize an image of {list(x.shape[1:-1])} to {list(self.size)}")
         return x.with_shape((x.shape[0], *self.size, x.shape[-1]))
+
+    def along(self, axis: int) -> Resize:
+        """The same for one spatial axis alone."""
+        return replace(self, size=self.size[axis : axis + 1], steps=self.steps[axis : axis + 1])
 
     def taps(self, axis: int, old: int) -> tuple[np.ndarray, np.ndarray]:
         """For each output along a spatial axis, the inputs that it mixes and their weights: two [new, taps] arrays."""

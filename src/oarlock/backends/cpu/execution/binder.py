@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,8 @@ import numpy as np
 from oarlock.backends.cpu.codegen.builder import Routine
 from oarlock.backends.cpu.codegen.compiler import Compiler
 from oarlock.backends.cpu.codegen.kernel import Kernel
+from oarlock.backends.cpu.execution.script import Launch, Script
 from oarlock.backends.cpu.execution.weights import Weights
-from oarlock.backends.device import Instance
 from oarlock.backends.lowering.binder import BaseBinder
 from oarlock.backends.lowering.tensor import Buffer, Tensor
 from oarlock.ir.recording import most, replayed
@@ -46,14 +45,6 @@ def _address(compiler: Compiler, routine: Routine) -> int:
 @replayed
 def _bits(number: float) -> int:
     return struct.unpack("q", struct.pack("d", number))[0]
-
-
-@dataclass(slots=True)
-class Launch:
-    kernel: Kernel
-    address: int
-    block: int  # Where its arguments start among the words.
-    instance: Instance
 
 
 class Binder(BaseBinder):
@@ -118,6 +109,32 @@ class Binder(BaseBinder):
         _, block, reached = self._write_block(kernel, arguments)
         self._captured[block] = reached
         return Tensor(self.blocks, INT64, (), (), block)
+
+    def finish(self, outputs: Sequence[Tensor]) -> Script:
+        """Brings the constants into memory, and gives every word its base if that is known by now."""
+        self.weights.fill(self.threads)
+        temporaries, pointers = dict[Buffer, int](), []
+        for at, buffer in self.pointers:
+            if buffer.base is None and buffer.constant:
+                self.weights.load(buffer)
+            if buffer.base is None:
+                pointers.append((at, -1 if buffer is self.blocks else temporaries.setdefault(buffer, len(temporaries))))
+            else:
+                self.words[at] += buffer.base
+                self.held.append(buffer.array)
+        return Script(
+            self.launches,
+            np.array([(launch.address, 8 * launch.block) for launch in self.launches], np.int64).reshape(-1, 2),
+            self.tasks,
+            self.words,
+            list(temporaries),
+            np.array(pointers, np.intp).reshape(-1, 2).T.copy(),
+            self.scratch_bytes,
+            outputs,
+            self.weights,
+            self.tables,
+            self.held,
+        )
 
     def _write_block(self, kernel: Kernel, arguments: dict[str, Any]) -> tuple[int, int, list[Buffer]]:
         """The kernel's address, where its arguments start, and all the buffers that they lead to."""

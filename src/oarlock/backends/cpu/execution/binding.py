@@ -10,40 +10,29 @@ import numpy as np
 
 from oarlock.backends.cpu.codegen.kernel import ARENA, FAULT_ARGUMENTS, FAULT_INDEX, FAULT_SIZE, FIRST_ARRAY, SLOT_SHIFT
 from oarlock.backends.cpu.execution.arena import Arena
-from oarlock.backends.cpu.execution.binder import Binder
 from oarlock.backends.cpu.execution.dispatcher import LAUNCH_WORDS
 from oarlock.backends.cpu.execution.pool import Pool
+from oarlock.backends.cpu.execution.script import Script
 from oarlock.backends.device import Binding, NotFinite, Report, Temporary, blamed
 from oarlock.backends.lowering.lifetimes import in_lines, lay_out
-from oarlock.backends.lowering.tensor import Tensor
 from oarlock.ir.ops.indexing import index_error
 
 
 class CpuBinding(Binding):
-    def __init__(self, b: Binder, input_count: int, outputs: Sequence[Tensor], arena: Arena, pool: Pool) -> None:
-        self._arena, self._pool, self._launches = arena, pool, b.launches
-        self._outputs = arena.results.allocators(outputs)
-        self._words = np.empty(len(b.words), np.int64)
-        b.blocks.hold(self._words)
-        b.weights.fill(pool.threads)
-
-        buffers = dict.fromkeys([buffer for _, buffer in b.pointers])
-        for buffer in buffers:
-            if buffer.base is None and buffer.constant:
-                b.weights.load(buffer)
-        self._pointed_into = b.held, b.tables, [buffer.array for buffer in buffers]
-        self._scratch_stride = in_lines(b.scratch_bytes)
-        self._temporaries = [buffer for buffer in buffers if buffer.base is None]
+    def __init__(self, script: Script, input_count: int, arena: Arena, pool: Pool) -> None:
+        self._arena, self._pool, self._launches, self._temporaries = arena, pool, script.launches, script.temporaries
+        self._outputs, self._pointed_into = arena.results.allocators(script.outputs), (script.tables, script.held)
         self._scratch_start = lay_out(self._temporaries, ARENA << SLOT_SHIFT)
+        self._scratch_stride = in_lines(script.scratch_bytes)
         self._arena_bytes = self._scratch_start + self._scratch_stride * pool.threads
-        self.held_bytes = self._arena_bytes + b.weights.nbytes
+        self.held_bytes = self._arena_bytes + script.weights.nbytes
 
-        for index, buffer in b.pointers:
-            b.words[index] += buffer.base or 0
-        self._words[:] = b.words
-        start = self._words.ctypes.data
-        self._table = np.array([(x.address, start + 8 * x.block, n) for x, n in zip(b.launches, b.tasks)], np.int64)
-        self._bases = np.zeros(FIRST_ARRAY + input_count + len(outputs), np.int64)
+        self._words = np.array(script.words, np.int64)
+        start, (unbased, owners) = self._words.ctypes.data, script.pointers
+        self._words[unbased] += np.array([*[buffer.base for buffer in self._temporaries], start], np.int64)[owners]
+        self._table = np.empty((len(script.launches), LAUNCH_WORDS), np.int64)
+        self._table[:, :2], self._table[:, 2] = script.entries + (0, start), script.tasks  # noqa: RUF005
+        self._bases = np.zeros(FIRST_ARRAY + input_count + len(script.outputs), np.int64)
         self._table_address, self._bases_address = self._table.ctypes.data, self._bases.ctypes.data
 
     def run(self, inputs: Sequence[np.ndarray], report: Report | None = None) -> list[np.ndarray]:

@@ -1,47 +1,50 @@
-"""A binding for new sizes, made from the recording of one for other sizes in a fraction of the time."""
+"""A script for new sizes, made from the recording of one for other sizes in a fraction of the time."""
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
-from oarlock.backends.cpu.execution.binder import Binder
-from oarlock.backends.lowering.tensor import Buffer, Tensor
-from oarlock.ir.recording import Recording, is_recorded
+import numpy as np
+
+from oarlock.backends.cpu.execution.script import Script
+from oarlock.backends.lowering.tensor import Buffer
+from oarlock.ir.recording import Recording, is_recorded, now
 
 
 class Replay:
     """The launches, and which buffers they share, stay as they were. Arguments and sizes are worked out again."""
 
-    def __init__(self, recording: Recording, b: Binder, outputs: Sequence[Tensor]) -> None:
-        self._b, self._outputs = b, outputs
-        self._changing = [at for at, word in enumerate(b.words) if is_recorded(word)]
-        buffers = dict.fromkeys([b.blocks, *(buffer for _, buffer in b.pointers)])
-        self._buffers = [buffer for buffer in buffers if buffer.base is None and not buffer.constant]
+    def __init__(self, recording: Recording, script: Script) -> None:
+        self._script, self._words = script, np.array(now(tuple(script.words)), np.int64)
+        self._changing = np.flatnonzero([is_recorded(word) for word in script.words])
+        indices = {buffer: n for n, buffer in enumerate(script.temporaries)}
+        self._heirs = [(n, indices[buffer.heir_of]) for buffer, n in indices.items() if buffer.heir_of in indices]
         self._numbers = recording.finish([
-            [b.words[at] for at in self._changing],
-            b.tasks,
-            [buffer.nbytes for buffer in self._buffers],
-            [x.shape for x in outputs],
-            b.scratch_bytes,
-            b.tables,
+            list(filter(is_recorded, script.words)),
+            script.tasks,
+            [buffer.nbytes for buffer in script.temporaries],
+            [x.shape for x in script.outputs],
+            script.scratch_bytes,
+            script.tables,
         ])  # fmt: skip
 
-    def __call__(self, arguments: Sequence[int]) -> tuple[Binder, list[Tensor]] | None:
+    def __call__(self, arguments: Sequence[int]) -> Script | None:
         """What lowering would have given, or None if it would have gone another way."""
         if (numbers := self._numbers(*arguments)) is None:
             return None
-        b = copy.copy(self._b)
-        words, b.tasks, sizes, shapes, b.scratch_bytes, b.tables = numbers
-        b.words = b.words.copy()
-        for at, word in zip(self._changing, words):
-            b.words[at] = word
-        new: dict[Any, Buffer] = {
-            old: Buffer(size, first=old.first, last=old.last) for old, size in zip(self._buffers, sizes)
-        }
-        for old, buffer in new.items():
-            buffer.heir_of = new.get(old.heir_of)
-        b.blocks, b.pointers = new[b.blocks], [(at, new.get(buffer, buffer)) for at, buffer in b.pointers]
-        return b, [replace(x, shape=shape) for x, shape in zip(self._outputs, shapes)]
+        changed, tasks, sizes, shapes, scratch_bytes, tables = numbers
+        old, words = self._script, self._words.copy()
+        words[self._changing] = changed
+        temporaries = [Buffer(size, first=x.first, last=x.last) for x, size in zip(old.temporaries, sizes)]
+        for heir, ancestor in self._heirs:
+            temporaries[heir].heir_of = temporaries[ancestor]
+        return replace(
+            old,
+            tasks=tasks,
+            words=words,
+            temporaries=temporaries,
+            scratch_bytes=scratch_bytes,
+            outputs=[replace(x, shape=shape) for x, shape in zip(old.outputs, shapes)],
+            tables=tables,
+        )

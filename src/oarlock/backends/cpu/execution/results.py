@@ -14,6 +14,7 @@ from oarlock.backends.cpu.execution.pages import zeroed_pages
 from oarlock.backends.lowering.tensor import Ints, Tensor, aligned_empty
 
 _WORTH_ALIGNING, _WORTH_LENDING = 1 << 16, 1 << 18  # Bytes. The C library reuses smaller blocks well enough.
+_MOST_SLACK = 16  # A result may lie in a block this many times its size, as it must if image sizes keep changing.
 
 
 class Results:
@@ -39,8 +40,13 @@ class Results:
         return np.ndarray(shape, dtype, lease)
 
     def _take(self, nbytes: int) -> np.ndarray:
-        for n, (lease, memory) in enumerate(self._loans):
-            if nbytes <= len(memory) < 1.5 * nbytes and lease() is None:
+        """The smallest returned block that will do. If none does, a new one takes the place of the smallest."""
+        returned = sorted([(len(memory), n) for n, (lease, memory) in enumerate(self._loans) if lease() is None])
+        for size, n in returned:
+            if nbytes <= size < _MOST_SLACK * nbytes:
+                memory = self._loans[n][1]
                 del self._loans[n]
                 return memory
+        if returned and len(self._loans) == self._loans.maxlen:
+            del self._loans[returned[0][1]]
         return zeroed_pages(nbytes)

@@ -93,7 +93,8 @@ class Resampling(Sampler):
             if axis == self.rank:
                 return source[group[0]]
             entries = [position[axis] * self.taps + tap for tap in range(self.taps)]
-            parts = [mixed(source + k.pointer(f"table{axis}", INT64)[entry], axis + 1) for entry in entries]
+            places, step = k.pointer(f"table{axis}", INT64), k.size(f"step{axis}")
+            parts = [mixed(source + places[entry] * step, axis + 1) for entry in entries]
             if self.taps == 1:
                 return parts[0]
             weights = [k.pointer(f"weights{axis}")[entry] for entry in entries]
@@ -145,18 +146,19 @@ def _pooling_table(op: Any, axis: int, length: int, stride: int) -> np.ndarray:
 
 @lowers(Resize, takes_epilogue=True)
 def resize(b: Binder, op: Resize, x: Tensor) -> Tensor:
-    x, tables = _with_dense_channels(b, x), {}
+    x, tables = _with_dense_channels(b, x), dict[str, Any]()
     for axis, (length, stride) in enumerate(zip(x.shape[1:-1], x.strides[1:-1])):
-        tables[f"table{axis}"] = b.table(_resize_places, op, axis, length, stride)
+        line = op.along(axis)  # So that images which share a side share its tables.
+        tables[f"table{axis}"], tables[f"step{axis}"] = b.table(_resize_places, line, length), stride
         if op.mode != "nearest":
-            tables[f"weights{axis}"] = b.table(_resize_weights, op, axis, length)
+            tables[f"weights{axis}"] = b.table(_resize_weights, line, length)
     taps = {"nearest": 1, "linear": 2, "cubic": 4}[op.mode]
     return launch_sampler(b, lambda rank, epilogue: Resampling(rank, epilogue, taps), x, taps ** len(op.size), tables)
 
 
-def _resize_places(op: Resize, axis: int, length: int, stride: int) -> np.ndarray:
-    return op.taps(axis, length)[0] * stride
+def _resize_places(line: Resize, length: int) -> np.ndarray:
+    return line.taps(0, length)[0]
 
 
-def _resize_weights(op: Resize, axis: int, length: int) -> np.ndarray:
-    return op.taps(axis, length)[1].astype(np.float32)
+def _resize_weights(line: Resize, length: int) -> np.ndarray:
+    return line.taps(0, length)[1].astype(np.float32)
