@@ -76,11 +76,12 @@ def many_sizes(name, arguments):
 
 
 def tenfold(name, arguments):
-    model, times, sizes = load(name, arguments), [], []
-    for shape in TENFOLD[name]:
-        inputs = inputs_of(model, shape)
-        sizes.append(model.dry_run(inputs).peak_bytes)
-        times.append(statistics.median(seconds(model, inputs) for _ in range(arguments.repeats)))
+    """The sizes take turns, and each counts its best turn's median."""
+    model = load(name, arguments)
+    feeds = [inputs_of(model, shape) for shape in TENFOLD[name]]
+    sizes = [model.dry_run(inputs).peak_bytes for inputs in feeds]
+    turns = [[[seconds(model, inputs) for _ in range(5)] for inputs in feeds] for _ in range(arguments.repeats)]
+    times = np.median(turns, axis=2).min(axis=0)
     return (
         "{} to {}: ".format(*map(list, TENFOLD[name]))
         + f"{times[0] * 1e3:.1f} to {times[1] * 1e3:.1f} ms ({times[1] / times[0]:.1f} times), "
