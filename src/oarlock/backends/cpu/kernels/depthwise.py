@@ -10,6 +10,7 @@ from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
 from oarlock.backends.cpu.codegen.values import UINT64, Lanes, Ptr, Val
 from oarlock.backends.cpu.execution.binder import Binder
 from oarlock.backends.cpu.kernels.copy import copy
+from oarlock.backends.cpu.kernels.lookahead import Stream
 from oarlock.backends.cpu.kernels.packing import read_constant
 from oarlock.backends.cpu.kernels.producers import Producer, whole_lines
 from oarlock.backends.cpu.kernels.sink import Epilogue, Sink
@@ -146,6 +147,7 @@ def depthwise(b: Binder, op: Any, x: Tensor | Producer, image: Ints, w: Tensor, 
     else:
         x = x if x.strides[-1] == 1 else dense(b, x)
         band, ring, strides, ring_start, table_start = _BAND, image[1], (x.strides[0], x.strides[1], x.strides[2]), 0, 0
+        producer.stream = Stream.of(x, reach - hop - op.pads[0][0])
     producer.scratch = table_start + whole_lines(((band - 1) * hop + reach) * span * 2)
     producer.chunk = out_width * (1 if sink.is_stored else least(most(_CHUNK // (out_width * channels), 1), band))
     geometry = {"height": image[1], "row_stride": hop, "above": op.pads[0][0], "span": span, "table_start": table_start}

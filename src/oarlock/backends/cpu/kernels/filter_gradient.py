@@ -10,12 +10,12 @@ from typing import Any
 
 from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
 from oarlock.backends.cpu.execution.binder import Binder
+from oarlock.backends.cpu.kernels.lookahead import lookahead
 from oarlock.backends.cpu.kernels.packing import pack
 from oarlock.backends.cpu.kernels.panels import panel_at, panel_layout
 from oarlock.backends.cpu.kernels.producers import whole_lines
 from oarlock.backends.cpu.kernels.reduce import reduce_middle
 from oarlock.backends.cpu.kernels.registry import lowers
-from oarlock.backends.cpu.kernels.tile import lookahead
 from oarlock.backends.cpu.kernels.windows import windows
 from oarlock.backends.lowering.tensor import Tensor
 from oarlock.backends.lowering.views import dense, reshape
@@ -49,7 +49,7 @@ class FilterSums(Kernel):
             with k.loop(0, count, _BLOCK) as at:
                 block, depth = dy + (start + at) * width, k.minimum(count - at, _BLOCK)
                 operands = k.pointer("offsets"), (table + at).address, block, depth
-                k.call(tile, *operands, sums, padded, rows, start + at - first, lookahead(k, block, 0))
+                k.call(tile, *operands, sums, padded, rows, start + at - first, lookahead(k))
 
 
 @immutable

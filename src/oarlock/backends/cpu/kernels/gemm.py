@@ -8,10 +8,11 @@ from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
 from oarlock.backends.cpu.codegen.values import Ptr, Val
 from oarlock.backends.cpu.execution.binder import Binder
 from oarlock.backends.cpu.kernels.blocking import GROUP, STRAGGLERS, cut, cycles_per_row
+from oarlock.backends.cpu.kernels.lookahead import Stream, aim_at_input, aim_at_weights, lookahead, weights_step
 from oarlock.backends.cpu.kernels.panels import PanelLayout, across_panel, panel_at
 from oarlock.backends.cpu.kernels.producers import Producer, drain, whole_lines
 from oarlock.backends.cpu.kernels.sink import Epilogue, Sink
-from oarlock.backends.cpu.kernels.tile import Lie, aim, lookahead, prefetch_step
+from oarlock.backends.cpu.kernels.tile import Lie
 from oarlock.backends.lowering.tensor import LINE, Tensor
 from oarlock.immutable import immutable
 from oarlock.ir.types import FLOAT32, INT64
@@ -38,7 +39,7 @@ class Gemm(Kernel):
 
         w, made, end = k.pointer("w") + offset("w"), k.scratch + k.size("made_start"), k.task + count
         sink_row, sink_column = offset("sink_row"), inner * k.size("sink_column_inner")
-        out = destination + (sink_row - k.task) * k.size("out_stride")
+        out, ahead = destination + (sink_row - k.task) * k.size("out_stride"), lookahead(k)
         with k.loop(k.task, end, k.size("chunk")) as first:
             rows = k.minimum(end - first, k.size("chunk"))
             a = k.variable((k.pointer("a") + offset("a") + first * k.size("a_row")).address)
@@ -48,11 +49,14 @@ class Gemm(Kernel):
             with k.loop(0, rows, k.size("block")) as row:
                 block, height = Ptr.at(a.value, FLOAT32) + row * k.size("a_row"), k.minimum(rows - row, k.size("block"))
                 place = out + (first + row) * k.size("out_stride"), sink_row + first + row, sink_column
-                self._block(k, block, w, height, first + row + height >= end, panels, *place)
+                read_at_once = k.select(k.size("is_produced").differs(0), rows, height)
+                aim_at_input(k, ahead, first + row + read_at_once, offset("a"))
+                self._block(k, ahead, block, w, height, first + row + height >= end, panels, *place)
 
     def _block(
         self,
         k: KernelBuilder,
+        ahead: Ptr,
         a: Ptr,
         w: Ptr,
         rows: Val,
@@ -73,7 +77,7 @@ class Gemm(Kernel):
             next_column = k.select(moves_right, column + full, panels[0] * full)
             next_start = k.select(moves_right, start, k.select(is_last, 0, start + count))
             weights = _panel(k, w, start, count, column, columns, width)
-            ahead = lookahead(k, w + next_column * depth + next_start * full, k.size("ahead_step"))
+            aim_at_weights(ahead, w + next_column * depth + next_start * full, k.size("ahead_step"))
             offsets = (k.pointer("offsets", INT64) + start).address
             stride = k.select(k.size("is_gathered").differs(0), offsets, k.size("a_stride"))
             with k.while_(lambda: at.value < rows):
@@ -82,7 +86,7 @@ class Gemm(Kernel):
                 with k.when(k.size("packs").differs(0)):  # Each group looks down one strip of what is packed next.
                     strip, w_stride = row // GROUP * _STRIP, k.size("w_stride")
                     top = w + next_start * w_stride + next_column + k.minimum(strip, full)
-                    aim(ahead, top, k.select(strip < full, w_stride * 4, 0))
+                    aim_at_weights(ahead, top, k.select(strip < full, w_stride * 4, 0))
                 # Sums that a later stretch of depth will add to each have a place; others reuse one.
                 kept = ((panel - panels[0]) * full * rows + row * width) * k.size("keeps_sums")
                 sums = k.scratch + k.size("sums_start") + kept
@@ -168,6 +172,7 @@ def gemm(
     else:
         a_row, a_depth = a.strides[-2:]
         before = Producer(a, "", a.shape[-2], stride=0, cycles=0)  # Rows in memory cost nothing to make.
+        before.stream = Stream(a, before.rows * depth * (a_row == depth))
     left = before.rows, before.stride, before.multiple, before.chunk, before.cycles, before.warm_up
     depth_block, chunk, block, panel_step, sums = cut(
         b.threads, b.target.l2_bytes, layout, depth, matrices, sink.is_stored, left
@@ -209,7 +214,10 @@ def gemm(
         keeps_sums=depth_block < depth,
         sums_start=sums_start,
         made_start=made_start,
-        ahead_step=prefetch_step(-(-block // layout.rows), layout.width),
+        ahead_step=weights_step(-(-block // layout.rows), layout.width),
+        **(before.stream or Stream(w, 0)).arguments(
+            b, before.rows, chunk if before is a else block, depth * panel_step
+        ),
         **layout.arguments(b, lie),
     )
     return Producer(

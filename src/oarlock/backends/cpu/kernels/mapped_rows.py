@@ -11,6 +11,7 @@ import numpy as np
 from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
 from oarlock.backends.cpu.codegen.pointwise import evaluate
 from oarlock.backends.cpu.execution.binder import Binder
+from oarlock.backends.cpu.kernels.lookahead import Stream
 from oarlock.backends.cpu.kernels.producers import Producer
 from oarlock.backends.cpu.kernels.sink import Sink
 from oarlock.backends.lowering.tensor import Tensor
@@ -53,4 +54,4 @@ def mapped_rows(b: Binder, chain: Chain, operands: Sequence[Tensor], sink: Sink)
         kinds.append((x.dtype, bool(x.strides[2])))
     closure = b.closure(MappedRows(chain, tuple(kinds)), pixels=pixels, channels=channels, stride=stride, **arguments)
     cycles = channels * (len(chain.steps) + 2) / b.target.lanes
-    return Producer(closure, "map", images * pixels, stride, cycles)
+    return Producer(closure, "map", images * pixels, stride, cycles, stream=Stream.of(arguments["x0"]))

@@ -11,7 +11,8 @@ from oarlock.backends.cpu.codegen.kernel import KernelBuilder
 from oarlock.backends.cpu.codegen.target import Target
 from oarlock.backends.cpu.codegen.values import Lanes, Ptr, Val
 from oarlock.backends.cpu.execution.binder import Binder
-from oarlock.backends.cpu.kernels.tile import Lie, Tile, lookahead, tile_rows, widest_tile
+from oarlock.backends.cpu.kernels.lookahead import lookahead
+from oarlock.backends.cpu.kernels.tile import Lie, Tile, tile_rows, widest_tile
 from oarlock.immutable import immutable
 from oarlock.ir.recording import cached, replayed
 
@@ -111,7 +112,6 @@ def multiply_panel(
     rows: Val,
     ahead: Ptr | None = None,
 ) -> None:
-    """One panel's columns of c = a @ w, with no epilogue. It prefetches as much from `ahead` as it reads."""
+    """One panel's columns of c = a @ w, with no epilogue."""
     (tile, _), depth, column = panel_at(k, panel), k.size("depth"), panel * k.size("width")
-    cursor = lookahead(k, ahead, k.size("ahead_step")) if ahead else lookahead(k, w, 0)
-    k.call(tile, a, a_stride, w + column * depth, depth, c + column, c_stride, rows, 0, cursor)
+    k.call(tile, a, a_stride, w + column * depth, depth, c + column, c_stride, rows, 0, ahead or lookahead(k))

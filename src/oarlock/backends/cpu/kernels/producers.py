@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
 from oarlock.backends.cpu.execution.binder import Binder, task_step
+from oarlock.backends.cpu.kernels.lookahead import Stream
 from oarlock.backends.lowering.tensor import Tensor
 from oarlock.immutable import immutable
 from oarlock.ir.types import INT64
@@ -36,6 +37,7 @@ class Producer:
     matrices: int = 1  # The index counts these, and the parts of each.
     parts: int = 1
     scratch_per_row: float = 0  # More floats, for each row of the largest call.
+    stream: Stream | None = None  # What it reads from memory, for a product after it to prefetch.
 
     def scratch_for(self, rows: int) -> int:
         return self.scratch + whole_lines(math.ceil(rows * self.scratch_per_row))

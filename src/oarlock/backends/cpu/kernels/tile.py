@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Literal
 
-from oarlock.backends.cpu.codegen.builder import Builder, Index, Routine, Variable
+from oarlock.backends.cpu.codegen.builder import Builder, Routine, Variable
 from oarlock.backends.cpu.codegen.target import Target
 from oarlock.backends.cpu.codegen.values import UINT8, Ptr, Val
+from oarlock.backends.cpu.kernels.lookahead import WEIGHTS, WEIGHTS_STEP, prefetch_input
 from oarlock.backends.lowering.tensor import LINE
 from oarlock.immutable import immutable
-from oarlock.ir.recording import replayed
 from oarlock.ir.types import FLOAT32, INT64
 
 # How the left-hand side lies. "rows" and "columns" are dense, and a stride apart. If it is "gathered", it is a table
@@ -37,7 +37,7 @@ class Tile(Routine):
     """c[rows, columns] (+)= a[rows, depth] @ b[depth, columns], for `vectors` of columns, a tile of rows at a time.
 
     It is compiled once and called, so that an epilogue costs a small function and not another copy of these loops.
-    `b` is a packed panel. As it goes it prefetches the weights that come next, which hides main memory.
+    `b` is a packed panel. As it goes it prefetches what its `lookahead` is aimed at, which hides main memory.
     """
 
     vectors: int
@@ -48,16 +48,17 @@ class Tile(Routine):
         a, a_stride, b, depth = k.pointer_parameter(), k.int_parameter(), k.pointer_parameter(), k.int_parameter()
         c, c_stride, rows, accumulate = k.pointer_parameter(), k.int_parameter(), k.int_parameter(), k.int_parameter()
         ahead, width = k.pointer_parameter(INT64), self.vectors * k.lanes
-        fetched, start, stretch = k.variable(ahead[0]), k.variable(0), _STRETCH // width & -4
+        fetched, start, stretch = k.variable(ahead[WEIGHTS]), k.variable(0), _STRETCH // width & -4
         with k.while_(lambda: start.value < k.maximum(depth, 1)):
             done = start.value
             steps = k.select(depth - done <= stretch + stretch // 2, depth - done, stretch)
             for first, height in _row_tiles(k, rows, tallest):
+                prefetch_input(k, ahead, steps * height)
                 elements = self._elements(a, a_stride, first, height, done)
-                sums = self._sums(k, height, elements, b + done * width, steps, fetched, ahead[1])
+                sums = self._sums(k, height, elements, b + done * width, steps, fetched, ahead[WEIGHTS_STEP])
                 _store(k, sums, c + first * c_stride, c_stride, (accumulate | done).differs(0))
             start.value = done + k.maximum(steps, 1)
-        ahead[0] = fetched.value
+        ahead[WEIGHTS] = fetched.value
         return k
 
     def _elements(self, a: Ptr, stride: Val, first: Val, height: int, start: Val) -> Callable[[Val, int], list[Ptr]]:
@@ -122,22 +123,3 @@ def _store(k: Builder, sums: list[list[Val]], c: Ptr, stride: Val, accumulate: V
                 place = k.vector(v * k.lanes)
                 line[place] = total + line[place] if adds else total
             line += stride
-
-
-def lookahead(k: Builder, start: Ptr, step: Index) -> Ptr:
-    """A `Tile`'s last argument: where it is to prefetch, which it moves on, and a `prefetch_step`."""
-    aim(cursor := k.stack(2, INT64), start, step)
-    return cursor
-
-
-def aim(cursor: Ptr, start: Ptr, step: Index) -> None:
-    cursor[0], cursor[1] = start.address, step
-
-
-@replayed
-def prefetch_step(tiles: int, width: int) -> int:
-    """Bytes to move on for each row of a panel that is read, times 4, such that `tiles` on it cross all of the next.
-
-    With few tiles that skips lines, which the hardware fills in. A lone tile is bound by memory, and gains nothing.
-    """
-    return -(-16 * width // (tiles if tiles > 1 else 4))

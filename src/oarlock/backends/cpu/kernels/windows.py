@@ -10,6 +10,7 @@ import numpy as np
 from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
 from oarlock.backends.cpu.codegen.values import Ptr, Val
 from oarlock.backends.cpu.execution.binder import Binder
+from oarlock.backends.cpu.kernels.lookahead import Stream
 from oarlock.backends.cpu.kernels.producers import Producer, whole_lines
 from oarlock.backends.lowering.tensor import Ints, Tensor, dense_strides
 from oarlock.backends.lowering.views import dense
@@ -113,6 +114,7 @@ def windows(b: Binder, op: Any, x: Tensor, window: Ints, positions: Ints) -> Pro
     overlap = max(reach - strides[0], 0)  # More lines for each image that a chunk crosses into.
     producer.offsets, producer.scratch = offsets, whole_lines(copied * (reach + overlap))
     producer.scratch_per_row = copied * (strides[0] + overlap / positions[0]) / pixels
+    producer.stream = Stream.of(x, reach - strides[0] - pads[0][0])
     return producer
 
 

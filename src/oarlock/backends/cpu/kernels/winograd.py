@@ -20,10 +20,10 @@ from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
 from oarlock.backends.cpu.codegen.pointwise import maximum
 from oarlock.backends.cpu.codegen.values import Lanes, Ptr, Val
 from oarlock.backends.cpu.execution.binder import Binder
+from oarlock.backends.cpu.kernels.lookahead import Stream, aim_at_input, aim_at_weights, lookahead, weights_step
 from oarlock.backends.cpu.kernels.packing import read_constant
 from oarlock.backends.cpu.kernels.panels import PanelLayout, multiply_panel, panel_layout
 from oarlock.backends.cpu.kernels.sink import Epilogue, Sink, SinkRow
-from oarlock.backends.cpu.kernels.tile import prefetch_step
 from oarlock.backends.lowering.tensor import Ints, Tensor
 from oarlock.backends.lowering.views import dense
 from oarlock.immutable import immutable
@@ -81,6 +81,13 @@ def _filter_transform(side: int) -> np.ndarray:
     return np.kron(one_axis, one_axis).astype(np.float32)
 
 
+def _corner(k: KernelBuilder, tile: Val, side: int) -> tuple[Val, Val, Val]:
+    """The line and column of the first pixel that a tile reads, and that pixel's offset, even if it is padding."""
+    image, down, across = k.unravel(tile, k.sizes("tiles_down tiles_across"))
+    top, left = down * side - k.size("above"), across * side - k.size("before")
+    return top, left, image * k.size("image_stride") + top * k.size("line_stride") + left * k.size("pixel_stride")
+
+
 @immutable
 class TileTransform(Kernel):
     """A closure that transforms a range of tiles into [position, tile, channel]."""
@@ -93,12 +100,10 @@ class TileTransform(Kernel):
         channels, plane, pixel_stride = k.sizes("channels plane pixel_stride")
         table, halfway, steps = k.stack(span * 8, INT64), k.stack(span * span * k.lanes), k.integers(range(8), INT64)
         with k.loop(count) as tile:
-            image, down, across = k.unravel(k.task + tile, k.sizes("tiles_down tiles_across"))
-            top, left = down * self.side - k.size("above"), across * self.side - k.size("before")
-            corner = k.pointer("x") + image * k.size("image_stride") + left * pixel_stride
+            top, left, corner = _corner(k, k.task + tile, self.side)
             inside = (steps + left >= 0) & (steps + left < k.size("width"))
             with k.loop(span) as row:  # Padding points at zeros.
-                places = steps * (pixel_stride * 4) + (corner + (top + row) * k.size("line_stride")).address
+                places = steps * (pixel_stride * 4) + (k.pointer("x") + corner + row * k.size("line_stride")).address
                 exists = inside & (top + row >= 0) & (top + row < k.size("height"))
                 table[Lanes(row * 8, 8)] = k.select(exists, places, k.pointer("zeros").address)
             with k.loop(0, channels, k.lanes) as channel:
@@ -135,13 +140,17 @@ class Winograd(Kernel):
         inputs, products = k.scratch, k.scratch + k.size("products_start") + -first_column
         k.closure("transform")(k.scratch, first, count, inputs)
 
-        with k.loop((self.side + 2) ** 2) as position, k.loop(first_panel, end_panel) as panel:
-            w = k.pointer("w") + position * k.size("w_plane")
-            following = k.select(
-                panel + 1 < end_panel, (panel + 1) * width * depth, k.size("w_plane") + first_column * depth
-            )
-            a, c = inputs + position * k.size("input_plane"), products + position * k.size("product_plane")
-            multiply_panel(k, panel, a, k.size("input_stride"), w, c, k.size("product_stride"), count, w + following)
+        span, ahead, (*_, next_corner) = self.side + 2, lookahead(k), _corner(k, first + count, self.side)
+        with k.loop(span) as row:  # Each row of positions fetches one line of the next block's pixels.
+            aim_at_input(k, ahead, 0, next_corner + row * k.size("line_stride"))
+            with k.loop(row * span, (row + 1) * span) as position, k.loop(first_panel, end_panel) as panel:
+                w = k.pointer("w") + position * k.size("w_plane")
+                following = k.select(
+                    panel + 1 < end_panel, (panel + 1) * width * depth, k.size("w_plane") + first_column * depth
+                )
+                aim_at_weights(ahead, w + following, k.size("ahead_step"))
+                a, c = inputs + position * k.size("input_plane"), products + position * k.size("product_plane")
+                multiply_panel(k, panel, a, k.size("input_stride"), w, c, k.size("product_stride"), count, ahead)
 
         end_column = k.select(end_panel < k.size("panels"), end_panel * width, k.size("columns"))
         checksum = k.variable(k.zeros())
@@ -224,6 +233,9 @@ def launch_winograd(b: Binder, op: Any, x: Tensor, w: Tensor, sink: Sink, shape:
     grid = {"tiles_down": -(-height // side), "tiles_across": -(-width // side)}
     packed, tiles = _transformed_filters(b, w, layout, side), images * math.prod(grid.values())
     block, panel_step = _blocking(b.threads, b.target.l2_bytes, layout, tiles, packed.size)
+    grid |= zip(("image_stride", "line_stride", "pixel_stride"), x.strides)
+    grid |= {"above": op.pads[0][0], "before": op.pads[1][0]}
+    pixels = Stream(x, tiles * side * (side + 2) * x.strides[2])
     input_stride = _odd_lines(channels)
     product_stride = _odd_lines(
         least((panel_step - 1) * layout.width + max(layout.width, layout.last_vectors * lanes), layout.padded)
@@ -235,14 +247,9 @@ def launch_winograd(b: Binder, op: Any, x: Tensor, w: Tensor, sink: Sink, shape:
         channels=channels,
         height=x.shape[1],
         width=x.shape[2],
-        before=op.pads[1][0],
         stride=input_stride,
         plane=input_plane,
         x=x,
-        image_stride=x.strides[0],
-        line_stride=x.strides[1],
-        pixel_stride=x.strides[2],
-        above=op.pads[0][0],
         **grid,
     )
     panel_tasks = -(-layout.count // panel_step)
@@ -266,8 +273,9 @@ def launch_winograd(b: Binder, op: Any, x: Tensor, w: Tensor, sink: Sink, shape:
         product_plane=product_plane,
         out_height=height,
         out_width=width,
-        ahead_step=prefetch_step(-(-block // layout.rows), layout.width),
+        ahead_step=weights_step(-(-block // layout.rows), layout.width),
         **grid,
+        **pixels.arguments(b, tiles, block, positions * channels * panel_step),
         **layout.arguments(b),
         **sink.arguments,
     )
