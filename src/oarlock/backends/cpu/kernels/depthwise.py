@@ -26,6 +26,7 @@ _MOST_TAPS = 32  # They are unrolled.
 _BAND = 8  # Lines that go together, so that the input rows which they share are read from L1.
 _RING_BAND = 2  # Fewer, where those rows must first be made.
 _CHUNK = 40_000  # Floats that it likes to make at once for another layer.
+_AHEAD = 32  # Channels. Every pixel of the windows is a stream of its own, too many for the hardware to follow.
 _ENTRIES = 8  # Of the table, written at once.
 
 
@@ -79,7 +80,10 @@ class Depthwise(Kernel):
             loaded: dict[int, Val] = {}
             for column, n, tap in uses:
                 if column not in loaded:
-                    loaded[column] = Ptr.at(entries[column], FLOAT32)[lanes]
+                    pixel = Ptr.at(entries[column], FLOAT32)
+                    loaded[column] = pixel[lanes]
+                    if k.lanes > 4 and not self.is_narrow:
+                        (pixel + lanes.start + _AHEAD).prefetch(level=1)
                 sums[n].value = k.fma(loaded[column], weights[tap], sums[n].value)
         return [total.value for total in sums]
 
