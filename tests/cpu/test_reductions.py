@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from oarlock.ir.ops.reduction import Normalize, Softmax
+from oarlock.ir.ops.reduction import Normalize, Softmax, SoftmaxFactors
 
 
 @pytest.mark.parametrize("kind", ["sum", "mean", "max"])
@@ -43,6 +43,19 @@ def test_softmax(cpu, shape, axis, log):
     x = cpu.normal(*shape) * 30
     x[0], x[1, 0], x[2, 0] = -np.inf, np.nan, -np.inf
     cpu.check(lambda g, x: g.apply(Softmax(axis, log), x), x)
+
+
+@pytest.mark.parametrize("is_temporary", [False, True])
+@pytest.mark.parametrize("shape", [(4, 1), (5, 77), (3, 2, 5000)])
+def test_softmax_factors(cpu, shape, is_temporary):
+    x = cpu.normal(*shape) * 30
+    x[0], x[1, ..., 0], x[2, ..., 0] = -np.inf, np.nan, -np.inf
+
+    def build(g, x):
+        weights, scale = g.apply_all(SoftmaxFactors(), g.mul(x, 0.5) if is_temporary else x)
+        return [g.mul(weights, scale), scale]
+
+    cpu.check(build, x)
 
 
 @pytest.mark.parametrize("axes", [(2,), (1, 2), (1,)])

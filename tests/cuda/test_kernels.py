@@ -41,6 +41,7 @@ SHARED = {  # Each case, and how many of its parameter sets are in the sample.
     reductions.test_reduce_other_numbers: 3,
     reductions.test_reduce_nothing_and_nan: 1,
     reductions.test_softmax: 4,
+    reductions.test_softmax_factors: 3,
     reductions.test_normalize_keeps_its_precision_far_from_zero: 2,
     sampling.test_pool: 4,
     sampling.test_adaptive_pool: 2,

@@ -138,6 +138,22 @@ class Softmax(AlongAxes):
 
 
 @immutable
+class SoftmaxFactors(AlongAxes):
+    """exp(x - largest) along the last axis, and one over its sum. Only the latter is sure to show a row's NaN.
+
+    A loss reads one element of each row, and leaves their product to be fused into its gradient.
+    """
+
+    def infer(self, x: TensorType) -> tuple[TensorType, TensorType]:
+        check_float(x)
+        return x, _reduced(x, [x.rank - 1], needs_elements=False)
+
+    def reference(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        weights = np.exp(widened(x) - x.max(-1, keepdims=True, initial=-np.inf))
+        return weights, 1 / weights.sum(-1, keepdims=True)
+
+
+@immutable
 class Normalize(AlongAxes):
     """(x - mean) / sqrt(variance + epsilon) over `axes`: layer, group and instance norm, before scale and bias."""
 

@@ -16,12 +16,14 @@ from oarlock.backends.cpu.kernels.sink import Epilogue, result_sink
 from oarlock.backends.lowering.tensor import Tensor
 from oarlock.backends.lowering.views import as_rows
 from oarlock.immutable import immutable
-from oarlock.ir.ops.reduction import Normalize, Softmax
+from oarlock.ir.ops.reduction import Normalize, Softmax, SoftmaxFactors
 from oarlock.ir.types import FLOAT32, TensorType
 
 
-def exponentiate(k: KernelBuilder, x: Ptr, count: Val, weights: Ptr, *ahead: Ptr) -> tuple[Val, Val]:
-    """Stores exp(x - largest) in whole vectors, and gives the largest and the sum. A NaN shows in the sum.
+def exponentiate(
+    k: KernelBuilder, x: Ptr, count: Val, weights: Ptr, *ahead: Ptr, has_room: bool = True
+) -> tuple[Val, Val]:
+    """Stores exp(x - largest), in whole vectors if it has room, and gives the largest and the sum, where a NaN shows.
 
     The rows `ahead` are prefetched meanwhile, since no other pass has arithmetic to hide memory behind.
     """
@@ -30,7 +32,7 @@ def exponentiate(k: KernelBuilder, x: Ptr, count: Val, weights: Ptr, *ahead: Ptr
     for lanes in k.across(count):
         for row in ahead:
             (row + lanes.start).prefetch()
-        weights[k.vector(lanes.start)] = weight = maths.exp(x[lanes] - largest)
+        weights[k.vector(lanes.start) if has_room else lanes] = weight = maths.exp(x[lanes] - largest)
         total.value += lanes.only(weight, 0)
     return largest, total.value.fold(operator.add)
 
@@ -51,6 +53,18 @@ class SoftmaxRows(Kernel):
             norm = maths.log(total) if self.log else 1 / total
             for lanes in k.across(columns):
                 out[lanes] = x[lanes] - largest - norm if self.log else k.scratch[k.vector(lanes.start)] * norm
+
+
+@immutable
+class SoftmaxFactorRows(Kernel):
+    def __str__(self) -> str:
+        return "softmax"
+
+    def emit(self, k: KernelBuilder) -> None:
+        columns, stride = k.sizes("columns stride")
+        with k.loop(*k.share(k.size("rows"))) as row:
+            x, weights = k.pointer("x") + row * stride, k.pointer("weights") + row * columns
+            k.pointer("scales")[row] = 1 / exponentiate(k, x, columns, weights, x + stride, has_room=False)[1]
 
 
 @immutable
@@ -94,3 +108,13 @@ def along_rows(b: Binder, op: Softmax | Normalize, x: Tensor) -> Tensor:
     else:
         b.launch_over(NormalizeRows(sink.epilogue), rows, columns / 2 + 80, epsilon=float(op.epsilon), **arguments)
     return sink.tensor
+
+
+@lowers(SoftmaxFactors)
+def softmax_factors(b: Binder, op: SoftmaxFactors, x: Tensor) -> tuple[Tensor, Tensor]:
+    x, weights, scales = as_rows(b, x), b.result(0), b.result(1)
+    overwrite_if_dead(as_rows(b, weights), [x])
+    rows, columns = x.shape
+    arguments = {"x": x, "rows": rows, "columns": columns, "stride": x.strides[0], "weights": weights, "scales": scales}
+    b.launch_over(SoftmaxFactorRows(), rows, columns + 60, **arguments)
+    return weights, scales

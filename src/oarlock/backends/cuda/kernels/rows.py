@@ -12,7 +12,7 @@ from oarlock.backends.cuda.execution.binder import Binder
 from oarlock.backends.cuda.kernels.registry import lowers
 from oarlock.backends.cuda.kernels.sink import result_sink
 from oarlock.backends.lowering.tensor import Tensor
-from oarlock.ir.ops.reduction import Normalize, Softmax
+from oarlock.ir.ops.reduction import Normalize, Softmax, SoftmaxFactors
 from oarlock.ir.types import FLOAT32, TensorType
 
 _WIDEST = 4096
@@ -82,3 +82,16 @@ def along_rows(b: Binder, op: Softmax | Normalize, x: Tensor) -> Tensor:
         sink.write(k, k.let("y", y), rows.row, column)
     b.launch(k)
     return sink.tensor
+
+
+@lowers(SoftmaxFactors)
+def softmax_factors(b: Binder, op: SoftmaxFactors, x: Tensor) -> tuple[Tensor, Tensor]:
+    weights, scales, rows = b.result(0), b.result(1), _Rows(b, "softmax_factors", x)
+    k = rows.k
+    rows.max("peak", "x")
+    rows.sum("total", "libdevice.exp(x - peak)")
+    k.store("scales", scales.view(scales.shape[:-1], scales.strides[:-1]), k.let("scale", "1.0 / total"), rows.row)
+    with rows.sweep() as column:
+        k.store("weights", weights, k.let("y", "libdevice.exp(x - peak)"), rows.row, column)
+    b.launch(k)
+    return weights, scales

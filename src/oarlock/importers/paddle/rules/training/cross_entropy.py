@@ -12,8 +12,8 @@ from oarlock.importers.paddle.rules.common import along
 from oarlock.ir.builder import GraphBuilder, normal_axis
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.indexing import GatherElements
-from oarlock.ir.ops.reduction import Softmax
-from oarlock.ir.types import INT32, INT64
+from oarlock.ir.ops.reduction import SoftmaxFactors
+from oarlock.ir.types import FLOAT16, FLOAT32, INT32, INT64
 
 _LEAST_SHARE = math.exp(-64)  # Paddle's softmax gives no class less than this times what it gives the likeliest.
 _LOWEST_LOG = -1e20  # What Paddle takes for the logarithm of 0.
@@ -54,17 +54,19 @@ class _Labels:
         return self.g.where(self.counted, self.g.reshape(x, self.classes.shape), 0)
 
 
-def _surprise(g: GraphBuilder, probability: Value) -> Value:
-    return g.elementwise("neg", g.maximum(g.elementwise("log", probability), _LOWEST_LOG))
-
-
 def _loss(
-    g: GraphBuilder, p: Value, label: Value, axis: int, soft: bool, ignore_index: int, least: Value | None
+    g: GraphBuilder, p: Value, label: Value, axis: int, soft: bool, ignore_index: int, scale: Value | None = None
 ) -> Value:
+    """With a `scale`, that and `p` are the factors of a softmax."""
+
+    def surprise(p: Value) -> Value:
+        p = g.mul(g.maximum(p, _LEAST_SHARE), scale) if scale else p
+        return g.elementwise("neg", g.maximum(g.elementwise("log", p), _LOWEST_LOG))
+
     if soft:
-        return g.reduce("sum", g.mul(label, _surprise(g, g.maximum(p, least) if least else p)), [axis], keep=True)
+        return g.reduce("sum", g.mul(label, surprise(p)), [axis], keep=True)
     labels = _Labels.checked(g, label, p, axis, ignore_index)
-    return labels.masked(_surprise(g, g.maximum(labels.picked(), least) if least else labels.picked()))
+    return labels.masked(surprise(labels.picked()))
 
 
 def _by_probability(
@@ -89,9 +91,13 @@ def softmax_cross_entropy(
     ignore_index: int = -100,
     axis: int = -1,
 ) -> tuple[Value, Value]:
-    p = g.apply(Softmax(normal_axis(axis, logits.rank)), logits) if use_softmax else logits
-    least = g.mul(g.reduce("max", p, [axis], keep=True), _LEAST_SHARE) if use_softmax else None
-    return p, _loss(g, p, label, axis, soft_label, ignore_index, least)
+    if not use_softmax:
+        return logits, _loss(g, logits, label, axis, soft_label, ignore_index)
+    dtype = FLOAT32 if logits.dtype == FLOAT16 else logits.dtype
+    rows, label = g.move_axis(g.cast(logits, dtype), axis, -1), g.cast(label, dtype) if soft_label else label
+    weights, scale = (g.move_axis(factor, -1, axis) for factor in g.apply_all(SoftmaxFactors(), rows))
+    loss = _loss(g, weights, label, axis, soft_label, ignore_index, scale)
+    return g.cast(g.mul(weights, scale), logits.dtype), g.cast(loss, logits.dtype)
 
 
 @legacy("softmax_with_cross_entropy_grad", "_=numeric_stable_mode|Loss -> Logits@GRAD")
@@ -120,7 +126,7 @@ def cross_entropy(
     g: GraphBuilder, x: Value, label: Value, *, soft_label: bool = False, ignore_index: int = -100
 ) -> tuple[Value, Value]:
     """The second result is each label's probability."""
-    loss = _loss(g, x, label, -1, soft_label, ignore_index, None)
+    loss = _loss(g, x, label, -1, soft_label, ignore_index)
     loss = loss if label.rank == x.rank else g.squeeze(loss, [-1])
     return loss, g.elementwise("exp", g.elementwise("neg", loss))
 
