@@ -4,6 +4,7 @@ import gc
 import os
 import sys
 import weakref
+import zipfile
 from functools import lru_cache
 
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 
 import oarlock
 from oarlock import FormatError
+from oarlock.formats.arrays import read_arrays
 from tests.importers.paddle_programs import record
 from tests.safety.models import PARAMS, WEIGHTS, check, finish, rows, save, start
 
@@ -126,3 +128,18 @@ def test_runs_and_new_sizes_leave_no_objects_behind(tmp_path):
 
     settled = objects_after(range(100, 800))
     assert objects_after([*range(800, 1200), *[1199] * 500]) < settled + 50
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_any_damaged_byte_in_a_file_of_arrays_gives_arrays_or_a_format_error(tmp_path, method):
+    path = tmp_path / "x.npz"
+    with zipfile.ZipFile(path, "w", method) as archive, archive.open("x.npy", "w") as member:
+        np.save(member, np.arange(5))
+    whole, refusals = path.read_bytes(), 0
+    for at in range(len(whole)):
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 0x55]) + whole[at + 1 :])
+        try:
+            assert all(x.tolist() == [0, 1, 2, 3, 4] for x in read_arrays(path).values())
+        except oarlock.FormatError:
+            refusals += 1
+    assert refusals > len(whole) / 3

@@ -1,18 +1,13 @@
 """NumPy's .npy and .npz files."""
 
 import zipfile
-import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from tokenize import TokenError
 
 import numpy as np
 
 from oarlock.errors import FormatError
 from oarlock.formats.atomic import replacing
-
-# NumPy has no error of its own for a damaged file.
-_DAMAGE = (ValueError, EOFError, TypeError, SyntaxError, TokenError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
 def read_arrays(path: Path) -> np.ndarray | dict[str, np.ndarray]:
@@ -25,7 +20,7 @@ def read_arrays(path: Path) -> np.ndarray | dict[str, np.ndarray]:
         raise FormatError(f"cannot read {path}: {error.strerror or error}") from None
     except (MemoryError, OverflowError):
         raise FormatError(f"{path} holds an array that does not fit in memory") from None
-    except _DAMAGE:
+    except Exception:  # NumPy passes on whatever its tokenizer or a decompressor makes of the damage.
         raise FormatError(f"{path} is damaged, or is not a .npy or .npz file of numbers") from None
 
 
@@ -58,5 +53,5 @@ def read_comment(path: Path) -> bytes:
     try:
         with zipfile.ZipFile(path) as archive:
             return archive.comment
-    except (OSError, *_DAMAGE):
+    except Exception:
         return b""
