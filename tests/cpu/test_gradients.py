@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from oarlock.errors import ShapeError
 from oarlock.ir.derivatives import pull_back
 from oarlock.ir.ops.linear import Conv, ConvFilterGrad
 from oarlock.ir.ops.pooling import AdaptivePool, Pool
@@ -77,3 +78,12 @@ def test_uneven_resampling_gradient(host, op):
 @pytest.mark.parametrize("shape", [(), (3, 7), (50_001,)])
 def test_random_numbers_are_exactly_the_reference(cpu, dtype, shape):
     cpu.check(lambda g, key: g.apply(Uniform(shape, dtype), key), np.array([-5, 2**40]), tolerance=0)
+
+
+@pytest.mark.parametrize(
+    "groups, gradient", [(0, (1, 5, 5, 4)), (3, (1, 5, 5, 6)), (2, (1, 5, 5, 3)), (1, (2, 5, 5, 4))]
+)
+def test_a_filter_gradient_refuses_operands_that_no_convolution_has(groups, gradient):
+    op = ConvFilterGrad((1, 1), (1, 1), ((0, 0), (0, 0)), groups, (1, 1))
+    with pytest.raises(ShapeError, match="not the gradient"):
+        op.infer(TensorType(FLOAT32, (1, 5, 5, 4)), TensorType(FLOAT32, gradient))

@@ -12,7 +12,7 @@ from oarlock.immutable import immutable
 from oarlock.ir.dims import Dim, Shape, differ, is_negative, product
 from oarlock.ir.op import Op
 from oarlock.ir.recording import cached
-from oarlock.ir.types import TensorType, broadcast_shapes, check_float, check_same_dtype, shapes_differ, widened
+from oarlock.ir.types import TensorType, broadcast_shapes, check_float, check_same_dtype, widened
 from oarlock.limits import LONGEST_REACH
 
 Pads = tuple[tuple[Dim, Dim], ...]  # (before, after) for each spatial axis.
@@ -171,7 +171,8 @@ class ConvFilterGrad(Convolution):
     def infer(self, x: TensorType, y: TensorType) -> TensorType:
         check_same_dtype(x, y)
         self.check_geometry(x, self.window)
-        if y.rank != x.rank or shapes_differ((x.shape[0], x.shape[-1] % self.groups), (y.shape[0], 0)):
+        is_grouped = self.groups > 0 and not any(differ(dim % self.groups, 0) for dim in x.shape[-1:] + y.shape[-1:])
+        if y.rank != x.rank or differ(x.shape[0], y.shape[0]) or not is_grouped:
             raise ShapeError(f"{y} is not the gradient of a convolution of {x} in {self.groups} groups")
         return x.with_shape((*self.window, x.shape[-1] // self.groups, y.shape[-1]))
 
