@@ -1,5 +1,6 @@
 """What the MindIR importer makes of names, calls, loops, writes and layouts."""
 
+import math
 import tracemalloc
 
 import numpy as np
@@ -351,6 +352,23 @@ def test_layers_that_only_accelerators_run(load):
     np.testing.assert_allclose(depthwise, x.repeat(2, 1) * X.T.reshape(6, 1, 1), rtol=1e-6)
     standard = (x - x.mean((2, 3), keepdims=True)) / np.sqrt(x.var((2, 3), keepdims=True) + 0.5)
     np.testing.assert_allclose(instance, standard * gamma[:, None, None] + beta[:, None, None], rtol=1e-5)
+
+
+def test_erfc_keeps_its_precision_in_the_tail(load):
+    model, x = Model(x=("float32", [4])), np.float32([-3, 0.5, 5, 9])
+    model.returns(model.main.Erfc(*model.main.inputs))
+
+    np.testing.assert_allclose(load(model).predict(x)[0], list(map(math.erfc, x)), rtol=1e-6)
+
+
+@pytest.mark.parametrize("has_sorter", [False, True])
+def test_searching_a_sorted_sequence_does_not_compare_every_pair(load, has_sorter):
+    x, values = np.random.default_rng(0).standard_normal((2, 100_000), np.float32)
+    model = Model(x=("float32", [100_000]), values=("float32", [10, 10_000]))
+    model.returns(model.main.SearchSorted(*model.main.inputs, *[np.argsort(x)] * has_sorter))
+
+    (places,) = load(model).predict([x if has_sorter else np.sort(x), values.reshape(10, -1)])
+    np.testing.assert_array_equal(places.ravel(), np.searchsorted(np.sort(x), values))
 
 
 def test_rms_norm_takes_half_precision_numbers_whose_squares_would_overflow(load):

@@ -8,11 +8,12 @@ from typing import Any, Literal, TypeAlias
 
 from oarlock.ir import activations, dims
 from oarlock.ir.builder import GraphBuilder, Operand, normal_axis
-from oarlock.ir.dims import Dim, Shape
+from oarlock.ir.dims import UNBOUNDED, Dim, Shape
 from oarlock.ir.graph import Value
 from oarlock.ir.op import Op
+from oarlock.ir.ops.indexing import GatherElements
 from oarlock.ir.ops.reduction import Accumulate
-from oarlock.ir.types import BOOL, FLOAT32
+from oarlock.ir.types import BOOL, FLOAT32, INT64
 
 Pads: TypeAlias = "tuple[tuple[Dim, Dim], ...]"  # Before and after, for each spatial axis.
 
@@ -121,6 +122,18 @@ def over_root_mean_square(g: GraphBuilder, x: Value, axes: Iterable[int], epsilo
     x = g.cast(x, FLOAT32) if x.dtype.itemsize < 4 else x
     squares = g.reduce("mean", g.mul(x, x), axes, keep=True)
     return g.mul(x, g.div(1, g.elementwise("sqrt", g.add(squares, epsilon))))
+
+
+def count_before(g: GraphBuilder, ordered: Value, values: Value, or_equal: bool) -> Value:
+    """How many elements of each sorted row are less than each value of its row, by bisection. NaN follows all."""
+    length = ordered.shape[-1]
+    ordered = g.pad(ordered, [*[(0, 0)] * (ordered.rank - 1), (1, 0)])  # So that counts are indices.
+    counts = g.full(values.shape, 0, INT64)
+    for bit in reversed(range((length if isinstance(length, int) else UNBOUNDED).bit_length())):
+        trial = g.minimum(g.add(counts, 2**bit), length)
+        probe = g.apply(GatherElements(ordered.rank - 1), ordered, trial)
+        counts = g.where(g.elementwise("gt" if or_equal else "ge", probe, values), counts, trial)
+    return counts
 
 
 # Matrices and images

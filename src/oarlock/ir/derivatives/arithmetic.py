@@ -44,8 +44,9 @@ def _unary_gradient(g: GraphBuilder, function: str, x: Value, y: Value, dy: Valu
             return g.div(dy, x)
         case "log1p":
             return g.div(dy, g.add(x, 1))
-        case "erf":
-            return g.mul(dy, g.mul(g.elementwise("exp", g.elementwise("neg", g.mul(x, x))), 2 / math.sqrt(math.pi)))
+        case "erf" | "erfc":
+            bell = g.elementwise("exp", g.elementwise("neg", g.mul(x, x)))
+            return g.mul(dy, g.mul(bell, (2 if function == "erf" else -2) / math.sqrt(math.pi)))
         case "atan":
             return g.div(dy, g.add(g.mul(x, x), 1))
         case "atanh":

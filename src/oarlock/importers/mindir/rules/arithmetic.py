@@ -18,9 +18,9 @@ from oarlock.ir.types import BOOL
 _RANKS = {"b": 0, "u": 1, "i": 1, "f": 2}
 
 _ON_FLOATS = {
-    "sqrt": "Sqrt", "expm1": "Expm1", "log1p": "Log1p", "erf": "Erf", "sin": "Sin", "cos": "Cos", "tan": "Tan",
-    "asin": "Asin AsinExt", "acos": "ACos AcosExt", "atan": "Atan AtanExt", "sinh": "Sinh", "cosh": "Cosh",
-    "asinh": "Asinh AsinhExt", "acosh": "Acosh AcoshExt", "atanh": "Atanh",
+    "sqrt": "Sqrt", "expm1": "Expm1", "log1p": "Log1p", "erf": "Erf", "erfc": "Erfc", "sin": "Sin", "cos": "Cos",
+    "tan": "Tan", "asin": "Asin AsinExt", "acos": "ACos AcosExt", "atan": "Atan AtanExt", "sinh": "Sinh",
+    "cosh": "Cosh", "asinh": "Asinh AsinhExt", "acosh": "Acosh AcoshExt", "atanh": "Atanh",
 }  # fmt: skip
 _ROUNDINGS = {"floor": "Floor", "ceil": "Ceil", "trunc": "Trunc", "rint": "Rint"}
 _ON_ANY = {"neg": "Neg", "abs": "Abs", "sign": "Sign", "not": "Invert BitwiseNot"}
@@ -204,11 +204,6 @@ def log10(g: GraphBuilder, x: Value) -> Value:
 def x_log_y(g: GraphBuilder, x: Operand, y: Operand) -> Value:
     a, b = (as_float(g, operand) for operand in promoted(g, x, y))
     return g.where(g.elementwise("eq", a, 0), 0, g.mul(a, log(g, b)))
-
-
-@mindir_op("Erfc")
-def erfc(g: GraphBuilder, x: Value) -> Value:
-    return g.sub(1, g.elementwise("erf", as_float(g, x)))
 
 
 @mindir_op("Round")

@@ -6,12 +6,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from oarlock.importers.formulas import as_float, log_sum_exp, running_extremes, scanned, vector_norm
+from oarlock.importers.formulas import as_float, count_before, log_sum_exp, running_extremes, scanned, vector_norm
 from oarlock.importers.mindir.arguments import Ints
 from oarlock.importers.mindir.registry import mindir_op
 from oarlock.ir.builder import GraphBuilder, normal_axis
 from oarlock.ir.dims import Dim, product
 from oarlock.ir.graph import Value
+from oarlock.ir.ops.indexing import GatherElements
 from oarlock.ir.ops.reduction import ArgReduce, ReduceKind, Scan, TopK
 from oarlock.ir.types import BOOL, INT64
 
@@ -111,10 +112,9 @@ def count_nonzero(g: GraphBuilder, x: Value, dims: Ints = ()) -> Value:
 def search_sorted(
     g: GraphBuilder, x: Value, values: Value, sorter: Value | None = None, dtype: np.dtype = INT64, right: bool = False
 ) -> Value:
-    """Counts what comes before each value, for which the order of `x` does not matter."""
-    rows = g.unsqueeze(x, -2) if x.rank > 1 else x
-    is_before = g.elementwise("le" if right else "lt", rows, g.unsqueeze(g.cast(values, x.dtype), -1))
-    return g.reduce("sum", g.cast(is_before, dtype), [-1])
+    ordered = g.apply(GatherElements(x.rank - 1), x, sorter) if sorter else x
+    rows = g.cast(values if x.rank > 1 else g.reshape(values, [values.size]), x.dtype)
+    return g.cast(g.reshape(count_before(g, ordered, rows, right), values.shape), dtype)
 
 
 @mindir_op("VarMean")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Literal
 
+from oarlock.importers.formulas import count_before
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
-from oarlock.importers.paddle.rules.sorting import count_before
 from oarlock.ir import dims, flow
 from oarlock.ir.builder import GraphBuilder, normal_axis
 from oarlock.ir.dims import Dim, Symbol

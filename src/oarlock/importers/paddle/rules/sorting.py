@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
+from oarlock.importers.formulas import count_before
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
 from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder, normal_axis
-from oarlock.ir.dims import UNBOUNDED, Dim, Symbol
+from oarlock.ir.dims import Dim, Symbol
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.decoding import Viterbi
-from oarlock.ir.ops.indexing import GatherElements, NonZero, ScatterElements
+from oarlock.ir.ops.indexing import NonZero, ScatterElements
 from oarlock.ir.ops.reduction import Scan, TopK
 from oarlock.ir.types import INT32, INT64
 
@@ -35,18 +36,6 @@ def kthvalue(g: GraphBuilder, x: Value, *, k: int = 1, axis: int = -1, keepdim: 
     if not x.rank:
         return smallest
     return tuple(g.squeeze(g.narrow(part, axis, k - 1, 1), [] if keepdim else [axis]) for part in smallest)
-
-
-def count_before(g: GraphBuilder, ordered: Value, values: Value, or_equal: bool) -> Value:
-    """How many elements of each sorted row are less than each value of its row, by bisection. NaN follows all."""
-    length = ordered.shape[-1]
-    ordered = g.pad(ordered, [*[(0, 0)] * (ordered.rank - 1), (1, 0)])  # So that counts are indices.
-    counts = g.full(values.shape, 0, INT64)
-    for bit in reversed(range((length if isinstance(length, int) else UNBOUNDED).bit_length())):
-        trial = g.minimum(g.add(counts, 2**bit), length)
-        probe = g.apply(GatherElements(ordered.rank - 1), ordered, trial)
-        counts = g.where(g.elementwise("gt" if or_equal else "ge", probe, values), counts, trial)
-    return counts
 
 
 @paddle_op("searchsorted")

@@ -7,9 +7,9 @@ from typing import Literal
 
 import numpy as np
 
-from oarlock.importers.formulas import as_float, is_nan, running_extremes, scanned
+from oarlock.importers.formulas import as_float, count_before, is_nan, running_extremes, scanned
 from oarlock.importers.paddle.registry import paddle_op, pir
-from oarlock.importers.paddle.rules.sorting import argsort, count_before
+from oarlock.importers.paddle.rules.sorting import argsort
 from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder, normal_axis
 from oarlock.ir.graph import Value
