@@ -5,6 +5,7 @@ MOST_OPS = 2**20  # In a file, and in a graph that is built from it.
 DEEPEST_BLOCKS = 48  # Paddle's branches and loops within one another.
 DEEPEST_LOOPS = 8  # In Paddle. A body is built a few times over, so the work grows as a power of the depth.
 DEEPEST_CALLS = 100  # MindIR's calls, branches and loops within one another; or its tuples.
+MOST_ITEMS = 2**16  # In one of MindIR's sequences, with those of the sequences inside it.
 
 HIGHEST_RANK = 32
 MOST_ELEMENTS = 2**32  # In a tensor. Sizes of 0 count as 1, so that no stride can overflow.

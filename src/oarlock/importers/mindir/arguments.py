@@ -21,7 +21,6 @@ Values: TypeAlias = "tuple[Value, ...]"
 Items: TypeAlias = "tuple[Any, ...]"
 Option: TypeAlias = "str | int"  # A name as an attribute, and its number as an input.
 
-MOST_ITEMS = 2**16  # In a sequence, with those of the sequences inside it.
 
 _TYPE_IDS = {
     30: "bool", 32: "int8", 33: "int16", 34: "int32", 35: "int64", 37: "uint8", 38: "uint16", 39: "uint32",

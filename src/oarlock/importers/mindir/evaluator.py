@@ -11,7 +11,7 @@ from oarlock.errors import ShapeError, UnsupportedError
 from oarlock.formats.files import FileTensor
 from oarlock.formats.mindir.records import Function, Model, Node, Token
 from oarlock.importers.mindir import merging
-from oarlock.importers.mindir.arguments import MOST_ITEMS, as_tensor
+from oarlock.importers.mindir.arguments import as_tensor
 from oarlock.importers.mindir.calls import CallGraph
 from oarlock.importers.mindir.memory import Cell, Memory, in_cells
 from oarlock.importers.mindir.operators import apply_operator
@@ -22,7 +22,7 @@ from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Origin, Value
 from oarlock.ir.ops.control import Check
 from oarlock.ir.types import BOOL
-from oarlock.limits import DEEPEST_CALLS
+from oarlock.limits import DEEPEST_CALLS, MOST_ITEMS
 
 STRUCTURAL = frozenset(
     ["MakeTuple", "make_tuple", "MakeList", "make_list", "RealMakeTuple", "Depend", "UpdateState", "Partial", "Switch",

@@ -6,13 +6,14 @@ from typing import Any
 
 from oarlock.errors import ShapeError
 from oarlock.importers.formulas import rolled
-from oarlock.importers.mindir.arguments import MOST_ITEMS, Dims, Ints, Option, Values, option
+from oarlock.importers.mindir.arguments import Dims, Ints, Option, Values, option
 from oarlock.importers.mindir.registry import mindir_op
 from oarlock.importers.mindir.rules.arithmetic import promoted
 from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder, Operand, normal_axis
 from oarlock.ir.dims import Dim
 from oarlock.ir.graph import Value
+from oarlock.limits import MOST_ITEMS
 
 
 @mindir_op("Load TensorMove Identity identity StopGradient stop_gradient Clone Copy Contiguous mutable")

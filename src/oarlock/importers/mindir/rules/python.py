@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.errors import ShapeError, UnsupportedError
-from oarlock.importers.mindir.arguments import MOST_ITEMS, Dims, Items, as_tensor
+from oarlock.importers.mindir.arguments import Dims, Items, as_tensor
 from oarlock.importers.mindir.registry import mindir_op
 from oarlock.importers.mindir.rules.arithmetic import binary, true_divide
 from oarlock.ir import dims
@@ -18,6 +18,7 @@ from oarlock.ir.builder import GraphBuilder, Operand, normal_axis
 from oarlock.ir.dims import Dim, Expr
 from oarlock.ir.graph import Value
 from oarlock.ir.types import BOOL
+from oarlock.limits import MOST_ITEMS
 
 _ARITHMETIC: dict[str, tuple[str, Callable[[Any, Any], Any]]] = {
     "ScalarAdd scalar_add": ("add", operator.add),
