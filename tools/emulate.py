@@ -22,6 +22,7 @@ TESTS = (
     "tests/cpu tests/safety/test_random_graphs.py tests/safety/test_recorded_models.py tests/safety/test_threads.py "
     "-k 'not width and not bits'"  # Only the emulated CPU's own vectors.
 )
+FOR_THE_HOST = {"OARLOCK_ISA", "OPENBLAS_CORETYPE"}  # They may choose instructions that the emulated CPU lacks.
 PYTEST = ["-m", "pytest", "-q", "-p", "no:cacheprovider"]
 DESCRIBE = "from oarlock.backends.cpu.codegen.target import host_target as t; print(t().triple, t().isa, t().cpu)"
 
@@ -90,7 +91,7 @@ def main() -> int:
 
     args.work.mkdir(mode=0o700, parents=True, exist_ok=True)
     python, packages = MACHINES[args.machine](args.work.resolve())
-    environment = os.environ | {
+    environment = {name: value for name, value in os.environ.items() if name not in FOR_THE_HOST} | {
         "PYTHONPATH": os.pathsep.join(map(str, [ROOT / "src", *packages])),
         "OARLOCK_CACHE_DIR": str(args.work.resolve()),
         "OARLOCK_TEST_SEEDS": os.environ.get("OARLOCK_TEST_SEEDS", "8"),
