@@ -13,6 +13,7 @@ import pytest
 import oarlock
 from oarlock import FormatError
 from oarlock.formats.arrays import read_arrays
+from oarlock.ir.graph import Node
 from tests.importers.paddle_programs import record
 from tests.safety.models import PARAMS, WEIGHTS, check, finish, rows, save, start
 
@@ -112,6 +113,16 @@ def test_a_dropped_model_lets_go_of_its_file_and_its_memory(device, tmp_path):
 
     assert file.closed
     assert [reference() for reference in held if reference()] == []
+
+
+def test_the_graphs_of_dropped_models_do_not_wait_for_a_rare_collection(tmp_path):
+    path, counts = save(tmp_path), []
+    oarlock.load(path).predict(rows(3))
+    gc.collect()
+    for _ in range(8):
+        oarlock.load(path).predict(rows(3))
+        counts.append(sum(type(item) is Node for item in gc.get_objects()))
+    assert max(counts[4:]) <= max(counts[:4])
 
 
 def test_runs_and_new_sizes_leave_no_objects_behind(tmp_path):

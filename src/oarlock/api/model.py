@@ -97,7 +97,8 @@ def open_for_inference(path: File, params: File | None = None) -> Program:
 @contextmanager
 def _without_collections() -> Iterator[None]:
     """Loading makes many objects and frees few, so collecting meanwhile would only add a tenth to its time."""
-    was_on = gc.isenabled()
+    if was_on := gc.isenabled():
+        gc.collect(1)  # Pauses make collections rare, so the graphs of dropped models would pile up.
     gc.disable()
     try:
         yield

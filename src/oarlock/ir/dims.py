@@ -235,7 +235,7 @@ def _terms(dim: Dim) -> tuple[int, dict[Expr, int]]:
     return 0, {dim: 1}
 
 
-@lru_cache(4096)
+@lru_cache(512)
 def _combine(*parts: tuple[int, Dim]) -> Dim:
     """The weighted sum of sizes, in normal form."""
     constant, weights = 0, Counter[Expr]()
