@@ -6,7 +6,7 @@ A recipe is an expression, in the grammar of `paddle_inference.grammar` and the 
 trained to lower the sum of the sines of its results, so a wrong gradient shows in their final values. The instances
 that Paddle itself refuses are left out, and listed in OUT/rejected.txt.
 
-The fixtures are seed 0 from Paddle 2.6.2 and 3.2.2, packed by `archives` into tests/fixtures/paddle_training.tar.xz.
+Seed 0 is packed by `archives` into tests/fixtures/paddle_training.tar.xz. docs/testing.md names the releases.
 """
 
 import argparse
@@ -56,6 +56,13 @@ class Model:
         fraction = x - paddle.floor(x + 0.5)
         fraction.stop_gradient = True
         return x - fraction
+
+    def exactly(self, contents: Any) -> Any:
+        """A parameter that has these values on its way forward, at every step."""
+        x = self.x(*np.shape(contents))
+        same = paddle.assign(x)
+        same.stop_gradient = True
+        return x - same + self.c(contents, "float32")
 
     def b(self, *shape: int) -> Any:
         """A batch, of a size that the program leaves free."""

@@ -7,9 +7,9 @@ from typing import Literal
 from oarlock.errors import ShapeError
 from oarlock.importers import formulas
 from oarlock.importers.formulas import SELU_ALPHA, SELU_SCALE
-from oarlock.importers.paddle.frame import RandomState
+from oarlock.importers.paddle.frame import Context, RandomState
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
-from oarlock.importers.paddle.rules.common import Layout, along, channel_axis
+from oarlock.importers.paddle.rules.common import FIRST_WITH_NEW_TIES, Layout, along, channel_axis
 from oarlock.importers.paddle.rules.random import Draws, is_test
 from oarlock.ir import activations, dims
 from oarlock.ir.builder import GraphBuilder, normal_axis
@@ -148,17 +148,24 @@ def soft_shrink(g: GraphBuilder, x: Value, *, threshold: float = 0.5) -> Value:
 
 
 @paddle_op("hard_shrink / hardshrink")
-def hard_shrink(g: GraphBuilder, x: Value, *, threshold: float = 0.5) -> Value:
+def hard_shrink(g: GraphBuilder, op: Context, x: Value, *, threshold: float = 0.5) -> Value:
+    if op.version >= FIRST_WITH_NEW_TIES:  # What is exactly at the threshold stays.
+        return g.where(g.elementwise("lt", g.elementwise("abs", x), threshold), 0, x)
     return formulas.hard_shrink(g, x, threshold)
+
+
+def maxout_groups(g: GraphBuilder, x: Value, groups: int, axis: int) -> tuple[Value, int]:
+    """`x` with its rivals along a new axis, and that axis."""
+    axis = normal_axis(axis, x.rank)
+    if groups < 1 or dims.differ(x.shape[axis] % groups, 0):
+        raise ShapeError(f"axis {axis} of {x.type} does not make groups of {groups}")
+    return g.reshape(x, (*x.shape[:axis], x.shape[axis] // groups, groups, *x.shape[axis + 1 :])), axis + 1
 
 
 @paddle_op("maxout")
 def maxout(g: GraphBuilder, x: Value, *, groups: int, axis: int = 1) -> Value:
-    axis = normal_axis(axis, x.rank)
-    if groups < 1 or dims.differ(x.shape[axis] % groups, 0):
-        raise ShapeError(f"axis {axis} of {x.type} does not make groups of {groups}")
-    grouped = g.reshape(x, (*x.shape[:axis], x.shape[axis] // groups, groups, *x.shape[axis + 1 :]))
-    return g.reduce("max", grouped, [axis + 1])
+    rivals, axis = maxout_groups(g, x, groups, axis)
+    return g.reduce("max", rivals, [axis])
 
 
 @paddle_op("softmax", "_=data_format")

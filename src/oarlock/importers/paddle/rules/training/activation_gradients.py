@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from oarlock.importers.formulas import SELU_ALPHA, SELU_SCALE
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
-from oarlock.importers.paddle.rules.activations import softplus
+from oarlock.importers.paddle.rules.activations import maxout_groups, softplus
+from oarlock.importers.paddle.rules.common import along
 from oarlock.ir.builder import GraphBuilder, normal_axis
 from oarlock.ir.derivatives.arithmetic import gradient_from_result, softmax_gradient
 from oarlock.ir.graph import Value
+from oarlock.ir.ops.reduction import ArgReduce
 
 _BY_X = "-> X@GRAD"
 
@@ -50,6 +52,26 @@ def relu6_grad(g: GraphBuilder, out: Value, out_grad: Value, *, threshold: float
 @paddle_op("hard_sigmoid_grad / hardsigmoid_grad", f"_=offset {_BY_X}")
 def hard_sigmoid_grad(g: GraphBuilder, out: Value, out_grad: Value, *, slope: float = 0.2) -> Value:
     return relu6_grad(g, out, g.mul(out_grad, slope), threshold=1)
+
+
+@paddle_op("leaky_relu_grad", f"negative_slope=alpha {_BY_X}")
+def leaky_relu_grad(g: GraphBuilder, x: Value, out_grad: Value, *, negative_slope: float = 0.02) -> Value:
+    """Unlike prelu's, it has the positive side's slope at 0."""
+    return g.where(g.elementwise("lt", x, 0), g.mul(out_grad, negative_slope), out_grad)
+
+
+@paddle_op("softshrink_grad", f"threshold=lambda {_BY_X}")
+def soft_shrink_grad(g: GraphBuilder, x: Value, out_grad: Value, *, threshold: float = 0.5) -> Value:
+    return g.where(g.elementwise("gt", g.elementwise("abs", x), threshold), out_grad, 0)
+
+
+@paddle_op("maxout_grad", f"x _ out_grad _=Out {_BY_X}")
+def maxout_grad(g: GraphBuilder, x: Value, out_grad: Value, *, groups: int, axis: int = 1) -> Value:
+    """A tie goes to the first."""
+    rivals, axis = maxout_groups(g, x, groups, axis)
+    winners = g.apply(ArgReduce("max", axis), rivals)
+    has_won = g.elementwise("eq", along(g, g.iota(groups), axis, rivals.rank), winners)
+    return g.reshape(g.where(has_won, g.reshape(out_grad, winners.shape), 0), x.shape)
 
 
 @paddle_op("rrelu_grad", f"_ noise out_grad _=X {_BY_X}")

@@ -24,9 +24,9 @@ from oarlock.importers.paddle.rules.training.deriving import derive
 # Element by element
 derive("abs log log1p log2 log10 erf logit pow square", "x out_grad -> x")
 derive("sin cos tan asin acos atan sinh cosh asinh acosh atanh", "x out_grad -> x")
-derive("leaky_relu thresholded_relu gelu softsign stanh tanh_shrink softshrink swish", "x out_grad -> x")
+derive("thresholded_relu gelu softsign stanh tanh_shrink swish", "x out_grad -> x")
 derive("hard_swish hard_shrink brelu / hardswish hardshrink hardtanh", "x out_grad -> x")
-derive("silu maxout", "x _ out_grad -> x")
+derive("silu", "x _ out_grad -> x")
 derive("prelu", "x alpha out_grad -> x alpha")
 derive("/ swiglu", "x y out_grad -> x y")
 derive("elementwise_add elementwise_sub elementwise_mul / add subtract multiply", "x y out_grad -> x y")

@@ -10,7 +10,7 @@ from oarlock.importers.formulas import is_nan, vector_norm
 from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
 from oarlock.importers.paddle.rules import images, shaping
-from oarlock.importers.paddle.rules.common import Layout, scalar
+from oarlock.importers.paddle.rules.common import FIRST_WITH_NEW_TIES, Layout, scalar
 from oarlock.importers.paddle.rules.elementwise import aligned
 from oarlock.importers.paddle.rules.reductions import reduced_axes
 from oarlock.ir.builder import GraphBuilder, Operand, normal_axis
@@ -22,7 +22,6 @@ from oarlock.ir.ops.indexing import ScatterElements
 _BY_X = "-> X@GRAD"
 _REDUCED = f"x out out_grad axis axis=AxisTensor|AxisTensorList|dim _=keepdim|keep_dim|in_dtype|out_dtype {_BY_X}"
 _ORDER = "_=k|K|largest|sorted|keepdim|descending|stable"
-_FIRST_WITH_NEW_TIES = (3, 1)
 
 
 @legacy(
@@ -90,7 +89,7 @@ def set_value_grad(g: GraphBuilder, out_grad: Value) -> Value:
 @paddle_op("clip_grad", _BY_X)
 def clip_grad(g: GraphBuilder, op: Context, x: Value, out_grad: Value, min: Operand, max: Operand) -> Value:
     """Newer releases count the bounds as inside."""
-    below = "le" if op.version >= _FIRST_WITH_NEW_TIES else "lt"
+    below = "le" if op.version >= FIRST_WITH_NEW_TIES else "lt"
     low, high = scalar(g, min, x.dtype), scalar(g, max, x.dtype)
     return g.where(g.elementwise("and", g.elementwise(below, low, x), g.elementwise(below, x, high)), out_grad, 0)
 
@@ -106,7 +105,7 @@ def extreme_grad(
     a, b = aligned(g, x, y, axis)
     first = g.elementwise(wins, a, b)
     share = g.cast(g.elementwise("or", first, is_nan(g, b)) if wins in ("ge", "le") else first, out_grad.dtype)
-    if wins in ("gt", "lt") and op.version >= _FIRST_WITH_NEW_TIES:
+    if wins in ("gt", "lt") and op.version >= FIRST_WITH_NEW_TIES:
         share = g.where(g.elementwise("eq", a, b), 0.5, share)
     da, db = unbroadcast(g, g.mul(out_grad, share), a.shape), unbroadcast(g, g.mul(out_grad, g.sub(1, share)), b.shape)
     return g.reshape(da, x.shape), g.reshape(db, y.shape)
@@ -121,6 +120,7 @@ def _kept(g: GraphBuilder, reduced: Value, x: Value, axes: Sequence[int]) -> Val
 @paddle_op("reduce_amax_grad reduce_amin_grad / amax_grad amin_grad", _REDUCED, shares_ties=True)
 def reduce_extreme_grad(
     g: GraphBuilder,
+    op: Context,
     x: Value,
     out: Value,
     out_grad: Value,
@@ -131,7 +131,7 @@ def reduce_extreme_grad(
 ) -> Value:
     axes = reduced_axes(x, axis, reduce_all)
     is_extreme, dy = g.elementwise("eq", x, _kept(g, out, x, axes)), _kept(g, out_grad, x, axes)
-    if shares_ties:
+    if shares_ties or op.version >= FIRST_WITH_NEW_TIES:
         dy = g.div(dy, g.reduce("sum", g.cast(is_extreme, dy.dtype), axes, keep=True))
     return g.where(is_extreme, dy, 0)
 
