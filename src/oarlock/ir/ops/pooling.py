@@ -28,6 +28,7 @@ class Pool(Sliding):
 
     Padding is never the largest; a window with no pixel gives the lowest finite number. A mean divides by the
     pixels in the window, and with `counts_padding` by the padding in it too, but never by the overhang.
+    As in Paddle, that count is negative for a window that starts past the end, whose mean is therefore 0.
     """
 
     kind: Literal["max", "mean"]
@@ -45,7 +46,7 @@ class Pool(Sliding):
         size, window, (before, after) = geometry
         places = np.arange(size)[:, None] * self.strides[axis] + np.arange(window) * self.dilations[axis] - before
         low, high = (-before, length + after) if self.counts_padding else (0, length)
-        return ((places >= low) & (places < high)).sum(1)
+        return ((places >= low) & (places < high)).sum(1) + np.minimum(high - places[:, 0], 0)
 
     def divisors(self, image: Sequence[int]) -> np.ndarray:
         """What a mean divides by, as [*size, 1]."""

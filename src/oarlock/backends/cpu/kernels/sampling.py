@@ -140,8 +140,7 @@ def _pooling_table(op: Any, axis: int, length: int, stride: int) -> np.ndarray:
     dilation, starts = op.dilations[axis], np.arange(op.size[axis]) * op.strides[axis] - op.pads[axis][0]
     skipped = np.maximum(-(starts // dilation), 0)
     counts = np.maximum(np.minimum((length - 1 - starts) // dilation + 1, op.window[axis]) - skipped, 0)
-    divisors = op.counts(axis, length) if op.counts_padding else counts
-    return np.stack([(starts + skipped * dilation) * stride, counts, divisors], 1)
+    return np.stack([(starts + skipped * dilation) * stride, counts, op.counts(axis, length)], 1)
 
 
 @lowers(Resize, takes_epilogue=True)

@@ -95,8 +95,8 @@ def running_sum(g: GraphBuilder, x: Value, dim: int, dtype: np.dtype | None = No
 
 def _register_running_extreme(function: Literal["maximum", "minimum"], names: str) -> None:
     @mindir_op(names)
-    def running(g: GraphBuilder, x: Value, axis: int) -> tuple[Value, Value]:
-        return running_extremes(g, function, x, axis)
+    def running(g: GraphBuilder, x: Value, axis: int | None, *, dim: int = 0) -> tuple[Value, Value]:
+        return running_extremes(g, function, x, dim if axis is None else axis)  # Release 2.0 says `dim`.
 
 
 _register_running_extreme("maximum", "Cummax")
