@@ -6,6 +6,7 @@ import pytest
 from oarlock.backends.cpu.kernels import conv, packing, pooled_conv
 from oarlock.formats.files import FileTensor, MemoryBlob
 from oarlock.ir import activations
+from oarlock.ir.constants import Held
 from oarlock.ir.ops.linear import Conv
 from oarlock.ir.ops.pooling import Pool
 from oarlock.ir.ops.reduction import Softmax
@@ -117,8 +118,9 @@ def test_operands_that_come_from_different_reshapes(host):
 
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("columns", [200, 400, 393])
-def test_huge_weights_are_packed_strip_by_strip(cpu, monkeypatch, transposed, columns):
-    monkeypatch.setattr(packing, "_HUGE", 0)
+@pytest.mark.parametrize("is_in_file", [False, True])
+def test_huge_weights_are_packed_strip_by_strip_in_shares(cpu, monkeypatch, transposed, columns, is_in_file):
+    monkeypatch.setattr(packing, "_HUGE", 1500)
     w = cpu.normal(columns, 210) if transposed else cpu.normal(210, columns)
-    stored = FileTensor(MemoryBlob(w.tobytes(), "weights"), 0, w.dtype, w.shape)
+    stored = FileTensor(MemoryBlob(w.tobytes(), "weights"), 0, w.dtype, w.shape) if is_in_file else Held(w)
     cpu.check(lambda g, x: g.matmul(x, g.stored(stored), transpose_b=transposed), cpu.normal(2, 210))

@@ -15,6 +15,8 @@ from oarlock.backends.lowering.lifetimes import in_lines
 from oarlock.backends.lowering.tensor import LINE, Buffer, Ints, Tensor
 from oarlock.ir.constants import Stored
 
+Fill = Callable[[np.ndarray], None]
+
 _WORTH_ALIGNING = 1 << 20  # Bytes. Anything larger that is read as it is, such as an embedding, is not copied.
 _WORTH_A_THREAD = 1 << 22  # Bytes.
 _MOST_FILLERS = 4  # Each holds a weight or two in passing.
@@ -26,7 +28,7 @@ class Weights:
         self.nbytes = 0
         self._zeros = Tensor.holding(np.zeros(0, np.float32))
         self._free = np.empty(0, np.uint8)
-        self._unfilled: deque[tuple[Callable[[np.ndarray], None], np.ndarray]] = deque()
+        self._unfilled: deque[tuple[Fill, np.ndarray]] = deque()
         self._arranged: dict[tuple[Stored, Hashable], Tensor] = {}
 
     def load(self, buffer: Buffer) -> None:
@@ -40,11 +42,11 @@ class Weights:
             self.nbytes += array.nbytes
         buffer.hold(array)
 
-    def arranged(self, constant: Stored, form: Hashable, shape: Ints, fill: Callable[[np.ndarray], None]) -> Tensor:
-        """A form of a constant that `fill` will write, once, into zeroed memory of `shape`."""
+    def arranged(self, constant: Stored, form: Hashable, shape: Ints, *fills: Fill) -> Tensor:
+        """A form of a constant that `fills` will write, once and side by side, into zeroed memory of `shape`."""
         if (tensor := self._arranged.get((constant, form))) is None:
             array = self._allocate(shape, constant.dtype)
-            self._unfilled.append((fill, array))
+            self._unfilled += [(fill, array) for fill in fills]
             tensor = self._arranged[constant, form] = Tensor.holding(array)
         return tensor
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -66,13 +67,15 @@ def pack(b: Binder, w: Tensor) -> Tensor:
     layout = panel_layout(b.target, columns)
     shape = (*batch, depth * layout.padded)
     if constant := w.buffer.constant:
+        is_huge = w.constant and not batch and w.size > _HUGE and constant.shape == w.shape
+        shares = -(-w.size // (16 * _HUGE)) if is_huge else 1  # One matrix may be most of a model.
 
-        def fill(packed: np.ndarray) -> None:
-            is_huge = w.constant and not batch and w.size > _HUGE and constant.shape == w.shape
-            for row, column, part in strips(constant, _STRIP) if is_huge else [(0, 0, read_constant(w))]:
+        def fill(share: int, packed: np.ndarray) -> None:
+            for row, column, part in strips(constant, _STRIP, share, shares) if is_huge else [(0, 0, read_constant(w))]:
                 layout.fill(packed, part, row, column)
 
-        return b.weights.arranged(constant, (w.shape, w.strides, w.offset), shape, fill)
+        fills = [partial(fill, share) for share in range(shares)]
+        return b.weights.arranged(constant, (w.shape, w.strides, w.offset), shape, *fills)
     if (packed := b.shared.get(("panels", w))) is None:
         packed = b.shared["panels", w] = b.empty(shape)
         strip_count, planes = -(-depth // _ROWS), merge_axes(tuple(batch), [w.strides[:-2], packed.strides[:-1]])
