@@ -76,12 +76,16 @@ def many_sizes(name, arguments):
 
 
 def tenfold(name, arguments):
-    """The sizes take turns, and each counts its best turn's median."""
+    """The sizes take turns of about one length, so that both meet the same noise. The median pair of turns counts."""
     model = load(name, arguments)
     feeds = [inputs_of(model, shape) for shape in TENFOLD[name]]
     sizes = [model.dry_run(inputs).peak_bytes for inputs in feeds]
-    turns = [[[seconds(model, inputs) for _ in range(5)] for inputs in feeds] for _ in range(arguments.repeats)]
-    times = np.median(turns, axis=2).min(axis=0)
+
+    def turn(inputs, runs):
+        return statistics.median(seconds(model, inputs) for _ in range(runs))
+
+    pairs = [(turn(feeds[0], 30), turn(feeds[1], 3)) for _ in range(arguments.repeats)]
+    times = sorted(pairs, key=lambda pair: pair[1] / pair[0])[len(pairs) // 2]
     return (
         "{} to {}: ".format(*map(list, TENFOLD[name]))
         + f"{times[0] * 1e3:.1f} to {times[1] * 1e3:.1f} ms ({times[1] / times[0]:.1f} times), "
