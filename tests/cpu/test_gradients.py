@@ -42,7 +42,10 @@ def check_gradient(bench, op, x):
         (dx,) = pull_back(g, lambda tape, image: [tape.apply(op, image)], [x], [dy])
         return g.where(g.elementwise("gt", x, -1), dx, 0)
 
-    bench.check(build, x, bench.normal(*op.infer(TensorType(x.dtype, x.shape)).shape))
+    dy = bench.normal(*op.infer(TensorType(x.dtype, x.shape)).shape)
+    bench.check(build, x, dy)
+    dy.flat[dy.size // 3] = np.nan  # It must reach only the pixels that this output reads.
+    bench.check(build, x, dy)
 
 
 @pytest.mark.parametrize("kind, counts_padding", [("max", False), ("mean", False), ("mean", True)])

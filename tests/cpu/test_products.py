@@ -104,6 +104,19 @@ def test_transposed_conv(host, kind, seed):
         return activations.relu(g, scaled), g.apply(op, y, trained)
 
     host.check(build, y, w)
+    y.flat[host.rng.integers(y.size, size=2)] = np.nan, np.inf  # Each must stay within its own window.
+    host.check(lambda g, y: g.apply(ConvTranspose(*geometry, image[1:-1]), y, g.constant(w)), y)
+
+
+def test_infinity_in_one_phase_of_a_transposed_conv_stays_there(host):
+    first, second, x = host.normal(2, 2, 1, 3), np.ones((1, 1, 1, 1), np.float32), host.normal(1, 4, 4, 3)
+    x[0, 1, 2, 0] = np.inf
+
+    def build(g, x):
+        grown = g.apply(ConvTranspose((2, 2), (1, 1), ((0, 0), (0, 0)), 1, (8, 8)), x, g.constant(first))
+        return g.apply(Conv((1, 1), (1, 1), ((0, 0), (0, 0)), 1), activations.relu(g, grown), g.constant(second))
+
+    host.check(build, x)
 
 
 def test_stacked_transposed_convs_shuffle_only_at_the_end(host):

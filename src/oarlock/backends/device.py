@@ -63,10 +63,6 @@ class Resident(ABC):
         """A copy on the host, made once. Callers must not write to it."""
 
 
-class NotFinite(Exception):
-    """A run met NaN or infinity in a kernel whose algebra holds only for finite numbers. It has changed nothing."""
-
-
 class Binding(ABC):
     """A segment made ready for one set of shapes."""
 
@@ -90,10 +86,6 @@ class Segment(ABC):
     @abstractmethod
     def bind(self, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> Binding:
         """`instances` are the segment's nodes, in order, and `inputs` the types of its parameters."""
-
-    def bind_literally(self, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> Binding:
-        """`bind`, without the kernels that can raise `NotFinite`."""
-        return self.bind(instances, inputs)
 
     def record(self, recording: Recording, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> Rebind:
         """`bind`, on recorded sizes: gives a function that binds other values of them, or declines to."""

@@ -34,15 +34,14 @@ class Bindings:
         self._replays: list[tuple[int, Rebind]] = []
         self._misses, self._can_record = 0, True
 
-    def get(self, sizes: Sizes, arrays: Sequence[Any], reports: bool, is_literal: bool) -> Binding:
+    def get(self, sizes: Sizes, arrays: Sequence[Any], reports: bool) -> Binding:
         """With `reports`, the binding knows each node's real types, which a replayed one does not."""
         shapes = [array.shape for array in arrays]
-        key: Hashable = (reports, is_literal, *shapes, *[sizes[symbol] for symbol in self._symbols])
+        key: Hashable = (reports, *shapes, *[sizes[symbol] for symbol in self._symbols])
         if binding := self._recent.get(key):
             return binding
-        bind = self._segment.bind_literally if is_literal else self._segment.bind
-        binding = None if reports or is_literal else self._replayed(sizes, shapes)
-        return self._recent.put(key, binding or bind(*self._instances(sizes, shapes)))
+        binding = None if reports else self._replayed(sizes, shapes)
+        return self._recent.put(key, binding or self._segment.bind(*self._instances(sizes, shapes)))
 
     def _instances(self, sizes: Sizes, shapes: Sequence[Any]) -> tuple[list[Instance], list[TensorType]]:
         given = [TensorType(value.dtype, shape) for value, shape in zip(self._graph.parameters, shapes)]

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.backends.device import Device, Instance, NotFinite, Resident, blamed, instantiate
+from oarlock.backends.device import Device, Instance, Resident, blamed, instantiate
 from oarlock.errors import InputError, OarlockError
 from oarlock.ir.dims import Sizes, Symbol
 from oarlock.ir.graph import Graph, Node, Value
@@ -62,13 +62,7 @@ class SegmentStep(Step):
         self._bindings = Bindings(graph, self.segment)
 
     def __call__(self, run: Run, arrays: list[Any]) -> Sequence[Any]:
-        try:
-            return self._attempt(run, arrays, is_literal=False)
-        except NotFinite:
-            return self._attempt(run, arrays, is_literal=True)
-
-    def _attempt(self, run: Run, arrays: list[Any], is_literal: bool) -> Sequence[Any]:
-        binding = self._bindings.get(run.sizes, arrays, run.meter is not None, is_literal)
+        binding = self._bindings.get(run.sizes, arrays, run.meter is not None)
         if run.meter is None:
             return binding.run(arrays)
         run.meter.see_binding(self, binding)

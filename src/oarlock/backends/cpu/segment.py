@@ -28,11 +28,8 @@ class CpuSegment(Segment):
         self._compiler, self._arena, self._pool = compiler, arena, pool
         self._walk, self._weights = Walk(graph, LOWERINGS), Weights()
 
-    def bind(self, instances: Sequence[Instance], inputs: Sequence[TensorType], is_literal: bool = False) -> Binding:
-        return CpuBinding(self._lower(instances, inputs, is_literal), len(inputs), self._arena, self._pool)
-
-    def bind_literally(self, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> Binding:
-        return self.bind(instances, inputs, is_literal=True)
+    def bind(self, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> Binding:
+        return CpuBinding(self._lower(instances, inputs), len(inputs), self._arena, self._pool)
 
     def record(self, recording: Recording, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> Rebind:
         replay, count = Replay(recording, self._lower(instances, inputs)), len(inputs)
@@ -43,8 +40,8 @@ class CpuSegment(Segment):
 
         return rebind
 
-    def _lower(self, instances: Sequence[Instance], inputs: Sequence[TensorType], is_literal: bool = False) -> Script:
-        b = Binder(self._compiler, self._weights, self._pool.threads, is_literal)
+    def _lower(self, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> Script:
+        b = Binder(self._compiler, self._weights, self._pool.threads)
         outputs = self._walk.lower(b, instances, inputs, itertools.count(FIRST_ARRAY << SLOT_SHIFT, 1 << SLOT_SHIFT))
         for out in outputs:
             start_in(out.buffer)

@@ -63,7 +63,9 @@ class ResampleGrad(Op):
 
     def reference(self, dy: np.ndarray) -> np.ndarray:
         for axis in range(len(self.size)):
-            dy = np.moveaxis(np.tensordot(dy, self.weights(axis), (axis + 1, 0)), -1, axis + 1)
+            matrix, rows = self.weights(axis), np.moveaxis(dy, axis + 1, -1)
+            # Each pixel sums only the outputs that read it: zero times NaN would spread that over the whole image.
+            dy = np.stack([rows[..., shares != 0] @ shares[shares != 0] for shares in matrix.T], axis + 1)
         return dy
 
     def flops(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:

@@ -80,11 +80,6 @@ class KernelBuilder(Builder):
             self._bases[FAULT_SIZE] = size
         return self.select(outside, 0, wrapped)
 
-    def require_finite(self, x: Val) -> None:
-        """Otherwise the run is given up, and done again by literal kernels. Its fault has a size of 0."""
-        with self.when((x - x).differs(0)):
-            self._bases[FAULT_ARGUMENTS] = self._block.address
-
 
 @immutable
 class Kernel(Routine):

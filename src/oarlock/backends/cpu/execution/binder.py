@@ -48,10 +48,9 @@ def _bits(number: float) -> int:
 
 
 class Binder(BaseBinder):
-    def __init__(self, compiler: Compiler, weights: Weights, threads: int, is_literal: bool = False) -> None:
+    def __init__(self, compiler: Compiler, weights: Weights, threads: int) -> None:
         super().__init__()
         self.target, self.weights, self.threads = compiler.target, weights, threads
-        self.is_literal = is_literal  # Whether NaN and infinity are about, so that no kernel may `require_finite`.
         self.launches: list[Launch] = []
         self.tasks: list[int] = []  # Of each launch.
         self.words: list[Any] = []

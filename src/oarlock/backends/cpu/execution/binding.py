@@ -13,7 +13,7 @@ from oarlock.backends.cpu.execution.arena import Arena
 from oarlock.backends.cpu.execution.dispatcher import LAUNCH_WORDS
 from oarlock.backends.cpu.execution.pool import Pool
 from oarlock.backends.cpu.execution.script import Script
-from oarlock.backends.device import Binding, NotFinite, Report, Temporary, blamed
+from oarlock.backends.device import Binding, Report, Temporary, blamed
 from oarlock.backends.lowering.lifetimes import in_lines, lay_out
 from oarlock.ir.ops.indexing import index_error
 
@@ -63,8 +63,6 @@ class CpuBinding(Binding):
             raise self._fault()
 
     def _fault(self) -> Exception:
-        if not self._bases[FAULT_SIZE]:
-            return NotFinite()
         block = (self._bases[FAULT_ARGUMENTS] - self._words.ctypes.data) // 8
         launch = next(launch for launch in self._launches if launch.block >= block)
         return blamed(launch.instance.node, index_error(self._bases[FAULT_INDEX], self._bases[FAULT_SIZE]))
