@@ -2,6 +2,7 @@
 
 import gc
 import os
+import pickle
 import sys
 import weakref
 import zipfile
@@ -12,8 +13,8 @@ import pytest
 
 import oarlock
 from oarlock import FormatError
+from oarlock.formats import files
 from oarlock.formats.arrays import read_arrays
-from oarlock.ir.graph import Node
 from tests.importers.paddle_programs import record
 from tests.safety.models import PARAMS, WEIGHTS, check, finish, rows, save, start
 
@@ -31,25 +32,57 @@ def overwrite(path):
     os.utime(path, ns=(later, later))
 
 
+def overwrite_in_secret(path):
+    """As `cp -p` does, from a file of the same age."""
+    status = path.stat()
+    while path.stat().st_ctime_ns == status.st_ctime_ns:
+        path.write_bytes(record(WEIGHTS[::-1]))
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def touch(path):
+    os.utime(path, (2e9, 2e9))
+
+
+def copy_over(path):
+    path.write_bytes(path.read_bytes())
+
+
 def replace(path):
     path.with_name("new").write_bytes(record(-WEIGHTS))
     path.with_name("new").replace(path)
 
 
-@posix
 @devices
-@pytest.mark.parametrize("change", [replace, os.remove])
-def test_a_model_keeps_its_weights_when_their_name_goes_to_another_file(change, device, tmp_path):
+@pytest.mark.parametrize("change", [replace, os.remove, touch, copy_over])
+def test_a_model_keeps_its_weights_while_their_bytes_stay_as_they_were(change, device, tmp_path):
     model = oarlock.load(save(tmp_path), device=device)
     change(tmp_path / "net.pdiparams")
     truncate(tmp_path / "net.pdmodel")
 
     check(model)
     np.testing.assert_array_equal(model.scope["w"], WEIGHTS)
+    check(pickle.loads(pickle.dumps(model)))
 
 
+def test_a_read_waits_for_a_copy_of_the_same_bytes_to_end(tmp_path, monkeypatch):
+    model, path = oarlock.load(save(tmp_path)), tmp_path / "net.pdiparams"
+    truncate(path)
+    monkeypatch.setattr(files.time, "sleep", lambda _: path.write_bytes(PARAMS))
+    check(model)
+
+
+def test_no_single_read_is_longer_than_every_system_allows(tmp_path, monkeypatch):
+    lengths, read = [], files.FileBlob._read_some
+    monkeypatch.setattr(files, "_LONGEST_READ", 1000)
+    monkeypatch.setattr(files.FileBlob, "_read_some", lambda *given: lengths.append(len(given[2])) or read(*given))
+    check(oarlock.load(save(tmp_path)))
+    assert max(lengths) == 1000
+
+
+@posix
 @devices
-@pytest.mark.parametrize("change", [truncate, overwrite])
+@pytest.mark.parametrize("change", [truncate, overwrite, overwrite_in_secret])
 def test_weights_that_are_rewritten_in_place_are_never_used(change, device, tmp_path):
     model = oarlock.load(save(tmp_path), device=device)
     check(model)
@@ -60,6 +93,7 @@ def test_weights_that_are_rewritten_in_place_are_never_used(change, device, tmp_
         model.scope["w"]
 
 
+@posix
 @pytest.mark.parametrize("change", [truncate, overwrite])
 def test_a_change_before_the_weights_are_packed_is_an_error_every_time(change, tmp_path):
     model = oarlock.load(save(tmp_path))
@@ -115,14 +149,11 @@ def test_a_dropped_model_lets_go_of_its_file_and_its_memory(device, tmp_path):
     assert [reference() for reference in held if reference()] == []
 
 
-def test_the_graphs_of_dropped_models_do_not_wait_for_a_rare_collection(tmp_path):
-    path, counts = save(tmp_path), []
-    oarlock.load(path).predict(rows(3))
-    gc.collect()
-    for _ in range(8):
-        oarlock.load(path).predict(rows(3))
-        counts.append(sum(type(item) is Node for item in gc.get_objects()))
-    assert max(counts[4:]) <= max(counts[:4])
+def test_loading_never_pauses_the_garbage_collector(tmp_path, monkeypatch):
+    seen, read = [], files.FileBlob.read_into
+    monkeypatch.setattr(files.FileBlob, "read_into", lambda *given: seen.append(gc.isenabled()) or read(*given))
+    oarlock.load(save(tmp_path))
+    assert set(seen) == {True}
 
 
 def test_runs_and_new_sizes_leave_no_objects_behind(tmp_path):

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -82,8 +80,7 @@ def load(
     `path` is a .pdmodel, .json, .mindir or __model__ file, a folder that holds one model, Paddle's prefix without
     a suffix, or a file's bytes. `params` names Paddle's weights where they are not beside the program.
     """
-    with _without_collections():
-        return Model(open_for_inference(path, params), {"device": device, "precision": precision, "threads": threads})
+    return Model(open_for_inference(path, params), {"device": device, "precision": precision, "threads": threads})
 
 
 def open_for_inference(path: File, params: File | None = None) -> Program:
@@ -92,16 +89,3 @@ def open_for_inference(path: File, params: File | None = None) -> Program:
         raise FormatError(f"{source.label} has no outputs; open a training program with oarlock.load_program")
     source.check_supported()
     return Program(source)
-
-
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """Loading makes many objects and frees few, so collecting meanwhile would only add a tenth to its time."""
-    if was_on := gc.isenabled():
-        gc.collect(1)  # Pauses make collections rare, so the graphs of dropped models would pile up.
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()

@@ -5,16 +5,23 @@ from __future__ import annotations
 import math
 import os
 import stat
+import sys
 import threading
+import time
 import weakref
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from oarlock.errors import FormatError
 from oarlock.ir.types import impossible, is_possible
+
+_CHUNK = 1 << 18  # Bytes under one checksum.
+_LONGEST_READ = 1 << 30  # macOS refuses a read of more than 2 GiB.
+_SETTLING_SECONDS = 0.2
 
 
 class Blob(Protocol):
@@ -26,9 +33,16 @@ class Blob(Protocol):
 
     def read_into(self, offset: int, target: memoryview) -> None: ...
 
+    def remember(self) -> None:
+        """Notes that the bytes will be read later, and must then be what they are now."""
+
 
 class FileBlob:
-    """Reads with system calls: a mapped file that someone truncates would crash the process."""
+    """Reads with system calls: a mapped file that someone truncates would crash the process.
+
+    While the file's size and times stay as they were, a read is trusted. After that, it must match the checksums that
+    `remember` took. So touching the file, or copying the same bytes over it, does no harm.
+    """
 
     def __init__(self, path: Path) -> None:
         self.label = str(path)
@@ -36,26 +50,64 @@ class FileBlob:
         try:
             if not stat.S_ISREG(path.stat().st_mode):
                 raise FormatError(f"{path} is not a regular file")
-            self._file = path.open("rb", buffering=0)
+            self._file = _open(path)
         except (OSError, ValueError) as error:
             raise FormatError(f"cannot open {path}: {getattr(error, 'strerror', None) or error}") from None
         weakref.finalize(self, self._file.close)
         self._lock = threading.Lock()
         self._opened_as = self._stamp()
         self.size = self._opened_as[0]
+        self._checksums: dict[int, int] = {}  # By the offset of each chunk.
+
+    def remember(self) -> None:
+        if not self._checksums:
+            chunk = np.empty(_CHUNK, np.uint8)
+            checksums = {start: self._read_chunk(start, chunk) for start in _chunks(0, self.size)}
+            if self._stamp()[:2] != self._opened_as[:2]:
+                raise FormatError(f"{self.label} changed while it was being loaded; load the model again")
+            self._checksums = checksums
 
     def read_into(self, offset: int, target: memoryview) -> None:
-        try:
-            while len(target) and (count := self._read_some(offset, target)):
-                offset, target = offset + count, target[count:]
-        except OSError as error:
-            raise FormatError(f"cannot read {self.label}: {error.strerror}") from None
-        if len(target) or self._stamp() != self._opened_as:
-            raise FormatError(f"{self.label} has changed since it was loaded; load the model again")
+        is_whole, stamp = self._read(offset, target), self._stamp()
+        if is_whole and (stamp == self._opened_as or (not self._checksums and stamp[:2] == self._opened_as[:2])):
+            return
+        while not self._read_checked(offset, target):
+            time.sleep(_SETTLING_SECONDS)  # Someone may be halfway through copying the same bytes back.
+            before, stamp = stamp, self._stamp()
+            if stamp == before:
+                raise FormatError(f"{self.label} has changed since it was loaded; load the model again")
 
     def __reduce__(self) -> tuple[type[MemoryBlob], tuple[bytes, str]]:
         """It pickles by value, so that the receiver needs no file."""
         return MemoryBlob, (read_bytes(self, 0, self.size), self.label)
+
+    def _read_checked(self, offset: int, target: memoryview) -> bool:
+        chunk = np.empty(_CHUNK, np.uint8)
+        for start in _chunks(offset, len(target)):
+            if self._read_chunk(start, chunk) != self._checksums.get(start):
+                return False
+            first, end = max(start, offset), min(start + _CHUNK, offset + len(target))
+            target[first - offset : end - offset] = chunk.data[first - start : end - start]
+        return True
+
+    def _read_chunk(self, start: int, chunk: np.ndarray) -> int:
+        """Fills `chunk` and gives its checksum, or -1 if the file now ends too soon."""
+        count = min(self.size - start, _CHUNK)
+        chunk[count:] = 0
+        if not self._read(start, chunk.data[:count]):
+            return -1
+        # The sums of a grid's rows and columns notice a changed or moved word, at five times the speed of a CRC.
+        grid = chunk.view(np.uint64).reshape(-1, 512)
+        return zlib.crc32(np.concatenate([grid.sum(0), grid.sum(1)]).data)
+
+    def _read(self, offset: int, target: memoryview) -> bool:
+        """Whether the file had enough bytes to fill `target`."""
+        try:
+            while len(target) and (count := self._read_some(offset, target[:_LONGEST_READ])):
+                offset, target = offset + count, target[count:]
+        except OSError as error:
+            raise FormatError(f"cannot read {self.label}: {error.strerror}") from None
+        return not len(target)
 
     def _read_some(self, offset: int, target: memoryview) -> int:
         if hasattr(os, "preadv"):  # No file position, which a forked child would share.
@@ -64,9 +116,28 @@ class FileBlob:
             self._file.seek(offset)
             return self._file.readinto(target)
 
-    def _stamp(self) -> tuple[int, int]:
+    def _stamp(self) -> tuple[int, int, int]:
+        """A copy can restore the time of modification, but not the last time here, which a rename changes too."""
         status = os.fstat(self._file.fileno())
-        return status.st_size, status.st_mtime_ns
+        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _open(path: Path) -> Any:
+    if sys.platform != "win32":
+        return path.open("rb", buffering=0)
+    import shutil
+    import tempfile
+
+    # Windows lets nobody replace or delete a file that is open, so a private copy is kept open instead.
+    copy = tempfile.TemporaryFile()  # noqa: SIM115
+    with path.open("rb") as file:
+        shutil.copyfileobj(file, copy)
+    copy.flush()
+    return copy
+
+
+def _chunks(offset: int, count: int) -> range:
+    return range(offset - offset % _CHUNK, offset + count, _CHUNK) if count else range(0)
 
 
 class MemoryBlob:
@@ -76,6 +147,9 @@ class MemoryBlob:
 
     def read_into(self, offset: int, target: memoryview) -> None:
         target[:] = memoryview(self._data)[offset : offset + len(target)]
+
+    def remember(self) -> None:
+        pass
 
 
 def check_range(blob: Blob, offset: int, count: int, what: str) -> None:
@@ -103,6 +177,7 @@ class FileTensor:
         if not is_possible(self.shape):
             raise FormatError(f"{self.blob.label} holds {impossible(self.shape)}")
         check_range(self.blob, self.offset, self.nbytes, f"a {self.dtype}{list(self.shape)} tensor")
+        self.blob.remember()
 
     @property
     def nbytes(self) -> int:
