@@ -58,6 +58,8 @@ class Emitter:
     def constant(self, contents: Any, dtype: Any = None) -> Value:
         """A constant from an array, or from anything that NumPy makes one of. The array must never change."""
         array = np.asarray(contents)
+        if dtype is None and array.dtype == INT32 and not isinstance(contents, np.ndarray | np.generic):
+            dtype = INT64  # Python's integers, as NumPy 1 takes them on Windows.
         if dtype is not None and array.dtype != dtype:
             with np.errstate(all="ignore"):
                 array = array.astype(dtype)

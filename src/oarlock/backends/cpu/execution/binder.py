@@ -16,7 +16,7 @@ from oarlock.backends.cpu.execution.weights import Weights
 from oarlock.backends.lowering.binder import BaseBinder
 from oarlock.backends.lowering.tensor import Buffer, Tensor
 from oarlock.ir.recording import most, replayed
-from oarlock.ir.types import INT64
+from oarlock.ir.types import FLOAT32, INT64
 
 _LEAST_CYCLES = 6000  # A task shorter than this costs more to hand to another core than it saves.
 _TASKS_PER_THREAD = 12
@@ -34,6 +34,7 @@ def task_step(threads: int, items: int, cycles_each: float, least_cycles: float 
 @replayed
 def _tabulate(make: Callable[..., np.ndarray], arguments: tuple[Any, ...]) -> tuple[np.ndarray, int]:
     array = np.ascontiguousarray(make(*arguments))
+    assert array.dtype in (INT64, FLOAT32)  # On Windows, NumPy 1's integers have 32 bits unless told otherwise.
     return array, array.ctypes.data
 
 

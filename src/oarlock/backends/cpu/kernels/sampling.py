@@ -135,9 +135,10 @@ def pool(b: Binder, op: Any, x: Tensor) -> Tensor:
 
 def _pooling_table(op: Any, axis: int, length: int, stride: int) -> np.ndarray:
     if type(op) is AdaptivePool:
-        firsts, ends = op.bounds(axis, length)
+        firsts, ends = (bound.astype(INT64) for bound in op.bounds(axis, length))
         return np.stack([firsts * stride, ends - firsts, ends - firsts], 1)
-    dilation, starts = op.dilations[axis], np.arange(op.size[axis]) * op.strides[axis] - op.pads[axis][0]
+    dilation = op.dilations[axis]
+    starts = np.arange(op.size[axis], dtype=INT64) * op.strides[axis] - op.pads[axis][0]
     skipped = np.maximum(-(starts // dilation), 0)
     counts = np.maximum(np.minimum((length - 1 - starts) // dilation + 1, op.window[axis]) - skipped, 0)
     return np.stack([(starts + skipped * dilation) * stride, counts, op.counts(axis, length)], 1)
@@ -156,7 +157,7 @@ def resize(b: Binder, op: Resize, x: Tensor) -> Tensor:
 
 
 def _resize_places(line: Resize, length: int) -> np.ndarray:
-    return line.taps(0, length)[0]
+    return line.taps(0, length)[0].astype(INT64)
 
 
 def _resize_weights(line: Resize, length: int) -> np.ndarray:

@@ -154,5 +154,5 @@ def _byte_offsets(counts: Ints, steps: Ints) -> np.ndarray:
 def _offsets(counts: Ints, steps: Ints) -> np.ndarray:
     offsets = np.zeros(1, INT64)
     for count, step in zip(counts, steps):
-        offsets = np.add.outer(offsets, np.arange(count) * step).ravel()
+        offsets = np.add.outer(offsets, np.arange(count, dtype=INT64) * step).ravel()
     return offsets
