@@ -120,6 +120,10 @@ def test_tuning_changes_no_answer_and_an_absent_gpu_is_no_error(monkeypatch):
         c.enable_new_executor(True),
         c.set_optimization_level(3),
         c.enable_mkldnn_bfloat16(),
+        c.enable_mkldnn_int8({"matmul"}),
+        c.set_bfloat16_op({"matmul"}),
+        c.enable_custom_passes(["mine"], True),
+        c.pass_builder().append_pass("mine"),
         c.exp_disable_mixed_precision_ops({"feed", "fetch"}),
     ]
     assert set(calls) == {None} and not c.use_gpu() and hasattr(Config, "set_mkldnn_cache_capacity")
@@ -141,6 +145,18 @@ def test_a_gpu_that_is_there_is_chosen(monkeypatch):
 def test_what_is_not_offered_says_so(predictor):
     assert_refused(RuntimeError, "XPU", config().enable_xpu, 1024)
     assert_refused(RuntimeError, "'npu'", config().enable_custom_device, "npu", 0)
+    assert_refused(RuntimeError, "XPU", inference.XpuConfig)
+    assert_refused(RuntimeError, "IPU", config().enable_ipu)
+    assert_refused(RuntimeError, "distributed inference", config().dist_config)
+    assert_refused(ValueError, "keep the model's dtypes", config().enable_low_precision_io)
+    assert_refused(RuntimeError, "--dump", predictor.register_output_hook, print)
+    assert_refused(RuntimeError, "PrecisionType.Half", inference.convert_to_mixed_precision, "a", "b")
+    assert_refused(
+        RuntimeError,
+        "is an output",
+        predictor.get_output_handle(predictor.get_output_names()[0]).copy_from_cpu,
+        FEED["x"],
+    )
     for owner in (config(), predictor, predictor.get_input_handle("x")):
         assert_refused(AttributeError, "unheard_of is not part of oarlock's stand-in", getattr, owner, "unheard_of")
 
@@ -192,7 +208,7 @@ def test_reshape_and_lod(predictor):
     assert_refused(TypeError, "NumPy array", x.copy_from_cpu, [[1.0] * 4])
 
 
-@pytest.mark.parametrize("x", [np.ones((5, 4)), np.ones((5, 4), "uint8"), np.ones((5, 3), "f"), np.ones(4, "f")])
+@pytest.mark.parametrize("x", [np.ones((5, 4)), np.ones((5, 4), "uint8"), np.ones((5, 3), "f"), np.ones(3, "f")])
 def test_an_input_that_does_not_fit_fails_in_run_and_leaves_no_old_result(predictor, x):
     feed(predictor), predictor.run()
     feed(predictor, {"x": x})
@@ -202,10 +218,10 @@ def test_an_input_that_does_not_fit_fails_in_run_and_leaves_no_old_result(predic
     assert_gives_paddles_outputs(predictor)
 
 
-def test_declared_sizes_do_not_bind():
+def test_declared_shapes_do_not_bind():
     relu = programs.op("relu", {"X": "x"}, {"Out": "y"})
     predictor = create_predictor(from_buffers(programs.inference([programs.variable(n, (1, 4)) for n in "xy"], [relu])))
-    for shape in [(1, 4), (3, 7), (1, 4), (1, 2)]:
+    for shape in [(1, 4), (3, 7), (1, 4), (1, 2), (5,), (2, 3, 4), ()]:
         x = np.random.default_rng(0).standard_normal(shape, "float32")
         feed(predictor, {"x": x}), predictor.run()
         assert np.array_equal(fetch(predictor)[0], np.maximum(x, 0))
@@ -216,6 +232,33 @@ def test_run_takes_and_gives_tensors(predictor):
     assert classes.shape == [5] and classes.numpy().tolist() == np.asarray(classes).tolist() == EXPECTED[1].tolist()
     assert_refused(TypeError, "paddle.Tensor", predictor.run, list(FEED.values()))
     assert_refused(ValueError, "got 1", predictor.run, [EagerTensor(FEED["x"])])
+
+
+def test_a_tensor_can_be_shared_with_a_handle(predictor):
+    for name, array in FEED.items():
+        predictor.get_input_handle(name).share_external_data(EagerTensor(array))
+    predictor.run()
+    assert_gives_paddles_outputs(predictor)
+    assert_refused(TypeError, "'x' was given ndarray", predictor.get_input_handle("x").share_external_data, FEED["x"])
+
+
+def test_the_pass_builder_keeps_its_list_and_a_copied_config_has_its_own():
+    c = config()
+    passes = c.pass_builder()
+    passes.set_passes(["a", "b"]), passes.append_pass("d"), passes.insert_pass(2, "c"), passes.delete_pass("a")
+    copied = Config(c)
+    c.delete_pass("c")
+    assert (c.pass_builder().all_passes(), copied.pass_builder().all_passes()) == (["b", "d"], ["b", "c", "d"])
+
+
+def test_the_summary_and_the_versions_say_what_runs(eight_cores):
+    c = config()
+    c.set_cpu_math_library_num_threads(3)
+    rows = dict(line.split(maxsplit=1) for line in c.summary().splitlines())
+    assert (rows["model_file"], rows["device"], rows["precision"], rows["threads"]) == (str(MODEL), "cpu", "fp32", "3")
+    assert inference.get_version().splitlines()[0] == "version: 3.2.2"
+    assert inference.get_trt_compile_version() == inference.get_trt_runtime_version() == (0, 0, 0)
+    assert [inference.get_num_bytes_of_data_type(x) for x in DataType] == [4, 8, 4, 1, 1, 2, 1, 8, 2]
 
 
 def test_threads_that_share_handles_keep_their_own_contents(predictor):
@@ -234,8 +277,10 @@ def test_threads_that_share_handles_keep_their_own_contents(predictor):
     assert_refused(RuntimeError, "in this thread", predictor.run)
 
 
-@pytest.mark.parametrize("threads, engines", [(8, 1), (3, 2), (1, 5)])
-def test_clones_have_their_own_handles_and_as_many_engines_as_fit_the_cores(threads, engines, eight_cores):
+@pytest.mark.parametrize("threads", [1, 8])
+def test_clones_have_their_own_handles_and_share_one_loaded_model(threads, eight_cores, monkeypatch):
+    loads, load = [], oarlock.Model.__init__
+    monkeypatch.setattr(oarlock.Model, "__init__", lambda *arguments: loads.append(load(*arguments)))
     c = config()
     c.set_cpu_math_library_num_threads(threads)
     pool = inference.PredictorPool(c, 5)
@@ -244,7 +289,7 @@ def test_clones_have_their_own_handles_and_as_many_engines_as_fit_the_cores(thre
         feed(clone, {name: array[row : row + 1] for name, array in FEED.items()}), clone.run()
     for row, clone in enumerate(clones):
         assert_gives_paddles_outputs(clone, slice(row, row + 1))
-    assert len({clone._engine for clone in clones}) == engines
+    assert len(loads) == 1
     assert_refused(ValueError, "no number 5", pool.retrieve, 5)
     assert_refused(ValueError, "at least one", inference.PredictorPool, c, 0)
 

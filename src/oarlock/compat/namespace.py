@@ -17,10 +17,9 @@ from oarlock.compat.errors import (
     UnsupportedRuntimeError,
     outside_the_stand_in,
 )
+from oarlock.compat.inference.functions import PADDLE_VERSION
 from oarlock.compat.inference.tensors import EagerTensor
 from oarlock.compat.placement import find_gpu
-
-_VERSION = "3.2.2"  # Whose behaviour this follows. Clients parse it, so it takes no suffix.
 
 
 def populate(paddle: ModuleType) -> None:
@@ -42,7 +41,7 @@ def _modules() -> dict[str, dict[str, Any]]:
     }
     return {
         "paddle": {
-            "__version__": _VERSION,
+            "__version__": PADDLE_VERSION,
             "Tensor": EagerTensor,
             "enable_static": lambda: None,
             **device_queries,

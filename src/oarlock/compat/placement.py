@@ -34,10 +34,6 @@ def place(gpu: int | None, half: bool, threads: int | None) -> dict[str, Any]:
     return asked | _overrides()
 
 
-def runs_at_once(threads: int) -> int:
-    return max(1, usable_cores() // threads)
-
-
 def find_gpu(ordinal: int = 0) -> Gpu | None:
     """With `--device cpu`, clients are told of no GPU, and none is touched."""
     if ordinal < 0 or "cuda" not in str(_overrides().get("device", "cuda")):

@@ -1,38 +1,62 @@
-"""`Config`: which files to open, and where to run them. Paddle's many tuning switches are accepted and do nothing."""
+"""`Config`: which files to open, and where to run them."""
 
 from __future__ import annotations
 
+import copy
 import operator
 import os
-from enum import IntEnum
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from oarlock.compat import placement
-from oarlock.compat.errors import DeviceRuntimeError, FormatRuntimeError, InputTypeError, InputValueError, Partial
+from oarlock.compat.errors import (
+    DeviceRuntimeError,
+    FormatRuntimeError,
+    InputTypeError,
+    InputValueError,
+    UnsupportedRuntimeError,
+)
+from oarlock.compat.inference.enums import PrecisionType
+from oarlock.compat.inference.switches import Switches
 
 
-class PrecisionType(IntEnum):
-    Float32 = 0
-    Int8 = 1
-    Half = 2
-    Bfloat16 = 3
+def _needs(hardware: str) -> Callable[..., NoReturn]:
+    def refuse(self: object, *arguments: object, **options: object) -> NoReturn:
+        raise DeviceRuntimeError(f"oarlock cannot run on {hardware}: use the CPU or a CUDA GPU")
+
+    return refuse
 
 
-class Config(Partial):
+def _lacks(feature: str) -> Callable[..., NoReturn]:
+    def refuse(self: object, *arguments: object, **options: object) -> NoReturn:
+        raise UnsupportedRuntimeError(f"oarlock's stand-in does not have {feature}; code that needs it must use Paddle")
+
+    return refuse
+
+
+class XpuConfig:
+    """Clients import it whatever their device, but make one only for an XPU."""
+
+    __init__ = _needs("an XPU")
+
+
+class Config(Switches):
     """`Config(model_file, params_file)`, `Config(folder, prefix)`, `Config(folder)`, `Config(other)` or `Config()`."""
 
     Precision = PrecisionType
+    Float32, Int8, Half, Bfloat16 = PrecisionType
 
     def __init__(self, *location: Any) -> None:
+        super().__init__()
         self._model_dir = self._prog_file = self._params_file = ""
         self._buffers: tuple[bytes, bytes] | None = None
         self._gpu: int | None = None
         self._threads: int | None = None  # Until a client says, every core: Paddle's one would waste the others.
         self._half = self._profile = self._tensorrt = False
-        self._ir_optim = self._onednn = True
+        self._pool_megabytes, self._tensorrt_precision = 100, PrecisionType.Float32
         match location:
             case [Config() as other]:
-                vars(self).update(vars(other))
+                vars(self).update(copy.deepcopy(vars(other)))
             case [_, *_]:
                 self.set_model(*location)
 
@@ -82,7 +106,9 @@ class Config(Partial):
     ) -> None:
         """Without that GPU the model stays on the CPU, as on Paddle's CPU build."""
         self._gpu = device_id if placement.find_gpu(device_id) else None
-        self._half = precision_mode == PrecisionType.Half
+        self._half = PrecisionType(int(precision_mode)) is PrecisionType.Half
+        if self.use_gpu():
+            self._pool_megabytes = memory_pool_init_size_mb
 
     def enable_tensorrt_engine(
         self,
@@ -94,14 +120,12 @@ class Config(Partial):
         **more_tuning: object,
     ) -> None:
         """There is no TensorRT, but this is how some clients ask for half precision."""
-        self._tensorrt = self.use_gpu()
-        self._half |= precision_mode == PrecisionType.Half
+        self._tensorrt, self._tensorrt_precision = self.use_gpu(), PrecisionType(int(precision_mode))
+        self._half |= self._tensorrt_precision is PrecisionType.Half
 
-    def enable_xpu(self, *arguments: object, **options: object) -> NoReturn:
-        raise DeviceRuntimeError("oarlock cannot run on an XPU: use the CPU or a CUDA GPU")
-
-    def enable_custom_device(self, device_type: str, *arguments: object, **options: object) -> NoReturn:
-        raise DeviceRuntimeError(f"oarlock cannot run on the device {device_type!r}: use the CPU or a CUDA GPU")
+    def enable_low_precision_io(self, x: bool = True) -> None:
+        if x:
+            raise InputValueError("enable_low_precision_io is not offered: inputs and outputs keep the model's dtypes")
 
     def set_cpu_math_library_num_threads(self, count: int, /) -> None:
         self._threads = operator.index(count) if count > 0 else None
@@ -112,6 +136,16 @@ class Config(Partial):
     def gpu_device_id(self) -> int:
         return self._gpu or 0
 
+    def memory_pool_init_size_mb(self) -> int:
+        return self._pool_megabytes
+
+    def fraction_of_gpu_memory_for_pool(self) -> float:
+        """No memory is set aside before it is needed."""
+        return 0.0
+
+    def tensorrt_precision_mode(self) -> PrecisionType:
+        return self._tensorrt_precision
+
     def tensorrt_engine_enabled(self) -> bool:
         return self._tensorrt
 
@@ -121,38 +155,33 @@ class Config(Partial):
     def enable_profile(self) -> None:
         self._profile = True
 
-    # Switches that clients read back for their logs.
+    def summary(self) -> str:
+        """A table of the settings that have an effect, as the predictor will get them."""
+        files: dict[str, object]
+        if self._buffers:
+            files = {"model_from_memory": True}
+        else:
+            files = {"model_dir": self._model_dir, "model_file": self._prog_file, "params_file": self._params_file}
+        rows = {name: value for name, value in files.items() if value} | self._placement() | {"profile": self._profile}
+        return "".join(f"{name:<19}{value}\n" for name, value in rows.items())
 
-    def switch_ir_optim(self, x: bool = True) -> None:
-        self._ir_optim = bool(x)
+    # What oarlock does not have.
 
-    def ir_optim(self) -> bool:
-        return self._ir_optim
+    enable_xpu = set_xpu_config = set_xpu_device_id = xpu_config = _needs("an XPU")
+    enable_ipu = set_ipu_config = set_ipu_custom_info = load_ipu_config = _needs("an IPU")
+    nnadapter = _needs("NNAdapter's devices")
+    dist_config = set_dist_config = _lacks("distributed inference")
+    quantizer_config = _lacks("oneDNN's quantiser")
+    to_native_config = _lacks("Paddle 1's NativeConfig")
 
-    def enable_onednn(self) -> None:
-        self._onednn = True
+    def enable_custom_device(self, device_type: str, *arguments: object, **options: object) -> NoReturn:
+        raise DeviceRuntimeError(f"oarlock cannot run on the device {device_type!r}: use the CPU or a CUDA GPU")
 
-    def disable_onednn(self) -> None:
-        self._onednn = False
+    def use_xpu(self) -> bool:
+        return False
 
-    def onednn_enabled(self) -> bool:
-        return self._onednn
-
-    enable_mkldnn, disable_mkldnn, mkldnn_enabled = enable_onednn, disable_onednn, onednn_enabled
-
-    # Tuning for Paddle's own passes and libraries. These are members of the class, where clients look for them.
-
-    def _ignore(self, *arguments: object, **options: object) -> None:
-        """Accepted, and without effect."""
-
-    disable_glog_info = enable_memory_optim = set_optim_cache_dir = set_optimization_level = delete_pass = _ignore
-    enable_cinn = enable_new_executor = enable_new_ir = _ignore
-    switch_ir_debug = switch_specify_input_names = switch_use_feed_fetch_ops = _ignore
-    disable_mkldnn_fc_passes = enable_mkldnn_bfloat16 = set_mkldnn_cache_capacity = set_mkldnn_op = _ignore
-    disable_onednn_fc_passes = enable_onednn_bfloat16 = set_onednn_cache_capacity = set_onednn_op = _ignore
-    exp_disable_mixed_precision_ops = exp_enable_mixed_precision_ops = exp_disable_tensorrt_ops = _ignore
-    collect_shape_range_info = enable_tuned_tensorrt_dynamic_shape = set_trt_dynamic_shape_info = _ignore
-    enable_tensorrt_memory_optim = _ignore
+    def xpu_device_id(self) -> int:
+        return 0
 
     # For the predictor.
 

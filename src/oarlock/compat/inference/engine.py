@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,26 +16,30 @@ from oarlock.errors import InputError
 
 
 class Engine:
-    """Its runs take turns."""
+    """A predictor and all its clones share one."""
 
     def __init__(self, program: Program, placement: dict[str, Any], scope: Scope) -> None:
         self._program, self._placement, self._scope = program, placement, scope
         self._as_declared = Model(program, placement, scope)
-        self._for_any_sizes: Model | None = None
         self.inputs, self.outputs = self._as_declared.inputs, self._as_declared.outputs
 
     def model_for(self, arrays: Sequence[np.ndarray]) -> Model:
-        """Paddle never compares an input with the sizes that its file declares, and clients rely on that.
+        """Paddle never compares an input with the shape that its file declares, and clients rely on that.
 
         PaddleOCR's older recognisers, for one, declare a width of 100 and are fed lines of any width.
         """
         for array, spec in zip(arrays, self.inputs):
             _check_dtype(array, spec)
-        if not any(map(_differs_in_size, arrays, self.inputs)):
-            return self._as_declared
-        if self._for_any_sizes is None:
-            self._for_any_sizes = Model(Program(self._program._source.with_free_sizes()), self._placement, self._scope)
-        return self._for_any_sizes
+        return self._as_declared if all(map(_has_declared_shape, arrays, self.inputs)) else self._for_any_shapes
+
+    @cached_property
+    def _for_any_shapes(self) -> Model:
+        """The same program and weights, planned for each rank that is fed."""
+        source = self._program._source.with_free_sizes()
+        unranked = {x.name: replace(x, shape=None) for x in source.inputs}
+        source.inputs = list(unranked.values())
+        source.variables = {name: unranked.get(x.name, x) for name, x in source.variables.items()}
+        return Model(Program(source), self._placement, self._scope)
 
 
 def _check_dtype(array: np.ndarray, spec: TensorSpec) -> None:
@@ -42,6 +48,7 @@ def _check_dtype(array: np.ndarray, spec: TensorSpec) -> None:
         raise InputError(f"input {spec.name!r} must be {spec.dtype}, but is {array.dtype}")
 
 
-def _differs_in_size(array: np.ndarray, spec: TensorSpec) -> bool:
-    shape = spec.shape or ()
-    return array.ndim == len(shape) and any(want not in (None, have) for want, have in zip(shape, array.shape))
+def _has_declared_shape(array: np.ndarray, spec: TensorSpec) -> bool:
+    if spec.shape is None:
+        return True
+    return array.ndim == len(spec.shape) and all(want in (None, have) for want, have in zip(spec.shape, array.shape))

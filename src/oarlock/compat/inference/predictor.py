@@ -2,29 +2,37 @@
 
 from __future__ import annotations
 
-import functools
-import itertools
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from typing import NoReturn
+
+import numpy as np
 
 from oarlock.api.model import open_for_inference
 from oarlock.api.scope import Scope
-from oarlock.compat.errors import InputRuntimeError, InputTypeError, InputValueError, Partial, raising_as_paddle
+from oarlock.compat.errors import (
+    InputRuntimeError,
+    InputTypeError,
+    InputValueError,
+    Partial,
+    UnsupportedRuntimeError,
+    raising_as_paddle,
+)
 from oarlock.compat.inference.config import Config
 from oarlock.compat.inference.engine import Engine
+from oarlock.compat.inference.exchange import Exchange
 from oarlock.compat.inference.profile import Profile
-from oarlock.compat.inference.tensors import EagerTensor, Tensor
-from oarlock.compat.placement import runs_at_once
+from oarlock.compat.inference.tensors import EagerTensor, InputTensor, OutputTensor, Tensor
 
 
 class Predictor(Partial):
     """From `create_predictor`. Threads may share it."""
 
-    def __init__(self, next_engine: Callable[[], Engine], profiled: bool) -> None:
-        with raising_as_paddle():
-            self._next_engine, self._engine = next_engine, next_engine()
-        self._inputs = {spec.name: Tensor(spec, "call its copy_from_cpu") for spec in self._engine.inputs}
-        self._outputs = {spec.name: Tensor(spec, "run the predictor") for spec in self._engine.outputs}
+    def __init__(self, engine: Engine, profiled: bool) -> None:
+        self._engine = engine
+        self._exchange = Exchange(self.get_input_names(), self.get_output_names())
+        self._inputs = {spec.name: InputTensor(spec, self._exchange) for spec in engine.inputs}
+        self._outputs = {spec.name: OutputTensor(spec, self._exchange) for spec in engine.outputs}
         self._profile = Profile() if profiled else None
         if self._profile:
             weakref.finalize(self, self._profile.show)
@@ -42,22 +50,22 @@ class Predictor(Partial):
         return _handle(self._outputs, name, "output")
 
     def run(self, inputs: Sequence[EagerTensor] | None = None) -> list[EagerTensor] | None:
-        """Runs on what this thread has put in the input handles. Given tensors instead, it returns tensors."""
+        """Runs on what the input handles hold. Given tensors instead, it returns tensors."""
         if inputs is None:
-            self._run()
+            self._exchange.run(self._predict)
             return None
         if not isinstance(inputs, list | tuple) or not all(isinstance(x, EagerTensor) for x in inputs):
             raise InputTypeError("run takes a list of paddle.Tensor; arrays go in through a handle's copy_from_cpu")
         if len(inputs) != len(self._inputs):
             raise InputValueError(f"the model takes the inputs {self.get_input_names()}, but got {len(inputs)} tensors")
         for handle, tensor in zip(self._inputs.values(), inputs):
-            handle._hold(tensor._array)
-        self._run()
-        return [EagerTensor(self._outputs[name]._held()) for name in self.get_output_names()]
+            handle.share_external_data(tensor)
+        self._exchange.run(self._predict)
+        return [EagerTensor(self._outputs[name]._array()) for name in self.get_output_names()]
 
     def clone(self, stream: object = None) -> Predictor:
-        """A predictor with the same weights, and handles of its own."""
-        return Predictor(self._next_engine, self._profile is not None)
+        """A predictor with the same loaded model, and handles of its own."""
+        return Predictor(self._engine, self._profile is not None)
 
     def try_shrink_memory(self) -> int:
         """Frees nothing. Clients call it after every run, and the next one would have to get it all back."""
@@ -66,17 +74,19 @@ class Predictor(Partial):
     def clear_intermediate_tensor(self) -> None:
         """None outlives a run."""
 
-    def _run(self) -> None:
-        for handle in self._outputs.values():
-            handle._hold(None)  # The new results can take their memory, and a failed run leaves no old ones.
-        arrays = [handle._held() for handle in self._inputs.values()]
+    def register_output_hook(self, hook: object, /) -> NoReturn:
+        raise UnsupportedRuntimeError(
+            "oarlock fuses ops, so it cannot call a hook for each one; `oarlock run --dump` saves every op's values"
+        )
+
+    register_input_hook = register_output_hook
+
+    def _predict(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
         with raising_as_paddle():
             model = self._engine.model_for(arrays)
             if self._profile:
                 self._profile.add(model.dry_run(arrays))
-            results = model.predict(arrays)
-        for spec, result in zip(self._engine.outputs, results):
-            self._outputs[spec.name]._hold(result)
+            return model.predict(arrays)
 
 
 def _handle(handles: Mapping[str, Tensor], name: str, role: str) -> Tensor:
@@ -89,13 +99,8 @@ def create_predictor(config: Config) -> Predictor:
     if not isinstance(config, Config):
         raise InputTypeError(f"create_predictor takes a Config of oarlock's, but got {type(config).__name__}")
     with raising_as_paddle():
-        program = open_for_inference(*config._files())
-    scope, placement = Scope(), config._placement()
-
-    # Each engine packs the weights for itself, so clones share as few as will keep every core busy.
-    engine_number = functools.cache(lambda number: Engine(program, placement, scope))
-    turns = itertools.cycle(range(1 if program._source.written else runs_at_once(placement["threads"])))
-    return Predictor(lambda: engine_number(next(turns)), config._profile)
+        engine = Engine(open_for_inference(*config._files()), config._placement(), Scope())
+    return Predictor(engine, config._profile)
 
 
 class PredictorPool(Partial):
