@@ -15,7 +15,8 @@ import safetensors.numpy
 import oarlock
 from oarlock import FormatError, InputError, UnsupportedError
 from oarlock.formats.checkpoint import write_checkpoint
-from tests.api.classifier import FIXTURES, MODEL, batch, contents, recorded, trainer
+from tests.api.classifier import FIXTURES, MAIN, MODEL, batch, contents, recorded, trainer
+from tests.importers.paddle_programs import program_desc, variable
 
 VERSION_1 = FIXTURES / "version-1.safetensors"  # Never write this file again: users have others like it.
 
@@ -73,6 +74,44 @@ def test_a_child_saves_its_parents_variables_and_loads_them_where_they_live(path
     assert (parent["shared"].tolist(), "own" in parent) == ([1.0, 2.0], False)
 
 
+@pytest.mark.parametrize("dtype", ["float64", "float16", "int64"])
+def test_a_weight_that_was_assigned_in_another_dtype_is_saved_in_the_programs(path, dtype):
+    executor, fresh = trainer(), trainer(seed=1)
+    executor.scope["input.b"] = np.arange(8, dtype=dtype)
+    executor.scope.save(path)
+    np.testing.assert_array_equal(safetensors.numpy.load_file(path)["input.b"], np.arange(8, dtype="f4"), strict=True)
+    fresh.scope.load(path)
+    assert fresh.run(batch(0), "loss") == executor.run(batch(0), "loss")
+
+
+@pytest.mark.parametrize("dtype", ["float64", "int64"])
+def test_a_checkpoint_that_holds_a_weight_in_another_dtype_opens_whole(path, dtype):
+    executor, fresh, bias = trainer(), trainer(seed=1), (np.arange(8) / 3).astype(dtype)
+    executor.run(batch(0))
+    write_checkpoint(path, {**executor.scope, "@random": executor.scope["@random"], "input.b": bias})
+    executor.scope["input.b"] = bias.astype("float32")
+    fresh.scope.load(path)
+    assert contents(fresh.scope) == contents(executor.scope)
+    assert fresh.run(batch(1), "loss") == executor.run(batch(1), "loss")
+
+
+def test_a_weight_that_was_assigned_before_there_was_an_executor_is_no_obstacle(path):
+    trainer().scope.save(path)
+    scope = scope_of(**{"input.b": np.ones(8)})
+    oarlock.Executor(oarlock.load_program(MAIN), scope=scope)
+    scope.load(path)
+    assert contents(scope) == contents(trainer().scope)
+
+
+def test_floats_are_not_loaded_into_a_programs_integers(path):
+    main = oarlock.load_program(program_desc(([variable("count", dtype="int64", persistable=True)], [])))
+    scope_of(count=[0.5, 1.5]).save(path)
+    scope = oarlock.Executor(main).scope
+    with pytest.raises(InputError, match="does not fit this scope: variable 'count' must be int64"):
+        scope.load(path)
+    assert not scope
+
+
 def test_a_scalar_that_was_set_from_python_still_fits(path):
     scope_of(rate=0.5).save(path)
     scope = scope_of(rate=np.ones(1, "float32"))
@@ -125,6 +164,7 @@ def test_a_header_with_anything_in_any_place_is_refused(path):
 
 
 def test_a_tensor_that_no_scope_could_hold_is_refused(path):
+    pytest.importorskip("safetensors", "0.7", reason="earlier ones write no complex numbers")
     write_checkpoint(path, {"a": np.ones(2, np.complex64)})
     with pytest.raises(FormatError, match="'a' is complex64"):
         oarlock.Scope().load(path)

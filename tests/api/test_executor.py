@@ -97,6 +97,16 @@ def test_an_assignment_reaches_the_next_run_even_if_the_variable_was_folded(devi
     assert executor.scope["total"].tolist() == [112, 112]
 
 
+def test_an_assignment_takes_the_widest_dtype_that_a_program_declares():
+    scope = Executor(COUNT, START).scope
+    halves = oarlock.load_program(program_desc(([variable("rate", dtype="float16", persistable=True)], [])))
+    Executor(halves, scope=scope)
+    for place in (scope, scope.child()):
+        place["rate"], place["other"] = [0.1, 0.2], [0.1, 0.2]
+        np.testing.assert_array_equal(place["rate"], np.float32([0.1, 0.2]), strict=True)
+        assert place["other"].tolist() == [0.1, 0.2]
+
+
 def test_executors_that_share_a_scope_see_each_others_updates(device):
     counter = Executor(COUNT, START, device=device)
     doubler = Executor(program(op("scale", {"X": "rate"}, {"Out": "rate"}, scale=2.0)), scope=counter.scope)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from oarlock.runtime.cost import Cost
 from oarlock.runtime.devices import open_devices
 from oarlock.runtime.session import Session
 from oarlock.runtime.variables import Variables, frozen
+
+if TYPE_CHECKING:
+    from oarlock.api.learning_rates import LearningRates
 
 
 class Executor:
@@ -51,10 +55,27 @@ class Executor:
             Session(startup._source, trial, devices).run({}, ())
         variables.update({name: entry for name, entry in trial.own.items() if entry is not before.get(name)})
         self._session = Session(main._source, variables, devices)
+        for source in (program._source for program in (main, startup) if program):
+            variables.declare({name: source.variables[name].dtype for name in source.persistables})
 
     @property
     def scope(self) -> Scope:
         return self._scope
+
+    @property
+    def learning_rate(self) -> float:
+        """The rate that the next step uses. Several optimizers must have the same, and are set together."""
+        return self._learning_rates.get()
+
+    @learning_rate.setter
+    def learning_rate(self, value: float) -> None:
+        self._learning_rates.set(value)
+
+    @cached_property
+    def _learning_rates(self) -> LearningRates:
+        from oarlock.api.learning_rates import LearningRates  # Late, since it loads the Paddle importer.
+
+        return LearningRates(self._session.source, self._scope)
 
     def run(self, feed: Mapping[str, Any] | None = None, fetch: str | Sequence[str] | None = None) -> list[np.ndarray]:
         """One step. Gives the variables named in `fetch`, which are the caller's to keep."""

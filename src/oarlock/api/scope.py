@@ -11,7 +11,7 @@ import numpy as np
 
 from oarlock.api.program import Program
 from oarlock.errors import InputError
-from oarlock.importers.source import RANDOM_STATE
+from oarlock.importers.source import RANDOM_STATE, Declared
 from oarlock.ir.constants import Stored
 from oarlock.runtime.feeds import conform
 from oarlock.runtime.variables import Variables, frozen
@@ -30,6 +30,8 @@ class Scope(MutableMapping[str, np.ndarray]):
 
     A child sees its parent's names. Assigning to one in the child hides the parent's; a program that runs in the
     child updates each variable in the scope that holds it.
+
+    Once an executor uses the scope, what is assigned or loaded takes the dtype that its programs declare.
     """
 
     __eq__ = object.__eq__
@@ -50,11 +52,15 @@ class Scope(MutableMapping[str, np.ndarray]):
         write_checkpoint(_path(path), {name: entry.read() for name, entry in self._variables.visible().items()})
 
     def load(self, path: str | os.PathLike[str]) -> None:
-        """Sets every variable of a checkpoint, or none. It must hold all that the scope has, in the same types."""
+        """Sets every variable of a checkpoint, or none. It must hold all that the scope has, in the same shapes."""
         from oarlock.formats.checkpoint import read_checkpoint
 
-        loaded = {name: frozen(array) for name, array in read_checkpoint(_path(path)).items()}
-        if misfits := list(_misfits(self._variables.visible(), loaded)):
+        arrays = read_checkpoint(_path(path))
+        try:
+            loaded = {name: frozen(self._as_declared(name, array)) for name, array in arrays.items()}
+        except InputError as error:
+            raise InputError(f"{os.fsdecode(path)} does not fit this scope: {error}") from None
+        if misfits := list(self._misfits(loaded)):
             more = f"; and {len(misfits) - _MISFITS_SHOWN} more" if misfits[_MISFITS_SHOWN:] else ""
             listing = "; ".join(misfits[:_MISFITS_SHOWN])
             raise InputError(f"{os.fsdecode(path)} does not fit this scope: {listing}{more}")
@@ -89,7 +95,8 @@ class Scope(MutableMapping[str, np.ndarray]):
             raise InputError(f"there is not enough memory to copy the value for {name!r}") from None
         if array.dtype.kind not in "biuf":
             raise InputError(f"the value for {name!r} must hold real numbers, but holds {array.dtype}")
-        self._variables.own[name] = frozen(array.astype(array.dtype.newbyteorder("="), copy=False))
+        array = array.astype(array.dtype.newbyteorder("="), copy=False)
+        self._variables.own[name] = frozen(self._as_declared(name, array))
 
     def __delitem__(self, name: str) -> None:
         if self._variables.own.pop(name, None) is None:
@@ -112,19 +119,23 @@ class Scope(MutableMapping[str, np.ndarray]):
     def __repr__(self) -> str:
         return f"<oarlock.Scope with {len(self)} variables>"
 
+    def _as_declared(self, name: str, array: np.ndarray) -> np.ndarray:
+        dtype = self._variables.declared_dtype(name)
+        return array if dtype is None else conform(array, Declared(name, dtype, None), "variable")
+
+    def _misfits(self, loaded: Mapping[str, Stored]) -> Iterator[str]:
+        for name, old in self._variables.visible().items():
+            if (new := loaded.get(name)) is None:
+                if name != RANDOM_STATE:
+                    yield f"it lacks {name!r}"
+                continue
+            are_scalars = {old.shape, new.shape} <= {(), (1,)}  # Such as a learning rate set to a Python float.
+            dtype_fits = new.dtype == old.dtype or self._variables.declared_dtype(name) is not None
+            if not (are_scalars or (dtype_fits and new.shape == old.shape)):
+                yield f"its {name!r} is {new.dtype}{list(new.shape)}, not {old.dtype}{list(old.shape)}"
+
 
 def _path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"expected a path, but got {type(path).__name__}")
     return Path(os.fsdecode(path))
-
-
-def _misfits(present: Mapping[str, Stored], loaded: Mapping[str, Stored]) -> Iterator[str]:
-    for name, old in present.items():
-        if (new := loaded.get(name)) is None:
-            if name != RANDOM_STATE:
-                yield f"it lacks {name!r}"
-            continue
-        are_scalars = {old.shape, new.shape} <= {(), (1,)}  # Such as a learning rate that was set to a Python float.
-        if (old.dtype, old.shape) != (new.dtype, new.shape) and not are_scalars:
-            yield f"its {name!r} is {new.dtype}{list(new.shape)}, not {old.dtype}{list(old.shape)}"

@@ -20,6 +20,15 @@ class Variables:
     def __init__(self, parent: Variables | None = None) -> None:
         self.parent = parent
         self.own: dict[str, Stored] = {}
+        self._dtypes: dict[str, np.dtype] = {}
+
+    def declare(self, dtypes: Mapping[str, np.dtype]) -> None:
+        """Notes the dtypes in which a program reads its variables. Where programs differ, the wider one is kept."""
+        for name, dtype in dtypes.items():
+            self._dtypes[name] = np.promote_types(self._dtypes.get(name, dtype), dtype)
+
+    def declared_dtype(self, name: str) -> np.dtype | None:
+        return self._dtypes.get(name, self.parent.declared_dtype(name) if self.parent else None)
 
     def find(self, name: str) -> Stored | None:
         return self.own.get(name) or (self.parent.find(name) if self.parent else None)
