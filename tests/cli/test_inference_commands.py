@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -45,6 +46,33 @@ def test_run_reads_inputs_by_name_or_in_order(command, inputs):
     with np.load("out.npz") as saved:
         for got, expected in zip(saved.values(), EXPECTED, strict=True):
             np.testing.assert_allclose(got, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "named.npz -o named.npz",
+        "named.npz --dump -o model/../named.npz",
+        "x=x.npy offset.npy -o x.npy",
+        "named.npz -o model/classifier.pdmodel",
+        "named.npz -o model/classifier.pdiparams",
+        "named.npz --params other -o other",
+    ],
+)
+def test_run_replaces_no_file_that_it_reads(command, arguments):
+    os.mkdir("model")
+    shutil.copy(MODEL, "model")
+    for place in ("model", "other"):
+        shutil.copy(MODEL.with_suffix(".pdiparams"), place)
+    output = Path(arguments.split()[-1])
+    before, outcome = output.read_bytes(), command("run", "model", *arguments.split())
+    assert outcome.status == 1 and "which this command reads" in outcome.err and output.read_bytes() == before
+
+
+def test_run_replaces_an_earlier_output(command):
+    assert command("run", MODEL, "named.npz", "-o", "ordered.npz").status == 0
+    with np.load("ordered.npz") as saved:
+        np.testing.assert_allclose(next(iter(saved.values())), EXPECTED[0], atol=1e-5)
 
 
 def test_run_gives_values_in_strict_json(command):
@@ -101,6 +129,7 @@ def test_profile_lists_what_fell_to_the_reference(command):
         (["run", MODEL, "named.npz", "-o", "no/out.npz"], "cannot write"),
         (["bench", DIGITS], "--shape image="),
         (["bench", MODEL, "--shape", "1,4"], "needs the name"),
+        (["bench", DIGITS, "--shape", "1,1,16,8", "--shape", "image=1,1,16,9"], "has two shapes"),
         (["bench", MODEL, "--shape", "y=1,4"], "no input named 'y'"),
         (["bench", MODEL, "--shape", "x=1,5"], "wrong size"),
         (["bench", MODEL, "--shape", f"x={10**17},{10**17}"], "does not fit in memory"),
@@ -113,7 +142,18 @@ def test_an_error_is_one_line_and_status_1(command, arguments, message):
     assert outcome.err.startswith("error: ") and message in outcome.err
 
 
-@pytest.mark.parametrize("flags", ["0", "--shape x=1,a", "--shape x=-1,4", "--threads 0", "--precision int8", "--nope"])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "0",
+        "--shape x=1,a",
+        "--shape x=-1,4",
+        "--shape x=1,4 --shape x=2,4",
+        "--threads 0",
+        "--precision int8",
+        "--nope",
+    ],
+)
 def test_wrong_usage_is_status_2(command, flags):
     assert command("bench", MODEL, *flags.split()).status == 2
 

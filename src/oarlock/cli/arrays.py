@@ -19,25 +19,30 @@ def read_feed(specs: Sequence[TensorSpec], arguments: Sequence[str]) -> Feed:
     named: Feed = {}
     unnamed: list[np.ndarray] = []
     for argument in arguments:
-        has_name = "=" in argument and not os.path.exists(argument)
-        name, path = argument.split("=", 1) if has_name else ("", argument)
-        contents = read_arrays(Path(path))
+        name, path = split_argument(argument)
+        contents = read_arrays(path)
         if isinstance(contents, np.ndarray):
             contents = {name or "arr_0": contents}
         elif name:
             raise InputError(f"{path} names its own arrays; leave out '{name}='")
-        contents = {_as_shown(key, specs): array for key, array in contents.items()}
         if are_unnamed(contents):
             unnamed += contents.values()
-        elif twice := named.keys() & contents.keys():
-            raise InputError(f"input {min(twice)!r} is given twice")
-        else:
-            named |= contents
+            continue
+        for key, array in contents.items():
+            if named.setdefault(name := _as_shown(key, specs), array) is not array:
+                raise InputError(f"input {name!r} is given twice")
     remaining = [spec.name for spec in specs if spec.name not in named]
     if len(unnamed) > len(remaining):
         names = [spec.name for spec in specs]
         raise InputError(f"the model takes {len(names)} inputs {names}, but got {len(named) + len(unnamed)}")
     return named | dict(zip(remaining, unnamed))
+
+
+def split_argument(argument: str) -> tuple[str, Path]:
+    """The name and the file in NAME=FILE. The name may be left out, and is then empty."""
+    has_name = "=" in argument and not os.path.exists(argument)
+    name, path = argument.split("=", 1) if has_name else ("", argument)
+    return name, Path(path)
 
 
 def _as_shown(name: str, specs: Sequence[TensorSpec]) -> str:
@@ -51,6 +56,8 @@ def with_dummies(specs: Sequence[TensorSpec], given: Mapping[str, np.ndarray], s
     names = [spec.name for spec in specs]
     if "" in shapes and len(names) != 1:
         raise InputError(f"--shape needs the name of one of the inputs {names}, as in --shape NAME=1,3,48,320")
+    if "" in shapes and names[0] in shapes:
+        raise InputError(f"input {names[0]!r} has two shapes")
     shapes = {name or names[0]: shape for name, shape in shapes.items()}
     for name in shapes:
         if name not in names:

@@ -47,5 +47,9 @@ def parse_shapes(texts: list[str] | None) -> Shapes:
         name, _, sizes = text.rpartition("=")
         if not re.fullmatch(r"([0-9]{1,18}([,x][0-9]{1,18})*)?", sizes):
             raise typer.BadParameter(f"{text!r} is not of the form NAME=1,3,48,320", param_hint="--shape")
+        if name in shapes:
+            raise typer.BadParameter(
+                f"it is given twice for {repr(name) if name else 'the input'}", param_hint="--shape"
+            )
         shapes[name] = tuple(map(int, re.findall("[0-9]+", sizes)))
     return shapes

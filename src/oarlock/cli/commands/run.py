@@ -9,6 +9,7 @@ import typer
 import oarlock
 from oarlock.cli import options
 from oarlock.cli.arrays import Feed, read_feed, with_dummies
+from oarlock.cli.outputs import check_output
 from oarlock.cli.progress import working
 from oarlock.cli.terminal import say, say_json, typed, warn
 from oarlock.formats.arrays import by_name, write_arrays
@@ -41,6 +42,8 @@ def run(
         raise typer.BadParameter("it is a number from 0 up, and needs --verify", param_hint="--tolerance")
     with working("loading the model"):
         model = oarlock.load(path, params, **options.placement(device, precision, threads))
+    if output:
+        check_output(output, model._program._source, inputs)
     feed = given = read_feed(model.inputs, inputs or ())
     if shapes or not inputs:
         feed = with_dummies(model.inputs, given, shapes)
