@@ -1,7 +1,6 @@
 """`oarlock train`."""
 
 import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -9,27 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import oarlock
-from tests.api.classifier import MAIN, STARTUP, batch, contents, trainer
-
-COUNT = 5  # Of the batches.
-
-
-@pytest.fixture
-def train(command):
-    batches = [batch(n) for n in range(COUNT)]
-    stacked = {name: np.stack([one[name] for one in batches]) for name in batches[0]}
-    np.savez("stacked.npz", **stacked)
-    os.mkdir("folder")
-    np.savez("folder/a.npz", **{name: array[:-1] for name, array in stacked.items()})
-    np.savez("folder/b.npz", **batches[-1])
-    return lambda flags: command("train", STARTUP, MAIN, "--device", "reference", "--seed", 0, *flags.split())
-
-
-def saved(path):
-    scope = oarlock.Scope()
-    scope.load(path)
-    return contents(scope), scope["@random"].tolist()
+from tests.api.classifier import MAIN, STARTUP, batch, trainer
+from tests.api.regression import files, regression
+from tests.cli.training import COUNT, saved
 
 
 @pytest.mark.parametrize("feed", ["stacked.npz", "folder"])
@@ -56,20 +37,29 @@ def test_resuming_continues_bit_for_bit_at_the_right_batch(train):
     assert saved("part") == saved("whole")
 
 
-@pytest.mark.parametrize(("presses", "steps_saved"), [(1, 3), (2, 2)])
-def test_ctrl_c_finishes_the_step_and_saves_unless_pressed_twice(train, monkeypatch, presses, steps_saved):
-    train(f"--steps {steps_saved} --feed folder --checkpoint expected")
-    run, calls, handler = oarlock.Executor.run, [], signal.getsignal(signal.SIGINT)
+@pytest.mark.parametrize(
+    ("x", "y", "message"),
+    [
+        ((6, 4), (6, 1), "'y' is [6, 1] for an input of [?], so it is either 6 batches, or one"),
+        ((6, 4), (6, 3), "'y' is [6, 3] for an input of [?], which makes 6 batches, but 'x' is [6, 4]"),
+        ((6, 1, 4), (6,), "'x' is [6, 1, 4] for an input of [?, 4], which makes 6 batches, but 'y' is [6]"),
+    ],
+)
+def test_arrays_that_may_be_one_batch_or_many_are_refused(command, x, y, message):
+    np.savez("data.npz", x=np.ones(x), y=np.ones(y))
+    outcome = command("train", *files("two_optimizers"), "--steps", 2, "--feed", "data.npz")
+    assert (outcome.status, outcome.out) == (1, "") and f"data.npz is ambiguous: {message}" in outcome.err
 
-    def run_with_ctrl_c(*arguments):
-        calls.append(None)
-        for _ in range(presses * (len(calls) == 3)):
-            signal.raise_signal(signal.SIGINT)
-        return run(*arguments)
 
-    monkeypatch.setattr(oarlock.Executor, "run", run_with_ctrl_c)
-    assert train("--steps 9 --feed folder --checkpoint stopped --checkpoint-every 2").status == 130
-    assert saved("stopped") == saved("expected") and signal.getsignal(signal.SIGINT) is handler
+@pytest.mark.parametrize(("x", "y"), [((3, 1, 4), (3, 1)), ((3, 5, 4), (5,)), ((3, 3, 4), (3,)), ((5, 4), (3, 5))])
+def test_batches_of_one_row_and_arrays_for_every_batch_are_taken(command, x, y):
+    rng, executor = np.random.default_rng(0), regression("two_optimizers")
+    x, y = rng.random(x), rng.random(y)
+    np.savez("data.npz", x=x, y=y)
+    feeds = [{"x": x[n] if x.ndim == 3 else x, "y": y[n] if y.ndim == 2 else y} for n in range(3)]
+    flags = ["--steps", 3, "--feed", "data.npz", "--log-every", 1, "--device", "reference", "--json"]
+    log = command("train", *files("two_optimizers"), *flags).report["log"]
+    assert [line["values"]["loss"] for line in log] == [executor.run(feed, "loss")[0].item() for feed in feeds]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")

@@ -2,17 +2,23 @@
 
 import json
 import math
+import os
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, suppress
+from typing import Any, TextIO
 
 import numpy as np
 
+from oarlock.errors import FormatError
 from oarlock.runtime.log import LOGGER
 
 _UNLIMITED = 10_000  # Columns, in a pipe.
+
+
+class OutputFailed(FormatError):
+    """Standard output cannot be written, as when its disk is full or its terminal has closed."""
 
 
 def printable(text: str) -> str:
@@ -20,11 +26,23 @@ def printable(text: str) -> str:
 
 
 def say(line: str = "") -> None:
-    print(printable(line), flush=True)
+    _print(printable(line), sys.stdout)
 
 
 def warn(line: str) -> None:
-    print(printable(line), file=sys.stderr, flush=True)
+    with suppress(BrokenPipeError, OutputFailed):  # There is nowhere left to report that.
+        _print(printable(line), sys.stderr)
+
+
+def _print(line: str, stream: TextIO) -> None:
+    try:
+        print(line, file=stream, flush=True)
+    except OSError as error:
+        with open(os.devnull, "wb") as nowhere:  # Or Python would flush the line again at exit, and fail again.
+            os.dup2(nowhere.fileno(), stream.fileno())
+        if isinstance(error, BrokenPipeError):  # The reader has had enough, as `head` does. Typer exits quietly.
+            raise
+        raise OutputFailed(f"cannot write to {stream.name}: {error.strerror}") from None
 
 
 @contextmanager
@@ -62,7 +80,7 @@ def say_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def say_json(report: dict[str, Any]) -> None:
-    print(json.dumps(_plain(report), allow_nan=False), flush=True)
+    _print(json.dumps(_plain(report), allow_nan=False), sys.stdout)
 
 
 def _plain(item: Any) -> Any:

@@ -51,6 +51,15 @@ def read_checkpoint(path: Path) -> dict[str, np.ndarray]:
     return arrays
 
 
+def read_checksum(path: Path) -> str | None:
+    """The one in a checkpoint's header, which tells it from others. Any other file has none."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            return (file.metadata() or {}).get(_CHECKSUM_KEY)
+    except (SafetensorError, OSError, ValueError):
+        return None
+
+
 def _checked_metadata(blob: FileBlob) -> dict[str, object]:
     """Comes before all else, since a later version may differ in anything but this."""
     if read_bytes(blob, 0, min(blob.size, _LENGTH_BYTES + 1))[_LENGTH_BYTES:] != b"{":
