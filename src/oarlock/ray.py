@@ -36,6 +36,8 @@ class Predictor:
         names = [spec.name for spec in self.model.inputs]
         if missing := [name for name in names if name not in batch]:
             raise InputError(f"the model needs the columns {missing}, but the batch has {list(batch)}")
+        if taken := [spec.name for spec in self.model.outputs if spec.name in batch and spec.name not in names]:
+            raise InputError(f"the model's output {taken[0]!r} would replace the batch's column; rename the column")
         outputs = by_name((spec.name for spec in self.model.outputs), self.model.predict([batch[n] for n in names]))
         rows = len(next(iter(batch.values()), ()))
         for name, array in outputs.items():

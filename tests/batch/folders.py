@@ -26,7 +26,7 @@ def contents(folder):
     found = {}
     for path in Path(folder).rglob("*.npz"):
         with np.load(path) as arrays:
-            found[str(path.relative_to(folder))] = [(k, x.dtype, x.shape, x.tobytes()) for k, x in arrays.items()]
+            found[path.relative_to(folder).as_posix()] = [(k, x.dtype, x.shape, x.tobytes()) for k, x in arrays.items()]
     return found
 
 

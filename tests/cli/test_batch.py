@@ -1,8 +1,11 @@
 """`oarlock batch` in one process. tests/batch has it on Ray."""
 
+import hashlib
 import os
 import shutil
 import socket
+import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +13,7 @@ import pytest
 
 import oarlock
 from oarlock.cli.commands import batch as batch_command
-from tests.api.classifier import MODEL
+from tests.api.classifier import FIXTURES, MODEL
 from tests.batch.folders import contents, write_inputs
 from tests.importers.paddle_programs import inference, op, record, variable
 
@@ -35,6 +38,7 @@ def test_each_file_gets_the_outputs_of_predict(command, feeds):
             assert [x.tobytes() for x in saved.values()] == [x.tobytes() for x in model.predict(feed)]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs pipes and links")
 def test_bad_files_are_named_and_the_rest_are_done(command, feeds):
     Path("in/empty.npy").touch()
     np.save("in/pickled.npy", np.array([{}]))
@@ -81,11 +85,100 @@ def test_outputs_of_another_input_or_other_weights_are_made_again(command, feeds
     assert counts(command("batch", "moved", "in", "out", "--json")) == (5, 0)
 
 
+def write_input(path, value, columns=4):
+    """Always with one time, as an archive gives. Gives the classifier's scores for it."""
+    feed = {"x": np.full((2, columns), value, "float32"), "offset": np.zeros((2, 1), "int64")}
+    Path(path).parent.mkdir(exist_ok=True)
+    np.savez(path, **feed)
+    os.utime(path, (1_700_000_000, 1_700_000_000))
+    return oarlock.load(MODEL).predict(feed)[0].tolist() if columns == 4 else None
+
+
+def scores(path):
+    with np.load(path) as arrays:
+        return next(iter(arrays.values())).tolist()
+
+
+def test_another_file_of_the_same_name_size_and_time_is_not_taken_for_done(command):
+    for folder, value in (("monday", 1), ("tuesday", -5)):
+        expected = write_input(f"{folder}/0.npz", value)
+        assert counts(command("batch", MODEL, folder, "out", "--json")) == (1, 0)
+        assert scores("out/0.npz") == expected
+
+
+def test_the_same_bytes_are_done_wherever_and_whenever_they_were_written(command, feeds):
+    command("batch", MODEL, "in", "out")
+    shutil.copytree("in", "copy", copy_function=shutil.copyfile)
+    os.utime("copy/0.npz", (1, 1))
+    assert counts(command("batch", MODEL, "copy", "out", "--json")) == (0, 5)
+
+
+def test_an_input_that_changes_during_the_job_is_stamped_as_it_was_read(command, monkeypatch):
+    perform, expected = batch_command.perform, write_input("in/0.npz", 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(batch_command, "perform", lambda *both: write_input("in/0.npz", 2) and perform(*both))
+        command("batch", MODEL, "in", "out")
+    write_input("in/0.npz", 1)
+    assert counts(command("batch", MODEL, "in", "out", "--json")) == (1, 0) and scores("out/0.npz") == expected
+
+
+def test_a_changed_input_that_fails_has_no_output_and_the_old_one_is_set_aside(command):
+    old = write_input("in/0.npz", 1)
+    command("batch", MODEL, "in", "out")
+    write_input("in/0.npz", 1, columns=5)
+    outcome = command("batch", MODEL, "in", "out")
+    assert outcome.status == 1 and "0.npz.stale" in outcome.err
+    assert os.listdir("out") == ["0.npz.stale"] and scores("out/0.npz.stale") == old
+    new = write_input("in/0.npz", 2)
+    assert counts(command("batch", MODEL, "in", "out", "--json")) == (1, 0)
+    assert os.listdir("out") == ["0.npz"] and scores("out/0.npz") == new
+
+
+def test_a_job_with_the_wrong_model_loses_no_output(command, feeds):
+    command("batch", MODEL, "in", "out")
+    before = contents("out")
+    assert "5 failed" in command("batch", FIXTURES / "dense.mindir", "in", "out").out and not contents("out")
+    assert counts(command("batch", MODEL, "in", "out", "--json")) == (0, 5) and contents("out") == before
+
+
+def test_a_file_of_the_users_with_the_name_for_a_stale_output_is_kept(command):
+    write_input("in/0.npz", 1)
+    os.mkdir("out")
+    Path("out/0.npz.stale").write_text("mine")
+    command("batch", MODEL, "in", "out")
+    write_input("in/0.npz", 1, columns=5)
+    assert "is stale, and cannot be renamed" in command("batch", MODEL, "in", "out").err
+    assert Path("out/0.npz.stale").read_text() == "mine"
+
+
+def test_outputs_that_were_stamped_by_size_and_time_are_made_again_once(command):
+    """Release 0.1 wrote such stamps, which cannot tell these two inputs apart."""
+    write_input("in/0.npz", 1)
+    command("batch", MODEL, "in", "out")
+    expected, status = write_input("in/0.npz", -5), os.stat("in/0.npz")
+    weights = (array.tobytes() for _, array in sorted(oarlock.load(MODEL).scope.items()))
+    model = hashlib.sha256(b"".join([MODEL.read_bytes(), *weights])).hexdigest()
+    with zipfile.ZipFile("out/0.npz", "a") as archive:
+        archive.comment = f"oarlock batch {model} fp32 {status.st_size} {status.st_mtime_ns}".encode()
+    assert [counts(command("batch", MODEL, "in", "out", "--json")) for _ in range(2)] == [(1, 0), (0, 1)]
+    assert scores("out/0.npz") == expected
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs links")
+def test_an_output_that_a_link_makes_an_input_is_kept(command):
+    expected = write_input("in/0.npz", 1)
+    command("batch", MODEL, "in", "out")
+    os.mkdir("chained")
+    os.symlink("../out/0.npz", "chained/0.npz")
+    assert "which a link makes an input" in command("batch", MODEL, "chained", "out").err
+    assert scores("out/0.npz") == expected
+
+
 def test_no_file_of_the_users_is_replaced(command, feeds):
     before = contents("in")
     for outputs in ("in", "."):
         assert "could replace the inputs" in command("batch", MODEL, "in", outputs).err
-    shutil.copytree("in", "copy")
+    shutil.copytree("in", "copy", copy_function=shutil.copyfile)
     assert command("batch", MODEL, "in", "copy").err.count("was not written by oarlock batch") == 5
     assert contents("in") == contents("copy") == before
 

@@ -15,7 +15,7 @@ import ray.data
 from ray.exceptions import RayError
 
 from oarlock.api.program import Program
-from oarlock.batch.job import Job, Outcome
+from oarlock.batch.job import Job, Outcome, failure
 from oarlock.batch.worker import perform
 from oarlock.errors import DeviceError
 from oarlock.ray import Predictor
@@ -39,7 +39,8 @@ class _Actor:
         try:
             with tally.open("ab") as file:
                 if file.tell() >= _ATTEMPTS:
-                    return f"{_ATTEMPTS} actors died while working on it; it may need more memory than they have"
+                    problem = f"{_ATTEMPTS} actors died while working on it; it may need more memory than they have"
+                    return failure(self._tasks[number], problem).problem
                 file.write(b".")
         except OSError as error:  # Going on could leave outputs on a disk where nobody looks.
             return f"node {ray.util.get_node_ip_address()} cannot use the shared output folder: {error.strerror}"

@@ -6,26 +6,25 @@ outputs themselves are the record of progress, and workers share nothing.
 
 from __future__ import annotations
 
-import hashlib
+import errno
 import os
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from oarlock.batch.stamps import fingerprint, is_current, is_stamped
 from oarlock.errors import FormatError, InputError
-from oarlock.formats.arrays import read_comment
 from oarlock.formats.atomic import check_writable
 from oarlock.importers.source import Source
-
-_SIGNATURE = b"oarlock batch "
 
 
 class Task(NamedTuple):
     input: Path
     output: Path
-    stamp: bytes
+    model: str  # Its fingerprint.
 
 
 class Outcome(NamedTuple):
@@ -53,21 +52,38 @@ def survey(source: Source, precision: str, inputs: Path, outputs: Path) -> Job:
     make_folder(outputs)
     check_writable(outputs / "output.npz")
 
-    model = f"{_fingerprint(source)} {precision}"
+    model = fingerprint(source, precision)
+    input_identities = set(map(_identity, files)) - {None}
     owners: dict[Path, Path] = {}
     for file in files:
         output = outputs / file.relative_to(inputs).with_suffix(".npz")
-        try:
-            if owners.setdefault(output, file) != file:
-                raise InputError(f"{owners[output].name} has the same output, {output}; rename one of them")
-            task = Task(file, output, _stamp(model, file))
-            if _is_finished(task):
-                job.finished += 1
-            else:
-                job.tasks.append(task)
-        except (FormatError, InputError) as error:
-            job.refused.append(Outcome(file, str(error)))
+        if owners.setdefault(output, file) != file:
+            job.refused.append(
+                Outcome(file, f"{owners[output].name} has the same output, {output}; rename one of them")
+            )
+        elif _identity(output) in input_identities:
+            job.refused.append(Outcome(file, f"its output would replace {output}, which a link makes an input too"))
+        else:
+            _add(job, Task(file, output, model))
     return job
+
+
+def failure(task: Task, problem: str) -> Outcome:
+    """Renames the task's earlier output, if it has one, which would otherwise pass for this input's."""
+    if not is_stamped(task.output):
+        return Outcome(task.input, problem)
+    stale = stale_place(task.output)
+    try:
+        if os.path.lexists(stale) and not is_stamped(stale):
+            raise FileExistsError(errno.EEXIST, f"{stale.name} is in the way")
+        task.output.replace(stale)
+    except OSError as error:
+        return Outcome(task.input, f"{problem}; {task.output} is stale, and cannot be renamed: {error.strerror}")
+    return Outcome(task.input, f"{problem}; its earlier output is now {stale}")
+
+
+def stale_place(output: Path) -> Path:
+    return output.with_name(f"{output.name}.stale")
 
 
 def make_folder(folder: Path) -> None:
@@ -87,29 +103,44 @@ def _array_files(root: Path, job: Job) -> Iterator[Path]:
         yield from (Path(folder, name) for name in wanted)
 
 
-def _fingerprint(source: Source) -> str:
-    """Of the program's file and the weights, wherever they are kept."""
-    with open(source.label, "rb") as file:
-        digest = hashlib.file_digest(file, "sha256")
-    for _, weight in sorted(source.weights.items()):
-        digest.update(weight.read().ravel().data)
-    return digest.hexdigest()
+def _add(job: Job, task: Task) -> None:
+    try:
+        if _is_finished(task):
+            job.finished += 1
+        else:
+            job.tasks.append(task)
+    except (FormatError, InputError) as error:
+        job.refused.append(failure(task, str(error)))
 
 
-def _stamp(model: str, file: Path) -> bytes:
+def _identity(file: Path) -> tuple[int, int] | None:
+    """The same through every link to the file."""
     try:
         status = file.stat()
-    except OSError as error:
-        raise FormatError(f"cannot read it: {error.strerror}") from None
-    if not stat.S_ISREG(status.st_mode):
-        raise FormatError("it is not a regular file")
-    return _SIGNATURE + f"{model} {status.st_size} {status.st_mtime_ns}".encode()
+    except OSError:
+        return None
+    return (status.st_dev, status.st_ino) if status.st_ino else None  # Some network drives number no files.
 
 
 def _is_finished(task: Task) -> bool:
+    try:
+        is_regular = stat.S_ISREG(task.input.stat().st_mode)
+    except OSError as error:
+        raise FormatError(f"cannot read it: {error.strerror}") from None
+    if not is_regular:
+        raise FormatError("it is not a regular file")
     if not os.path.isfile(task.output):
-        return False
-    stamp = read_comment(task.output)
-    if not stamp.startswith(_SIGNATURE):
+        return _take_back(task)
+    if not is_stamped(task.output):
         raise InputError(f"{task.output} is damaged, or was not written by oarlock batch; move it away")
-    return stamp == task.stamp
+    return is_current(task.output, task.model, task.input)
+
+
+def _take_back(task: Task) -> bool:
+    """An output that was renamed as stale is good again once its model and input are back, as after a wrong command."""
+    stale = stale_place(task.output)
+    if is_stamped(stale) and is_current(stale, task.model, task.input):
+        with suppress(OSError):
+            stale.replace(task.output)
+            return True
+    return False

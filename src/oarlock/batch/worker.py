@@ -2,21 +2,41 @@
 
 from __future__ import annotations
 
+import io
+from contextlib import suppress
+
+import numpy as np
+
 from oarlock.api.model import Model
-from oarlock.batch.job import Outcome, Task, make_folder
-from oarlock.errors import OarlockError
+from oarlock.batch.job import Outcome, Task, failure, make_folder, stale_place
+from oarlock.batch.stamps import is_stamped, stamp_for
+from oarlock.errors import FormatError, OarlockError
 from oarlock.formats.arrays import are_unnamed, by_name, read_arrays, write_arrays
 
 
 def perform(model: Model, task: Task) -> Outcome:
     """A model that has state starts from the same for each file, so no output depends on who made it, or when."""
     try:
-        contents = read_arrays(task.input)
+        contents, stamp = _read(task)
         inputs = [*contents.values()] if isinstance(contents, dict) and are_unnamed(contents) else contents
         with model.scope._variables.provisionally():
             results = model.predict(inputs)
         make_folder(task.output.parent)
-        write_arrays(task.output, by_name((spec.name for spec in model.outputs), results), task.stamp)
+        write_arrays(task.output, by_name((spec.name for spec in model.outputs), results), stamp)
     except OarlockError as error:
-        return Outcome(task.input, str(error))
+        return failure(task, str(error))
+    if is_stamped(stale := stale_place(task.output)):
+        with suppress(OSError):
+            stale.unlink()
     return Outcome(task.input, "")
+
+
+def _read(task: Task) -> tuple[np.ndarray | dict[str, np.ndarray], bytes]:
+    """The arrays and the stamp come from one reading, so they agree even if the file is being replaced."""
+    try:
+        data = task.input.read_bytes()
+    except OSError as error:
+        raise FormatError(f"cannot read {task.input}: {error.strerror}") from None
+    except MemoryError:
+        raise FormatError(f"{task.input} does not fit in memory") from None
+    return read_arrays(task.input, data), stamp_for(task.model, io.BytesIO(data))

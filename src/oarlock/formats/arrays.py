@@ -1,5 +1,6 @@
 """NumPy's .npy and .npz files."""
 
+import io
 import zipfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -10,10 +11,13 @@ from oarlock.errors import FormatError
 from oarlock.formats.atomic import replacing
 
 
-def read_arrays(path: Path) -> np.ndarray | dict[str, np.ndarray]:
-    """The array in a .npy file, or those in a .npz file by name. Nothing is unpickled."""
+def read_arrays(path: Path, data: bytes | None = None) -> np.ndarray | dict[str, np.ndarray]:
+    """The array in a .npy file, or those in a .npz file by name. Nothing is unpickled.
+
+    `data` is the file's bytes, if the caller has read them already.
+    """
     try:
-        with path.open("rb") as file:
+        with path.open("rb") if data is None else io.BytesIO(data) as file:
             contents = np.load(file, allow_pickle=False)
             return contents if isinstance(contents, np.ndarray) else {k: np.asarray(v) for k, v in contents.items()}
     except OSError as error:
