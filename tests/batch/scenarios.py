@@ -1,5 +1,6 @@
 """What test_ray.py does on one local Ray, in a folder that holds `in`."""
 
+import ipaddress
 import json
 import os
 import signal
@@ -85,6 +86,17 @@ def hopeless_work_ends(ray):
     assert "cannot use the shared output folder" in actor({"item": [2]})["problem"][0]
 
 
+def it_listens_on_loopback_and_has_no_api_server():
+    import psutil  # Ray brings its own copy.
+
+    processes = psutil.Process().children(recursive=True)
+    assert any("raylet" in process.name() for process in processes)
+    assert not [process for process in processes if any(word.endswith("dashboard.py") for word in process.cmdline())]
+    sockets = [x for process in (psutil.Process(), *processes) for x in process.net_connections("inet")]
+    hosts = {x.laddr.ip.removeprefix("::ffff:") for x in sockets if x.status == psutil.CONN_LISTEN}
+    assert hosts and all(ipaddress.ip_address(host).is_loopback for host in hosts), hosts
+
+
 def a_failure_to_start_is_explained():
     failing = mock.patch("ray.init", side_effect=Exception("timed out"))
     with failing, pytest.raises(oarlock.DeviceError, match="cannot start Ray: timed out"), connected(None):
@@ -92,11 +104,12 @@ def a_failure_to_start_is_explained():
 
 
 if __name__ == "__main__":
-    a_failure_to_start_is_explained()
     with connected(None):
         import ray
 
+        it_listens_on_loopback_and_has_no_api_server()
         an_actor_dies_midway(ray)
         the_command_joins_by_address(ray)
         threads_match_the_cpus_reserved(ray)
         hopeless_work_ends(ray)
+    a_failure_to_start_is_explained()

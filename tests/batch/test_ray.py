@@ -1,9 +1,13 @@
 """Jobs on a real Ray, which the test starts on loopback, and `Predictor`."""
 
+import sys
+from unittest import mock
+
 import numpy as np
 import pytest
 
 import oarlock
+from oarlock.batch.connection import connected
 from oarlock.cli import main
 from oarlock.ray import Predictor
 from tests.api.classifier import MODEL, recorded
@@ -25,6 +29,15 @@ def test_ray_gives_the_bits_of_one_process_even_when_an_actor_is_killed(tmp_path
     assert contents(tmp_path / "killed") == contents(tmp_path / "joined") == expected
 
 
+def test_a_ray_that_was_imported_with_its_default_settings_is_not_started(monkeypatch):
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: True)
+    monkeypatch.setitem(sys.modules, "ray", fake := mock.Mock())
+    monkeypatch.delenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", raising=False)
+    with pytest.raises(oarlock.DeviceError, match="cannot keep Ray to this machine"), connected(None):
+        pass
+    fake.init.assert_not_called()
+
+
 @pytest.mark.parametrize("opened", [str, oarlock.load, oarlock.load_program])
 def test_a_predictor_adds_the_outputs_to_the_columns(opened):
     columns = Predictor(opened(MODEL))(FEED | {"id": np.arange(5)})
@@ -38,5 +51,7 @@ def test_a_predictor_explains_what_does_not_fit():
         Predictor(MODEL)({"x": FEED["x"]})
     with pytest.raises(oarlock.InputError, match="cannot be a column"):
         Predictor(MODEL)({"x": FEED["x"][:1], "offset": FEED["offset"]})
+    with pytest.raises(oarlock.InputError, match="would replace the batch's column"):
+        Predictor(MODEL)(Predictor(MODEL)(FEED))
     with pytest.raises(oarlock.InputError, match="not 'thread'"):
         Predictor(MODEL, thread=1)

@@ -6,6 +6,7 @@ import importlib.util
 import logging
 import os
 import socket
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -14,14 +15,15 @@ from unittest import mock
 from oarlock.errors import DeviceError
 
 _PATIENCE = 10  # Seconds.
+_MULTI_NODE = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"  # At 0 Ray keeps to loopback, on Linux too.
 
 
 @contextmanager
 def connected(address: str | None) -> Iterator[None]:
-    if not all(map(importlib.util.find_spec, ("ray", "pyarrow", "pandas"))):
-        raise DeviceError("Ray Data is not installed; install oarlock with its `ray` extra")
     if address:
         _check_reachable(address)
+    if not all(map(importlib.util.find_spec, ("ray", "pyarrow", "pandas"))):
+        raise DeviceError("Ray Data is not installed; install oarlock with its `ray` extra")
     with ExitStack() as stack:
         options = {"address": address} if address else stack.enter_context(_keeping_to_this_machine())
         import ray
@@ -37,18 +39,16 @@ def connected(address: str | None) -> Iterator[None]:
 @contextmanager
 def _keeping_to_this_machine() -> Iterator[dict[str, Any]]:
     """Options for `ray.init`. By default Ray would listen on the network, and ask clouds' metadata servers about it."""
-    settings = {
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Keeps to loopback, on Linux too.
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_BACKEND_LOG_LEVEL": os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal"),  # Every actor pool logs an error.
-    }
-    with (
-        mock.patch.dict(os.environ, settings),
-        mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),  # In case Ray was imported before.
-        # With no dashboard, this process only gathers usage statistics. It probes even when they are off.
-        mock.patch("ray._private.node.Node.start_api_server"),
-    ):
-        yield {"address": "local", "include_dashboard": False, "_node_ip_address": "127.0.0.1", "resources": {"TPU": 0}}
+    if "ray" in sys.modules and os.environ.get(_MULTI_NODE) != "0":  # Ray reads it once, when it is imported.
+        raise DeviceError(f"cannot keep Ray to this machine, since it was imported without {_MULTI_NODE}=0")
+    os.environ |= {_MULTI_NODE: "0", "RAY_USAGE_STATS_ENABLED": "0"}
+    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")  # Every actor pool logs an error.
+    # Ray starts its API server even without a dashboard, and that process asks three clouds' metadata addresses even
+    # with usage statistics off. No setting stops either, so this one private name is patched. If a later Ray lacks
+    # it, the patch fails and Ray is not started.
+    with mock.patch("ray._private.node.Node.start_api_server"):
+        # On a machine with TPUs, Ray would ask the metadata server about them.
+        yield {"address": "local", "include_dashboard": False, "resources": {"TPU": 0}}
 
 
 def _check_reachable(address: str) -> None:
