@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ast
 import ctypes
+import textwrap
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -44,6 +46,22 @@ def _range(*bounds: Any) -> range:
     return range(*(bound if isinstance(bound, int) else bound.handle.data.item() for bound in bounds))
 
 
+def _as_flag(x: Any) -> Any:
+    """The interpreter labels a comparison with its operands' type, and so makes numbers of it when it broadcasts."""
+    return tl.tensor(interpreter.TensorHandle(x.handle.data, tl.int1), x.type) if isinstance(x, tl.tensor) else x
+
+
+class _FlagComparisons(ast.NodeTransformer):
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        self.generic_visit(node)
+        return ast.Call(ast.Name("as_flag", ast.Load()), [node], [])
+
+
+def _for_interpreter(kernel: Kernel) -> Kernel:
+    body = _FlagComparisons().visit(ast.parse(textwrap.dedent(kernel.body)))
+    return replace(kernel, body=textwrap.indent(ast.unparse(body), "    "))
+
+
 def _mul(a, b):  # type: ignore[no-untyped-def]
     return a * b
 
@@ -52,6 +70,7 @@ _NAMES = {
     "tl": tl,
     "libdevice": _NumpyLibdevice(),
     "range": _range,
+    "as_flag": _as_flag,
     "mul": JITFunction(_mul),
     "add": tl.standard._sum_combine,  # The interpreter knows these three, and reduces with NumPy.
     "larger": tl.standard._elementwise_max,
@@ -63,25 +82,13 @@ class Interpreted:
     """A kernel that takes its arguments as the driver would."""
 
     def __init__(self, kernel: Kernel) -> None:
-        self._parameters, self._function = kernel.parameters, kernel.define(_NAMES)
+        self._parameters, self._function = kernel.parameters, _for_interpreter(kernel).define(_NAMES)
 
     def __call__(self, programs: int, parameters: int) -> None:
         addresses = (ctypes.c_void_p * len(self._parameters)).from_address(parameters)
         run = interpreter.GridExecutor(self._function, [x.name for x in self._parameters], (programs,))
-        with _adjusted(interpreter.interpreter_builder), np.errstate(all="ignore"):
+        with np.errstate(all="ignore"):
             run(*map(_argument, self._parameters, addresses))
-
-
-@contextmanager
-def _adjusted(builder: Any) -> Iterator[None]:
-    """Triton's own splat turns the result of comparing two scalars back into a number, and its checks are slow."""
-    options, builder.options = builder.options, replace(builder.options, sanitize_overflow=False)
-    builder.create_splat = lambda type_, x: interpreter.TensorHandle(np.full(type_.shape, x.data), type_.scalar)
-    try:
-        yield
-    finally:
-        builder.options = options
-        del builder.create_splat
 
 
 def _argument(parameter: Parameter, address: int) -> Any:
