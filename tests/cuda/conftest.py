@@ -34,7 +34,7 @@ def half(gpu):
 
 
 @pytest.fixture
-def driver(monkeypatch):
+def driver(monkeypatch, tmp_path):
     """A stand-in for NVIDIA's driver, which `device="cuda"` then opens."""
     import cuda.bindings
 
@@ -42,6 +42,7 @@ def driver(monkeypatch):
 
     stand_in = StandIn(monkeypatch)
     monkeypatch.setenv("TRITON_INTERPRET", "0")
+    monkeypatch.setenv("OARLOCK_CACHE_DIR", str(tmp_path / "cache"))  # The self-test's verdicts go there.
     monkeypatch.setattr(device, "_gpus", {})
     monkeypatch.setattr(cuda.bindings, "driver", stand_in)
     yield stand_in

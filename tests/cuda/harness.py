@@ -47,7 +47,7 @@ class GpuBench(Bench):
     def poison(self, device=None):
         with self.gpu.claimed():
             poison = np.full(1 << 20, POISON, np.uint8)
-            self.gpu.to_device(self.gpu.arena(poison.nbytes), poison.ctypes.data, poison.nbytes)
+            self.gpu.to_device(self.gpu.arena(poison.nbytes).address, poison.ctypes.data, poison.nbytes)
             self.gpu.wait()
 
     def run(self, build, *arrays, free=(), reference=False):

@@ -24,7 +24,7 @@ from oarlock.backends.cuda.execution.interpreter import Interpreted
 compiled = cache(compiler.compile_kernel)
 STATUS = real.CUresult
 SHARED_BYTES = 99 << 10  # The least of any GPU from sm_80 on.
-_NEED_NO_CONTEXT = ("cuInit", "cuDevice", "cuCtxPush")
+_NEED_NO_CONTEXT = ("cuInit", "cuDriver", "cuDevice", "cuCtxPush")
 _ALLOWED_IN_CAPTURE = ("cuLaunchKernel", "cuMemcpyHtoDAsync", "cuMemcpyDtoHAsync", "cuStreamEndCapture")
 
 
@@ -42,12 +42,21 @@ def has_no_driver():
 
 
 @cache
-def parameter_sizes(cubin):
-    """The bytes of each parameter, as the binary declares them."""
+def described(cubin):
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         Path(file.name).write_bytes(cubin)
-        text = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-elf", file.name], text=True)
-    found = re.findall(r"Ordinal\s*: (\w+)\s+Offset\s*: \w+\s+Size\s*: (\w+)", text)
+        return subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-elf", file.name], text=True)
+
+
+def cuda_major(cubin):
+    """Of the toolkit that made the binary, as the binary itself says."""
+    return int(re.search(r"(?:toolkit ?= ?|Tool Kit Version: ?|release )(\d\d)", described(cubin))[1])
+
+
+@cache
+def parameter_sizes(cubin):
+    """The bytes of each parameter, as the binary declares them."""
+    found = re.findall(r"Ordinal\s*: (\w+)\s+Offset\s*: \w+\s+Size\s*: (\w+)", described(cubin))
     return [size for _, size in sorted((int(ordinal, 16), int(size, 16)) for ordinal, size in found)]
 
 
@@ -61,6 +70,8 @@ class Function:
 class StandIn:
     def __init__(self, monkeypatch):
         self.capability, self.count, self.free_bytes, self.runs_kernels = 80, 1, 1 << 30, True
+        self.version, self.uuid = 13000, b"the first GPU..."
+        self.reuses_addresses, self._freed = False, []  # Whether a block goes where a freed one was, if it fits.
         self.failures = {}  # Function names, and the status that each is to give once.
         self.calls, self.functions, self.device, self.pinned, self.graphs = [], [], {}, {}, {}
         self._kernels, self._queue, self._capture, self._thread = {}, [], None, threading.local()
@@ -74,8 +85,8 @@ class StandIn:
     def named(self, *names):
         return [arguments for name, arguments in self.calls if name in names]
 
-    def _compile(self, kernel, capability):
-        binary = compiled(kernel, capability)
+    def _compile(self, kernel, capability, assembler):
+        binary = compiled(kernel, capability, assembler)
         assert re.search(rf"\.target sm_{self.capability}a?\b", binary.ptx)
         self._kernels[binary.cubin] = Function(kernel, binary)
         return binary
@@ -110,6 +121,14 @@ class StandIn:
 
     def _cuInit(self, flags):
         assert flags == 0
+
+    def _cuDriverGetVersion(self):
+        return self.version
+
+    def _cuDeviceGetUuid(self, device):
+        uuid = real.CUuuid()
+        ctypes.memmove(uuid.getPtr(), self.uuid, 16)
+        return uuid
 
     def _cuDeviceGetCount(self):
         return self.count
@@ -149,6 +168,8 @@ class StandIn:
 
     def _cuModuleLoadData(self, image):
         assert image.startswith(b"\x7fELF")
+        if cuda_major(image) > self.version // 1000:
+            raise Refusal(STATUS.CUDA_ERROR_INVALID_IMAGE)
         self.functions.append(self._kernels[image])
         return real.CUmodule(len(self.functions))
 
@@ -164,18 +185,30 @@ class StandIn:
         if nbytes > self.free_bytes:
             raise Refusal(STATUS.CUDA_ERROR_OUT_OF_MEMORY)
         self.free_bytes -= nbytes
-        return real.CUdeviceptr(_allocate(self.device, nbytes))
+        return real.CUdeviceptr(self._allocate(self.device, nbytes))
 
     def _cuMemFree(self, pointer):
         assert not self._queue
-        self.free_bytes += len(self.device.pop(int(pointer)))
+        block = self.device.pop(int(pointer))
+        self.free_bytes += len(block)
+        self._freed += [block.base] * self.reuses_addresses
 
     def _cuMemHostAlloc(self, nbytes, flags):
-        return _allocate(self.pinned, nbytes)
+        return self._allocate(self.pinned, nbytes)
 
     def _cuMemFreeHost(self, pointer):
         assert not self._queue
         del self.pinned[pointer]
+
+    def _allocate(self, blocks, nbytes):
+        assert nbytes > 0
+        room = max(nbytes, 1 << 20 if self.reuses_addresses else 0) + 256
+        is_reused = blocks is self.device and self._freed and len(self._freed[-1]) >= room
+        memory = self._freed.pop() if is_reused else np.empty(room, np.uint8)
+        memory[:] = 0xFF
+        block = memory[-memory.ctypes.data % 256 :][:nbytes]
+        blocks[block.ctypes.data] = block
+        return block.ctypes.data
 
     def _cuMemcpyHtoDAsync(self, destination, source, nbytes, stream):
         self._copy(destination, source, nbytes, stream, device=destination, host=source)
@@ -184,11 +217,13 @@ class StandIn:
         self._copy(destination, source, nbytes, stream, device=source, host=destination)
 
     def _copy(self, destination, source, nbytes, stream, device, host):
-        is_captured = self._capture is not None
+        assert nbytes > 0
+        used = [_block_at(self.device, device, nbytes)]
+        if self._capture is not None:
+            used.append(_block_at(self.pinned, host, nbytes))
 
         def copy():
-            assert nbytes > 0 and _holds(self.device, device, nbytes)
-            assert not is_captured or _holds(self.pinned, host, nbytes)
+            self._check_not_freed(used)
             ctypes.memmove(destination, source, nbytes)
 
         self._enqueue(stream, copy)
@@ -204,15 +239,22 @@ class StandIn:
         addresses = (ctypes.c_void_p * len(sizes)).from_address(parameters)
         words = np.array([int.from_bytes(ctypes.string_at(*at), "little") for at in zip(addresses, sizes)], np.uint64)
         assert words[-2:].tolist() == [0, 0]
+        pointers = [int(word) for word, parameter in zip(words, kernel.parameters) if parameter.type[0] == "*"]
+        used = [_block_at(self.device, pointer, 0) for pointer in pointers]
 
         def launch():
-            pointers = [int(word) for word, parameter in zip(words, kernel.parameters) if parameter.type[0] == "*"]
-            assert all(_holds(self.device, pointer, 0) for pointer in pointers)
+            self._check_not_freed(used)
             if self.runs_kernels:
                 copies = words.ctypes.data + 8 * np.arange(len(words))
                 Interpreted(kernel)(x, copies.ctypes.data)
 
         self._enqueue(stream, launch)
+
+    def _check_not_freed(self, blocks):
+        """Work belongs to the allocations that it was given, and not to later ones at the same addresses."""
+        for block in blocks:
+            address = block.ctypes.data
+            assert self.device.get(address, self.pinned.get(address)) is block, "queued work uses freed memory"
 
     def _enqueue(self, stream, work):
         assert int(stream) == 16
@@ -243,13 +285,7 @@ class StandIn:
     _cuGraphExecDestroy = _cuGraphDestroy
 
 
-def _allocate(blocks, nbytes):
-    assert nbytes > 0
-    memory = np.full(nbytes + 256, 0xFF, np.uint8)
-    block = memory[-memory.ctypes.data % 256 :][:nbytes]
-    blocks[block.ctypes.data] = block
-    return block.ctypes.data
-
-
-def _holds(blocks, address, nbytes):
-    return any(start <= address and address + nbytes <= start + len(block) for start, block in blocks.items())
+def _block_at(blocks, address, nbytes):
+    found = [block for start, block in blocks.items() if start <= address and address + nbytes <= start + len(block)]
+    assert found, "the address is in no allocation"
+    return found[0]

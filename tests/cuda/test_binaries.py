@@ -1,14 +1,17 @@
 """Every kernel compiles, and is launched as its binary expects: the stand-in checks each launch's arguments."""
 
+import os
 import re
 
 import pytest
+from triton.backends.nvidia.compiler import get_ptxas
 
 from oarlock.backends.cuda import open_gpu
 from oarlock.backends.cuda.codegen import code
 from oarlock.ir.ops.linear import Conv
 from tests.cuda import networks
 from tests.cuda.harness import GpuBench
+from tests.cuda.stand_in import cuda_major
 
 TENSOR_CORES = re.compile(r"\b(wgmma\.mma_async|mma)\.sync\.aligned\.\S*f32")
 HALF_CASES = {
@@ -22,14 +25,14 @@ FULL_CASES = {
 }
 
 
-@pytest.mark.parametrize("capability", [80, 90])
+@pytest.mark.parametrize("capability, version", [(80, 12040), (90, 12040), (90, 13000)])
 @pytest.mark.parametrize(
     "network, is_half",
     [*((x, True) for x in HALF_CASES), *((x, False) for x in FULL_CASES)],
     ids=lambda x: getattr(x, "__name__", x),
 )
-def test_kernels_compile_and_get_their_arguments(driver, capability, network, is_half):
-    driver.capability, driver.runs_kernels = capability, False
+def test_kernels_compile_and_get_their_arguments(driver, capability, version, network, is_half):
+    driver.capability, driver.version, driver.runs_kernels = capability, version, False
     build, arrays = network()
     GpuBench(open_gpu(0), is_half).run(build, *arrays)
 
@@ -47,6 +50,16 @@ def test_every_function_compiles(driver, capability, dtype):
     build, arrays = networks.every_function(dtype)
     _, ops = GpuBench(open_gpu(0)).run(build, *arrays)
     assert {op.device for op in ops} == {"cuda:0"} and driver.functions
+
+
+@pytest.mark.parametrize("capability", [90, 100, 120])
+def test_a_cuda_12_driver_gets_cuda_12_binaries_and_tritons_settings_stay(driver, capability):
+    driver.capability, driver.version = capability, 12080
+    before = dict(os.environ), get_ptxas(capability)
+    w = networks.normal(16, 16)
+    GpuBench(open_gpu(0)).check(lambda g, x: g.matmul(x, g.constant(w)), networks.normal(3, 16))
+    assert {cuda_major(x.binary.cubin) for x in driver.functions} == {12}
+    assert (dict(os.environ), get_ptxas(capability)) == before
 
 
 def test_huge_tensors_get_64_bit_offsets(driver, monkeypatch):

@@ -53,6 +53,34 @@ def test_a_new_size_neither_compiles_nor_uploads_weights_nor_spoils_a_graph(driv
     assert len(driver.named("cuMemFree")) == 2  # The arena has moved.
 
 
+def test_a_graph_is_not_replayed_on_a_new_arena_at_the_old_address(driver):
+    driver.reuses_addresses = True
+    layer, gpu = dense(), open_gpu(0)
+    for _ in range(3):
+        check(layer)
+    with gpu.claimed():
+        address = gpu.arena(0).address
+        assert gpu.arena(1 << 16).address == address  # As when another model needs more.
+    for n in range(3):
+        check(layer, X + n)
+    assert len(driver.named("cuGraphInstantiate")) == 2
+
+
+def test_a_graph_is_not_replayed_on_a_new_block_of_results_at_the_old_address(driver):
+    def build(g, x):
+        y = g.matmul(x, g.constant(W))  # It stays on the GPU while the host ranks it.
+        return g.sub(y, g.apply_all(TopK(1, 1), y)[0])
+
+    driver.reuses_addresses, gpu = True, open_gpu(0)
+    with gpu.claimed():
+        gpu.arena(1 << 16), gpu.staging(1 << 16)
+    planned = Planned([CudaDevice(gpu)], build, [X], free=[(0, 0)])
+    for rows in (3, 3, 3, 40, 3, 3):
+        x = normal(rows, 16)
+        np.testing.assert_allclose(planned(x)[0], x @ W - (x @ W).max(1, keepdims=True), atol=1e-5)
+    assert len(driver.named("cuMemFree")) == 1
+
+
 def test_memory_and_graphs_go_with_their_model(driver):
     layer = dense()
     check(layer), check(layer)
@@ -114,6 +142,7 @@ def test_a_failure_leaves_no_capture_open(driver, name):
     [
         ("cuda:2", {"count": 2}, "'cuda:2' is absent: the driver sees 'cuda:0', 'cuda:1'"),
         ("cuda", {"capability": 75}, "capability 7.5, but oarlock needs 8.0"),
+        ("cuda", {"version": 11080}, "driver is for CUDA 11, but oarlock needs 12"),
         ("cuda", {"failures": {"cuInit": STATUS.CUDA_ERROR_NO_DEVICE}}, "the driver sees no GPU"),
     ],
 )

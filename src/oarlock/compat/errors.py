@@ -53,7 +53,9 @@ def raising_as_paddle() -> Iterator[None]:
     try:
         yield
     except tuple(_PADDLES_KINDS) as error:
-        raise _PADDLES_KINDS.get(type(error), type(error))(str(error)) from None
+        kind = next(paddles for ours, paddles in _PADDLES_KINDS.items() if isinstance(error, ours))
+        is_paddles_already = isinstance(error, RuntimeError | ValueError | TypeError)
+        raise (type(error) if is_paddles_already else kind)(str(error)) from None
 
 
 def outside_the_stand_in(name: str) -> str:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from oarlock.backends.cpu.execution.cores import usable_cores
 from oarlock.errors import DeviceError
-from oarlock.runtime.devices import open_devices
+from oarlock.runtime.devices import open_devices, open_tested_gpu
 
 if TYPE_CHECKING:
     from oarlock.backends.cuda.execution.gpu import Gpu
@@ -38,10 +38,8 @@ def find_gpu(ordinal: int = 0) -> Gpu | None:
     """With `--device cpu`, clients are told of no GPU, and none is touched."""
     if ordinal < 0 or "cuda" not in str(_overrides().get("device", "cuda")):
         return None
-    from oarlock.backends.cuda import open_gpu
-
     try:
-        return open_gpu(ordinal)
+        return open_tested_gpu(ordinal)
     except DeviceError:
         return None
 

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from oarlock.backends.device import Device
 from oarlock.errors import DeviceError, InputError
 from oarlock.limits import MOST_THREADS
 from oarlock.runtime.steps import REFERENCE
+
+if TYPE_CHECKING:
+    from oarlock.backends.cuda.execution.gpu import Gpu
 
 
 def open_devices(names: str | Sequence[str], precision: str, threads: int | None) -> list[Device]:
@@ -39,6 +43,16 @@ def _open(name: str, precision: str, threads: int | None) -> Device:
         from oarlock.backends.cpu import CpuDevice
 
         return CpuDevice(threads)
-    from oarlock.backends.cuda import CudaDevice, open_gpu
+    from oarlock.backends.cuda import CudaDevice
 
-    return CudaDevice(open_gpu(int(name.partition(":")[2] or 0)), precision == "fp16")
+    return CudaDevice(open_tested_gpu(int(name.partition(":")[2] or 0), precision), precision == "fp16")
+
+
+def open_tested_gpu(ordinal: int, precision: str = "fp32") -> Gpu:
+    """A GPU that fails the self-test raises `DeviceError`, as an absent one does."""
+    from oarlock.backends.cuda import open_gpu
+    from oarlock.runtime.gpu_self_test import check_gpu
+
+    gpu = open_gpu(ordinal)
+    check_gpu(gpu, precision)
+    return gpu

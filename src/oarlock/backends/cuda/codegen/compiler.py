@@ -12,6 +12,7 @@ from triton.compiler import ASTSource
 from triton.language.extra import libdevice
 from triton.runtime.jit import JITFunction
 
+from oarlock.backends.cuda.codegen.assembler import Assembler
 from oarlock.backends.cuda.codegen.kernel import Kernel
 from oarlock.errors import DeviceError
 
@@ -50,7 +51,7 @@ _NAMES: dict[str, Any] = {
 }
 
 
-def compile_kernel(kernel: Kernel, capability: int) -> Binary:
+def compile_kernel(kernel: Kernel, capability: int, assembler: Assembler) -> Binary:
     """`capability` is 80 for sm_80."""
     signature = {parameter.name: parameter.type for parameter in kernel.parameters}
     hints = {(n,): [["tt.divisibility", x.multiple]] for n, x in enumerate(kernel.parameters) if x.multiple > 1}
@@ -59,10 +60,13 @@ def compile_kernel(kernel: Kernel, capability: int) -> Binary:
         "num_stages": kernel.stages,
         "enable_fp_fusion": False,  # Before a floor or a comparison, one bit of rounding can change the answer.
         "enable_reflect_ftz": False,
+        "ptx_version": assembler.ptx_version,
     }
     source = ASTSource(JITFunction(kernel.define(_NAMES)), signature, attrs=hints)
     try:
         compiled = triton.compile(source, GPUTarget("cuda", capability, WARP), options)
+        ptx = compiled.asm["ptx"]
+        cubin = compiled.asm["cubin"] if assembler.is_tritons_choice else assembler.assemble(ptx, capability)
     except OSError as error:
         raise DeviceError(f"Triton cannot use its cache ({error}); set TRITON_CACHE_DIR to a folder of yours") from None
     except (RuntimeError, triton.TritonError) as error:
@@ -72,4 +76,4 @@ def compile_kernel(kernel: Kernel, capability: int) -> Binary:
         ) from error
     facts = compiled.metadata
     assert not facts.global_scratch_size and not facts.profile_scratch_size  # Launches pass null for both.
-    return Binary(compiled.asm["cubin"], facts.name, facts.num_warps * WARP, facts.shared, compiled.asm["ptx"])
+    return Binary(cubin, facts.name, facts.num_warps * WARP, facts.shared, ptx)

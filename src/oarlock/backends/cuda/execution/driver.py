@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import importlib.metadata
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from oarlock.backends.cuda.codegen.kernel import Kernel
-from oarlock.backends.cuda.execution.gpu import Block, Gpu, Work
+from oarlock.backends.cuda.execution.gpu import Block, Gpu, KernelFault, Work
 from oarlock.errors import DeviceError
 
 _OLDEST_CAPABILITY = 80
+_OLDEST_CUDA = 12
 _PLAIN_SHARED_BYTES = 48 << 10  # A kernel must ask for more than this.
 _ADVICE = {
     "CUDA_ERROR_NO_DEVICE": "the driver sees no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES, or use device='cpu'",
@@ -20,6 +24,15 @@ _ADVICE = {
     "CUDA_ERROR_STUB_LIBRARY": "libcuda is the toolkit's stub; install NVIDIA's driver, or use device='cpu'",
     "CUDA_ERROR_INVALID_IMAGE": "the driver may be older than Triton's compiler; update it",
 }
+_KERNEL_FAULTS = {
+    "CUDA_ERROR_ILLEGAL_ADDRESS",
+    "CUDA_ERROR_ILLEGAL_INSTRUCTION",
+    "CUDA_ERROR_INVALID_IMAGE",
+    "CUDA_ERROR_LAUNCH_FAILED",
+    "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES",
+    "CUDA_ERROR_MISALIGNED_ADDRESS",
+    "CUDA_ERROR_NO_BINARY_FOR_GPU",
+}
 
 
 @dataclass(frozen=True)
@@ -27,6 +40,16 @@ class _Function:
     handle: Any
     threads: int
     shared_bytes: int
+
+
+def _software_versions() -> Iterator[str | None]:
+    """What else decides how kernels are built and run. It avoids importing Triton, which is slow."""
+    for package in ("triton", "cuda-bindings"):
+        with suppress(importlib.metadata.PackageNotFoundError):  # PyTorch ships Triton under other names.
+            yield importlib.metadata.version(package)
+    yield from map(os.environ.get, ("TRITON_PTXAS_PATH", "TRITON_PTXAS_BLACKWELL_PATH"))
+    with suppress(OSError):
+        yield Path("/proc/driver/nvidia/version").read_text()  # The driver's API gives only its version of CUDA.
 
 
 class DriverGpu(Gpu):
@@ -52,6 +75,15 @@ class DriverGpu(Gpu):
                 f"{self.name} has compute capability {self.capability / 10}, but oarlock needs "
                 f"{_OLDEST_CAPABILITY / 10} (Ampere) or later; use device='cpu'"
             )
+        driver_version = self._call("cuDriverGetVersion")  # 12040 for CUDA 12.4.
+        self._cuda_major = driver_version // 1000
+        if self._cuda_major < _OLDEST_CUDA:
+            raise DeviceError(
+                f"the NVIDIA driver is for CUDA {self._cuda_major}, but oarlock needs {_OLDEST_CUDA} or later; "
+                "update the driver, or use device='cpu'"
+            )
+        uuid = bytes(self._call("cuDeviceGetUuid", device).bytes).hex()
+        self.fingerprint = repr((uuid, self.capability, driver_version, *_software_versions()))
         self.processors, self.gpus_in_machine = attribute("MULTIPROCESSOR_COUNT"), count
         self._most_shared_bytes = attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         self._context = self._call("cuDevicePrimaryCtxRetain", device)
@@ -69,7 +101,8 @@ class DriverGpu(Gpu):
             ) from None
         if status != self._cu.CUresult.CUDA_SUCCESS:
             advice = _ADVICE.get(status.name, "check the GPU with nvidia-smi, and start a new process")
-            raise DeviceError(f"{self.name} failed {doing or f'in {name}'} ({status.name}): {advice}")
+            kind = KernelFault if status.name in _KERNEL_FAULTS else DeviceError
+            raise kind(f"{self.name} failed {doing or f'in {name}'} ({status.name}): {advice}")
         return results[0] if results else None
 
     @contextmanager
@@ -82,9 +115,10 @@ class DriverGpu(Gpu):
             self._cu.cuCtxPopCurrent()
 
     def _load(self, kernel: Kernel) -> _Function:
-        from oarlock.backends.cuda.codegen.compiler import compile_kernel  # Triton is slow to import.
+        from oarlock.backends.cuda.codegen import assembler, compiler  # Triton is slow to import.
 
-        binary = compile_kernel(kernel, self.capability)
+        ptxas = assembler.assembler_for(self.capability, self._cuda_major)
+        binary = compiler.compile_kernel(kernel, self.capability, ptxas)
         if binary.shared_bytes > self._most_shared_bytes:
             raise DeviceError(
                 f"the kernel {kernel.name} needs {binary.shared_bytes} bytes of shared memory, "

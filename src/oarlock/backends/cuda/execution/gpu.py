@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import threading
 import weakref
@@ -9,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,12 @@ SCRATCH_PARAMETERS = 2  # Triton adds these pointers to every kernel's own. Ours
 
 Work = Callable[[], object]  # Puts something in the queue.
 
+_block_numbers = itertools.count()
+
+
+class KernelFault(DeviceError):
+    """The GPU refused a binary or crashed in it, and would do so again."""
+
 
 @dataclass(eq=False)
 class Block:
@@ -28,6 +35,7 @@ class Block:
 
     address: int
     nbytes: int
+    serial: int = field(default_factory=_block_numbers.__next__)  # Unlike an address, it is never used again.
 
 
 class Gpu(ABC):
@@ -37,6 +45,7 @@ class Gpu(ABC):
     processors: int  # Streaming multiprocessors.
     capability = 80  # For sm_80.
     gpus_in_machine = 1
+    fingerprint: str | None = None  # Identifies a real GPU, and the software between it and oarlock.
 
     def __init__(self) -> None:
         self._process, self._lock, self._claims = os.getpid(), threading.RLock(), 0
@@ -76,21 +85,21 @@ class Gpu(ABC):
             self._functions[kernel] = self._load(kernel)
         return self._functions[kernel]
 
-    def arena(self, nbytes: int) -> int:
-        """The address of working memory that all models share, good until the next call."""
+    def arena(self, nbytes: int) -> Block:
+        """Working memory that all models share, good until the next call."""
         if nbytes > self._arena.nbytes:
             self._arena = Block(0, 0)  # Let go of the old block first.
             try:
-                self._arena = self.allocate(nbytes + nbytes // 4)  # Growing moves it, which outdates every graph.
+                self._arena = self.allocate(nbytes + nbytes // 4)  # Growing outdates every graph.
             except DeviceError:
                 self._arena = self.allocate(nbytes)
-        return self._arena.address
+        return self._arena
 
-    def staging(self, nbytes: int) -> int:
+    def staging(self, nbytes: int) -> Block:
         """Likewise, for host memory that the GPU can copy from and to directly."""
         if nbytes > self._staging.nbytes:
             self._staging = self.pin(nbytes + nbytes // 4)
-        return self._staging.address
+        return self._staging
 
     def upload(self, array: np.ndarray) -> Block:
         array = np.ascontiguousarray(array)

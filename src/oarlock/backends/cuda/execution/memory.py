@@ -90,7 +90,7 @@ class Leases:
 class GpuArray(Resident):
     def __init__(self, lease: Lease, address: int, dtype: np.dtype, shape: Ints) -> None:
         self.gpu, self.address, self.dtype, self.shape = lease.gpu, address, dtype, shape
-        self._lease = lease
+        self.block, self._lease = lease.block, lease
         self._on_host: np.ndarray | None = None
 
     def read(self) -> np.ndarray:

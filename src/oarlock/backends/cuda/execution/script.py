@@ -21,7 +21,7 @@ import numpy as np
 
 from oarlock.backends.cuda.execution.binder import ALARMS, ARENA, FIRST_ARRAY, TABLES, BadIndex, Binder, Launch
 from oarlock.backends.cuda.execution.gpu import Gpu, Work
-from oarlock.backends.cuda.execution.memory import GpuArray, Leases
+from oarlock.backends.cuda.execution.memory import GpuArray, Lease, Leases
 from oarlock.backends.device import Report
 from oarlock.backends.lowering.lifetimes import lay_out
 from oarlock.backends.lowering.tensor import Tensor
@@ -29,7 +29,7 @@ from oarlock.ir.graph import Value
 from oarlock.ir.types import INT64
 
 _ALIGNMENT = 256
-_GRAPHS = 4  # Kept for each script: one for each set of addresses that its arrays come at.
+_GRAPHS = 4  # Kept for each script: one for each set of places that its arrays come at.
 
 
 class _Space:
@@ -55,6 +55,7 @@ def _nbytes(x: Any) -> int:
 class _Places:
     """Every address that a graph holds and that may differ between runs."""
 
+    blocks: tuple[int, ...]  # Their serials. A graph dies with its blocks, even if new ones get the same addresses.
     slots: tuple[int, ...]
     staging: int
     sent: int  # Where the copy in ends,
@@ -97,13 +98,16 @@ class Script:
         alarms, sent_end = front.take(len(self._alarms) * INT64.itemsize), front.end
         offsets = [(back if keep else front).take(_nbytes(x)) for x, keep in zip(self._outputs, self._kept)]
         lease = self._leases.take(self._kept_bytes) if any(self._kept) else None
-        arena, staging = gpu.arena(front.end + self._temporary_bytes), gpu.staging(front.end)
+        blocks = [gpu.arena(front.end + self._temporary_bytes), gpu.staging(front.end)]
+        arena, staging = (block.address for block in blocks)
+        blocks += [x.block for x in (*arrays, lease) if isinstance(x, GpuArray | Lease)]
 
         slots = [0] * FIRST_ARRAY
         slots[ARENA], slots[TABLES], slots[ALARMS] = arena + front.end, arena, arena + alarms
         slots += [arena + sent[n] if n in sent else x.address for n, x in enumerate(arrays)]
         results_at = [(lease.block.address if lease and keep else arena) + n for n, keep in zip(offsets, self._kept)]
-        places = _Places((*slots, *results_at), staging, sent_end, alarms, front.end)
+        serials = tuple(block.serial for block in blocks)
+        places = _Places(serials, (*slots, *results_at), staging, sent_end, alarms, front.end)
 
         image = memoryview((ctypes.c_char * front.end).from_address(staging)).cast("B")
         image[: len(self._tables)] = self._tables
