@@ -40,6 +40,8 @@ def _target(limit: str) -> Target:
     if limit not in ("avx512", "avx2", "sse2"):
         raise DeviceError(f"OARLOCK_ISA must be avx512, avx2 or sse2, not {limit!r}")
     triple, cpu, l2_bytes = llvm.get_process_triple(), llvm.get_host_cpu_name(), _l2_bytes()
+    if "-windows-" in triple:  # LLVM's loader of COFF objects aborts if their sections land in the wrong order.
+        triple += "-elf"
     try:
         features = llvm.get_host_cpu_features()
     except RuntimeError:
