@@ -62,6 +62,7 @@ def test_training_programs_pickle():
     assert executor.run(batch(0), "loss") == trainer().run(batch(0), "loss")
 
 
+@pytest.mark.skipif(os.name == "nt", reason="a model reads its own copy of the file there")
 def test_weights_that_were_overwritten_are_not_sent(tmp_path):
     model = oarlock.load(RECORDED["legacy-dense"].write(tmp_path), device="reference")
     os.truncate(tmp_path / "model.pdiparams", 10)

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import pty
 import subprocess
 import sys
 from contextlib import suppress
@@ -150,11 +149,12 @@ def test_the_debug_option_logs_to_standard_error_for_one_command(command):
     assert "ran" not in command("run", MODEL).err
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 @pytest.mark.parametrize("arguments, sign", [("batch {} in out", "predicting"), ("inspect {} --plan", "compiling")])
 def test_a_terminal_gets_progress_and_a_pipe_does_not(tmp_path, arguments, sign):
     write_inputs(tmp_path / "in", 3)
     command = [sys.executable, "-m", "oarlock", *(word.format(MODEL) for word in arguments.split())]
-    screen, terminal = pty.openpty()
+    screen, terminal = os.openpty()
     environment, shown = os.environ | {"TERM": "xterm"}, b""
     with subprocess.Popen(command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE, stderr=terminal) as process:
         os.close(terminal)

@@ -55,5 +55,5 @@ def test_running_totals(cpu, dtype, shape):
 def test_viterbi(cpu, steps, tags):
     scores, transitions = cpu.normal(7, steps, tags).round(), cpu.normal(tags, tags).round()  # Rounded, for ties.
     scores[1, 0, -1], scores[2, :, 0] = np.nan, -np.inf
-    lengths = np.array([0, steps, steps, 1, steps // 2, steps + 9, -3])
+    lengths = np.array([0, steps, steps, 1, steps // 2, steps + 9, -3], np.int64)
     cpu.check(lambda g, *operands: g.apply_all(Viterbi(), *operands), scores, transitions, lengths, tolerance=0)

@@ -81,7 +81,7 @@ def test_viterbi_finds_the_best_of_all_paths(length):
         return scores[0, range(length), path].sum() + sum(transitions[pair] for pair in itertools.pairwise(path))
 
     best = max(itertools.product(range(3), repeat=length), key=total)
-    totals, paths = run(Viterbi(), scores, transitions, np.array([length]))
+    totals, paths = run(Viterbi(), scores, transitions, np.int64([length]))
     assert paths[0].tolist() == [*best, *[0] * (5 - length)]
     assert totals[0] == pytest.approx(total(best))
 

@@ -23,7 +23,7 @@ def test_invariant_products_run_once_however_deep_the_loops(turns):
 
         return repeat(g, count, x, lambda region, y: repeat(region, count, y, inner))
 
-    ops = cpu.check(build, np.array(turns), cpu.normal(4, 6), cpu.normal(4, 5), cpu.normal(5, 6))
+    ops = cpu.check(build, np.array(turns, np.int64), cpu.normal(4, 6), cpu.normal(4, 5), cpu.normal(5, 6))
     assert [op.calls for op in ops if "MatMul" in op.name] == [1]
 
 

@@ -86,6 +86,11 @@ def _power(a: Val, b: Val) -> Val:
     return k.select((b < 0) & abs(a).differs(1), 0, total)
 
 
+def _exp(x: Val) -> Val:
+    """Of a float64. The result is 0 or infinity before these bounds, and Wine's C library is wrong far past them."""
+    return _from_c_library("exp", x.code.minimum(x.code.maximum(x, -750), 750))
+
+
 def _rounding(name: str) -> Callable[[Val], Val]:
     return lambda x: x.code.intrinsic(name, x)
 
@@ -107,6 +112,7 @@ _FUNCTIONS: dict[str, Callable[..., Val]] = {
     "floordiv": lambda a, b: _floored(a, b)[0],
     "mod": lambda a, b: _floored(a, b)[1],
     "sign": lambda x: x.code.select(x > 0, 1, x.code.select(x < 0, -1, x)),
-    "sigmoid": lambda x: 1 / (_from_c_library("exp", -x) + 1),
+    "sigmoid": lambda x: 1 / (_exp(-x) + 1),
+    "exp": _exp,
     "where": lambda condition, a, b: a.code.select(condition, a, b),
 }
