@@ -15,7 +15,7 @@ import pytest
 import oarlock
 from oarlock.backends.cpu.codegen.compiler import compiler_for
 from oarlock.backends.cpu.codegen.target import host_target
-from oarlock.backends.cpu.execution.cores import usable_cores
+from oarlock.engine.cores import usable_cores
 from oarlock.backends.cpu.execution.pool import Pool
 from tests.safety.models import PARAMS, PROGRAM, WIDTH, check, rows
 

@@ -12,8 +12,10 @@ from oarlock.errors import InputError, OarlockError, ShapeError
 from oarlock.ir.dims import Sizes
 from oarlock.ir.graph import Graph, Node, Value
 from oarlock.ir.op import Op
-from oarlock.ir.recording import Recording, Unrecordable
+from oarlock.ir.recording import Recording
 from oarlock.ir.types import TensorType
+
+REFERENCE = "reference"  # The name of the device that runs each op by its NumPy meaning.
 
 
 @dataclass(slots=True)
@@ -63,8 +65,8 @@ class Resident(ABC):
         """A copy on the host, made once. Callers must not write to it."""
 
 
-class Binding(ABC):
-    """A segment made ready for one set of shapes."""
+class BoundSegment(ABC):
+    """A segment made ready for one set of shapes. Several threads may run it at once."""
 
     held_bytes: int  # Weights and working memory.
 
@@ -77,31 +79,37 @@ class Binding(ABC):
         return []
 
 
-Rebind = Callable[[Sequence[int]], Binding | None]
+Rebind = Callable[[Sequence[int]], BoundSegment | None]
 
 
 class Segment(ABC):
     """A stretch of nodes that runs on one device without coming back to Python."""
 
+    can_replay = False  # Whether it has `record`.
+
     @abstractmethod
-    def bind(self, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> Binding:
+    def bind(self, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> BoundSegment:
         """`instances` are the segment's nodes, in order, and `inputs` the types of its parameters."""
 
     def record(self, recording: Recording, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> Rebind:
         """`bind`, on recorded sizes: gives a function that binds other values of them, or declines to."""
-        raise Unrecordable(recording)
+        raise NotImplementedError
 
     def keep(self, values: Collection[Value]) -> None:  # noqa: B027
-        """Before any binding, on a device that `has_memory`: results among `values` may be given as `Resident`s."""
+        """Before any `bind`, on a device that `has_memory`: results among `values` may be given as `Resident`s."""
 
 
 class Device(ABC):
     name: str
-    has_memory = False  # Of its own, so that its bindings take `Resident`s as well as arrays.
+    has_memory = False  # Of its own, so that its segments take `Resident`s as well as arrays.
 
     def for_training(self) -> Device:
         """This device as it runs a plan that changes weights, which is in full precision."""
         return self
+
+    def release_memory(self) -> int:
+        """Gives back large working memory that no run is using, and says how many bytes that was."""
+        return 0
 
     @abstractmethod
     def prepare(self, graph: Graph) -> Graph:

@@ -8,8 +8,8 @@ from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 from oarlock import Cost, OpCost
+from oarlock.backends.device import REFERENCE
 from oarlock.cli.terminal import duration, megabytes, say, say_table
-from oarlock.runtime.steps import REFERENCE
 
 if TYPE_CHECKING:
     from oarlock.backends.cpu.peaks import Peaks

@@ -6,7 +6,7 @@ import json
 import os
 from typing import TYPE_CHECKING, Any
 
-from oarlock.backends.cpu.execution.cores import usable_cores
+from oarlock.engine.cores import usable_cores
 from oarlock.errors import DeviceError
 from oarlock.runtime.devices import open_devices, open_tested_gpu
 

@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from oarlock.backends.device import REFERENCE
 from oarlock.importers.source import Declared
 from oarlock.inspection.plans import PlanView
 from oarlock.inspection.summary import Summary
 from oarlock.ir.graph import Graph, Node, Value
 from oarlock.ir.ops.control import Control
 from oarlock.runtime.feeds import shown
-from oarlock.runtime.steps import REFERENCE
 
 _LONGEST_ATTRIBUTE = 200  # Characters.
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from oarlock.api.model import Model
-from oarlock.backends.device import Binding, Instance, Temporary
+from oarlock.backends.device import BoundSegment, Instance, Temporary
 from oarlock.ir.dims import Sizes, Symbol
 from oarlock.ir.graph import Graph, Value
 from oarlock.ir.types import TensorType
@@ -38,11 +38,11 @@ class PlanView:
 class _Watcher(Meter):
     def __init__(self) -> None:
         super().__init__()
-        self.bindings: dict[Hashable, Binding] = {}
+        self.segments: dict[Hashable, BoundSegment] = {}
         self.seen: dict[Value, TensorType] = {}
 
-    def see_binding(self, step: Hashable, binding: Binding) -> None:
-        self.bindings.setdefault(step, binding)
+    def see_segment(self, step: Hashable, bound: BoundSegment) -> None:
+        self.segments.setdefault(step, bound)
 
     def record(self, device: str, instance: Instance, kernel: str, seconds: float) -> None:
         super().record(device, instance, kernel, seconds)
@@ -51,9 +51,8 @@ class _Watcher(Meter):
 
 def view_plan(model: Model, feed: Mapping[str, np.ndarray]) -> PlanView:
     watcher = _Watcher()
-    with model._session.planned(feed, None) as (plan, arrays):
-        plan.run(arrays, watcher)
-    temporaries = [item for binding in watcher.bindings.values() for item in binding.temporaries()]
-    fed = (zip(x.shape, arrays[x.name].shape) for x in plan.graph.parameters if x.name in arrays)
+    plan = model._session.observe(feed, None, watcher)
+    temporaries = [item for bound in watcher.segments.values() for item in bound.temporaries()]
+    fed = (zip(x.shape, feed[x.name].shape) for x in plan.graph.parameters if x.name in feed)
     sizes = Sizes({dim: size for pairs in fed for dim, size in pairs if isinstance(dim, Symbol)})
     return PlanView(plan.graph, watcher.ops, temporaries, watcher.seen, sizes)

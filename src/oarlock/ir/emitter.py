@@ -12,7 +12,7 @@ import numpy as np
 from oarlock import limits
 from oarlock.errors import UnsupportedError
 from oarlock.ir import dims
-from oarlock.ir.constants import SMALL, Derived, Held, Stored
+from oarlock.ir.constants import SMALL, Derived, Literal, Stored
 from oarlock.ir.dims import Dim, Expr, is_static
 from oarlock.ir.graph import Graph, Node, Origin, Value
 from oarlock.ir.op import Op
@@ -65,8 +65,8 @@ class Emitter:
                 array = array.astype(dtype)
         type_ = TensorType(array.dtype, array.shape)
         if array.size > _MOST_SIZES:
-            return Value(type_, constant=Held(array))
-        return self._constants.setdefault((type_, array.tobytes()), Value(type_, constant=Held(array)))
+            return Value(type_, constant=Literal(array))
+        return self._constants.setdefault((type_, array.tobytes()), Value(type_, constant=Literal(array)))
 
     def stored(self, source: Stored, name: str = "") -> Value:
         """A constant that, if large, is read only when a kernel needs it."""
@@ -147,7 +147,7 @@ class Emitter:
             return None
         cost = 1 + sum(source.cost for source in sources if isinstance(source, Derived))
         if len(types) == 1 and size > SMALL and cost <= _LONGEST_RECIPE and not op.is_foreign:
-            return (self.stored(Derived(op, sources, types[0].dtype, shapes[0], cost)),)
+            return (self.stored(Derived(op, tuple(sources), types[0].dtype, shapes[0], cost)),)
         results = op.evaluate([source.read() for source in sources], types)
         return tuple(self.constant(np.array(result)) for result in results)  # A view would keep its source alive.
 

@@ -1,25 +1,25 @@
 """Records what Python code does with some numbers, so that the arithmetic alone can be repeated with others.
 
-A `Recorded` number behaves as its value does, and writes each step to a `Recording`. A branch on one becomes a guard,
-so a replay either gives what the code would have given, or declines. Any use that would lose track of a number, as an
-index, a key, text or an array's element, raises `Unrecordable`. One that it does not support raises `TypeError`.
-
-Code that is worth recording avoids branches that sizes often flip: it uses `least`, `most` and `@replayed` functions.
+A `Recorded` number computes as its value does, and writes each step to a `Recording`. A branch on one becomes a guard,
+so a replay either gives what the code would have given, or declines. It is no `int`: any use that would lose track of
+it, as an index, a key or an array's element, raises `Unrecordable`. `backends/lowering/extents.py` says what to do
+instead.
 """
 
 from __future__ import annotations
 
 import math
 import operator
+import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import fields
 from functools import lru_cache, wraps
-from typing import Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar, overload
 
 import numpy as np
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Number = TypeVar("Number", int, float)
+_Operator: TypeAlias = "Callable[[Recorded, float | Recorded], Recorded]"
 
 _NUMBERS = (int, float, np.number, np.bool_)
 
@@ -29,6 +29,10 @@ class Unrecordable(BaseException):
 
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
+
+    def __str__(self) -> str:
+        place = [frame for frame in traceback.extract_tb(self.__traceback__) if frame.filename != __file__][-1]
+        return f"{place.name}, at line {place.lineno} of {place.filename}, uses a size in a way that cannot be replayed"
 
 
 class Recording:
@@ -56,7 +60,7 @@ class Recording:
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         text = f"{self.spell(function)}({', '.join(map(self.spell, arguments))})"
-        return self._known[text] if text in self._known else self.step(text, function(*map(now, arguments)))
+        return self._known[text] if text in self._known else self.step(text, function(*map(current, arguments)))
 
     def spell(self, item: Any) -> str:
         if type(item) is Recorded:
@@ -83,7 +87,7 @@ class Recording:
         return tuple([part for part, _ in parts]), f"({''.join(f'{target}, ' for _, target in parts)})"
 
 
-def _operator(symbol: str, function: Callable[[Any, Any], Any], neutral: int | None = None, swaps: bool = False) -> Any:
+def _operator(symbol: str, function: Callable[..., Any], neutral: int | None = None, swaps: bool = False) -> _Operator:
     def method(self: Recorded, other: Any) -> Any:
         if type(other) is Recorded:
             name, value = other.name, other.value
@@ -104,7 +108,7 @@ def _operator(symbol: str, function: Callable[[Any, Any], Any], neutral: int | N
     return method
 
 
-def _comparison(symbol: str, function: Callable[[Any, Any], Any]) -> Any:
+def _comparison(symbol: str, function: Callable[[Any, Any], Any]) -> _Operator:
     """Most are only branched on, so they take no line of their own."""
 
     def method(self: Recorded, other: Any) -> Any:
@@ -121,42 +125,52 @@ def _comparison(symbol: str, function: Callable[[Any, Any], Any]) -> Any:
 
 
 class Recorded:
+    """A number, or a comparison's outcome, with its name in a recording."""
+
     __slots__ = ("name", "recording", "value")
-    __array_ufunc__ = None
+    __array_ufunc__ = None  # NumPy's scalars defer to the reflected operators below.
 
     def __init__(self, recording: Recording, name: str, value: Any) -> None:
         self.recording, self.name, self.value = recording, name, value
 
     __add__ = __radd__ = _operator("+", operator.add, 0)
     __mul__ = __rmul__ = _operator("*", operator.mul, 1)
-    __sub__, __rsub__ = _operator("-", operator.sub, 0), _operator("-", operator.sub, swaps=True)
-    __truediv__, __rtruediv__ = _operator("/", operator.truediv), _operator("/", operator.truediv, swaps=True)
-    __floordiv__, __rfloordiv__ = _operator("//", operator.floordiv, 1), _operator("//", operator.floordiv, swaps=True)
-    __mod__, __rmod__ = _operator("%", operator.mod), _operator("%", operator.mod, swaps=True)
-    __and__, __or__ = _operator("&", operator.and_), _operator("|", operator.or_)
-    __lt__, __le__ = _comparison("<", operator.lt), _comparison("<=", operator.le)
-    __gt__, __ge__ = _comparison(">", operator.gt), _comparison(">=", operator.ge)
-    __eq__, __ne__ = _comparison("==", operator.eq), _comparison("!=", operator.ne)
+    __sub__ = _operator("-", operator.sub, 0)
+    __rsub__ = _operator("-", operator.sub, swaps=True)
+    __truediv__ = _operator("/", operator.truediv)
+    __rtruediv__ = _operator("/", operator.truediv, swaps=True)
+    __floordiv__ = _operator("//", operator.floordiv, 1)
+    __rfloordiv__ = _operator("//", operator.floordiv, swaps=True)
+    __mod__ = _operator("%", operator.mod)
+    __rmod__ = _operator("%", operator.mod, swaps=True)
+    __and__ = __rand__ = _operator("&", operator.and_)
+    __or__ = __ror__ = _operator("|", operator.or_)
+    __lt__ = _comparison("<", operator.lt)
+    __le__ = _comparison("<=", operator.le)
+    __gt__ = _comparison(">", operator.gt)
+    __ge__ = _comparison(">=", operator.ge)
+    __eq__ = _comparison("==", operator.eq)  # type: ignore[assignment]
+    __ne__ = _comparison("!=", operator.ne)  # type: ignore[assignment]
 
-    def __neg__(self) -> Any:
+    def __neg__(self) -> Recorded:
         return Recorded(self.recording, f"(-{self.name})", -self.value)
 
-    def __ceil__(self) -> Any:
+    def __ceil__(self) -> Recorded:
         return self.recording.call(math.ceil, self)
 
     def __bool__(self) -> bool:
         self.recording.guard(f"not {self.name}" if self.value else self.name)
         return bool(self.value)
 
+    def __repr__(self) -> str:
+        """For the message about unsuitable sizes."""
+        return repr(fixed(self))
+
     def _escape(self, *_: Any, **__: Any) -> NoReturn:
         raise Unrecordable(self.recording)
 
-    __hash__ = __index__ = __int__ = __float__ = __array__ = __repr__ = __getattr__ = _escape
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        """So that a check which is made on every `int` is made on this too."""
-        return type(self.value)
+    if not TYPE_CHECKING:  # So that mypy reports these uses before they happen.
+        __hash__ = __index__ = __int__ = __float__ = __array__ = __getattr__ = _escape
 
 
 def _recorded_fields(item: Any) -> tuple[Any, ...]:
@@ -171,20 +185,37 @@ def is_recorded(item: Any) -> bool:
     return type(item) is Recorded or (type(item) is tuple and any(map(is_recorded, item)))
 
 
-def now(item: Any) -> Any:
-    """`item` with today's values, and no guard: for choices that are right at any size, if not always the fastest."""
+def current(item: Any) -> Any:
+    """`item` with the values being recorded, and no guard: for choices that are right at any size."""
     if type(item) is Recorded:
         return item.value
     if type(item) is tuple:
-        return tuple(map(now, item))
-    return type(item)(*now(parts)) if (parts := _recorded_fields(item)) else item
+        return tuple(map(current, item))
+    return type(item)(*current(parts)) if (parts := _recorded_fields(item)) else item
 
 
-def least(a: Number, b: Number) -> Number:
+def fixed(number: float | Recorded) -> Any:
+    """The plain number. A recording then serves only the shapes that give this very value."""
+    if type(number) is not Recorded:
+        return number
+    number.recording.guard(f"{number.name} != {number.recording.spell(number.value)}")
+    return number.value
+
+
+@overload
+def least(a: int, b: int) -> int: ...
+@overload
+def least(a: int | Recorded, b: int | Recorded) -> int | Recorded: ...
+def least(a: Any, b: Any) -> Any:
+    """`min` without a guard, so that a replay serves whichever is the smaller."""
     return _either(min, a, b) if type(a) is Recorded or type(b) is Recorded else min(a, b)
 
 
-def most(a: Number, b: Number) -> Number:
+@overload
+def most(a: int, b: int) -> int: ...
+@overload
+def most(a: int | Recorded, b: int | Recorded) -> int | Recorded: ...
+def most(a: Any, b: Any) -> Any:
     return _either(max, a, b) if type(a) is Recorded or type(b) is Recorded else max(a, b)
 
 
@@ -192,7 +223,7 @@ def _either(function: Callable[..., Any], a: Any, b: Any) -> Any:
     return (a if type(a) is Recorded else b).recording.call(function, a, b)
 
 
-def replayed(function: Function) -> Function:
+def replayed(function: Callable[..., Any]) -> Callable[..., Any]:
     """Caches a pure function. A replay calls it again, so it may branch and use NumPy as it likes.
 
     Its arguments must hash every size that they hold, which a `Tensor` does not. Its result must always have one
@@ -206,7 +237,8 @@ def cached(function: Function) -> Function:
     return _caching(function, lambda _, __, arguments: function(*arguments))
 
 
-def _caching(function: Function, record: Callable[..., Any]) -> Any:
+def _caching(function: Callable[..., Any], record: Callable[..., Any]) -> Any:
+    """A recorded number cannot be hashed, so the cache itself finds out whether there is one among the arguments."""
     remembering = lru_cache(512)(function)
 
     @wraps(function)

@@ -9,7 +9,7 @@ import numpy as np
 
 from oarlock import limits
 from oarlock.errors import ShapeError
-from oarlock.ir.dims import Dim, Shape, broadcast_dims, differ, product
+from oarlock.ir.dims import Dim, Expr, Shape, broadcast_dims, differ, product
 
 BOOL, INT32, INT64 = np.dtype(np.bool_), np.dtype(np.int32), np.dtype(np.int64)
 FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
@@ -78,7 +78,7 @@ def is_possible(shape: Shape) -> bool:
     """Whether a tensor of this shape is within the limits, as far as its sizes are known."""
     count = 1
     for size in shape:
-        if isinstance(size, int) and size:
+        if not isinstance(size, Expr) and size:
             count *= size
             if not 0 < count <= limits.MOST_ELEMENTS:
                 return False

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.backends.device import Binding, Instance
+from oarlock.backends.device import BoundSegment, Instance
 from oarlock.ir.types import TensorType
 
 
@@ -51,8 +51,8 @@ class Meter:
     def peak_bytes(self) -> int:
         return sum(self._held.values()) + self._most_live
 
-    def see_binding(self, step: Hashable, binding: Binding) -> None:
-        self._held[step] = max(binding.held_bytes, self._held.get(step, 0))
+    def see_segment(self, step: Hashable, bound: BoundSegment) -> None:
+        self._held[step] = max(bound.held_bytes, self._held.get(step, 0))
 
     def see_live(self, values: Iterable[Any]) -> None:
         arrays = (array for value in values for array in (value if isinstance(value, tuple) else [value]))

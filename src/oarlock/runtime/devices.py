@@ -6,10 +6,9 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from oarlock.backends.device import Device
+from oarlock.backends.device import REFERENCE, Device
 from oarlock.errors import DeviceError, InputError
 from oarlock.limits import MOST_THREADS
-from oarlock.runtime.steps import REFERENCE
 
 if TYPE_CHECKING:
     from oarlock.backends.cuda.execution.gpu import Gpu

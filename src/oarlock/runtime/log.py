@@ -5,12 +5,11 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 
-from oarlock.backends.device import Device, Instance
+from oarlock.backends.device import REFERENCE, Device, Instance
 from oarlock.ir.graph import Graph, Node
 from oarlock.ir.ops.control import Control
 from oarlock.ir.types import TensorType
 from oarlock.runtime.cost import Meter, signature
-from oarlock.runtime.steps import REFERENCE
 
 LOGGER = "oarlock"
 
@@ -28,6 +27,12 @@ def describe_plan(label: str, lowered: Graph, prepared: Graph, devices: Sequence
     for node in _nodes(prepared):
         device = next((device.name for device in devices if device.has_kernel(node)), REFERENCE)
         _debug(f"placed {node.op.name} on {device}: {_declared(node)}")
+
+
+def describe_shapes(how: str, shapes: Sequence[tuple[int, ...]]) -> None:
+    """Of new shapes that no recording could be replayed for."""
+    if is_on():
+        _debug(f"{how} a segment for {', '.join(str(list(shape)) for shape in shapes)}")
 
 
 class LoggingMeter(Meter):

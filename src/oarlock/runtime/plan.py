@@ -40,13 +40,14 @@ class Plan:
     ) -> None:
         self._source, self._feeds, self._variables, self._changing = source, feeds, variables, changing
         self._takes_residents = any(device.has_memory for device in devices)
-        self._folded: dict[str, Stored] = {}
-        self._state: dict[str, tuple[int, ...]] = {}
+        self._folded: dict[str, Stored] = {}  # The entries that became constants.
+        self._state: dict[str, tuple[int, ...]] = {}  # The shapes of the variables that became parameters.
         self._read: dict[str, Value] = {}
         self._builder = GraphBuilder()
         try:
             lowered = source.lower(self._builder, self._value_of, fetch)
         except ShapeError as error:
+            # With sizes that the file leaves free, the feed is to blame. Otherwise the file contradicts itself.
             free = any(source.variables[name].shape != shape for name, shape in feeds.items())
             raise (InputError if free else FormatError)(f"{source.label}: {error}") from None
         except UnsupportedError as error:
@@ -56,7 +57,7 @@ class Plan:
         graph = prune(self._builder.finish([*lowered.fetched, *written.values()]))
         if any(isinstance(value.type, ListType) for value in graph.results):
             raise UnsupportedError(f"{source.label}: a tensor array cannot be fetched; stack it in the model")
-        self._written = list(written)
+        self.written = list(written)
         self._parameters = [(value.name, value.type) for value in graph.parameters]
         self._symbols = {dim for value in graph.parameters for dim in value.shape if isinstance(dim, Symbol)}
         self.fetched_types = [value.type for value in lowered.fetched]
@@ -68,7 +69,8 @@ class Plan:
         if self._is_logged:
             log.describe_plan(source.label, graph, self.graph, devices)
         results = self.graph.results
-        self._unshared = [x in self._schedule.unshared and x not in results[:n] for n, x in enumerate(results)]
+        # Any other result may be a view of an input, a constant or another result, so the caller gets a copy.
+        self._is_fresh = [x in self._schedule.fresh and x not in results[:n] for n, x in enumerate(results)]
         del self._builder, self._read
 
     def outdated_by(self) -> list[str]:
@@ -78,16 +80,22 @@ class Plan:
         replaced = [] if is_whole else [name for name, entry in self._folded.items() if find(name) is not entry]
         return replaced + [name for name, shape in self._state.items() if getattr(find(name), "shape", 0) != shape]
 
-    def run(self, feed: Mapping[str, np.ndarray], meter: Meter | None = None) -> tuple[list[Any], dict[str, Stored]]:
-        """The fetched arrays, and the variables' new contents. It changes nothing itself."""
-        arguments = [feed[name] if name in feed else self._state_of(name) for name, _ in self._parameters]
+    def state(self) -> dict[str, Stored]:
+        """The entries of the variables that each run reads afresh."""
+        return {name: self._entry_of(name) for name in self._state}
+
+    def run(
+        self, feed: Mapping[str, np.ndarray], state: Mapping[str, Stored], meter: Meter | None = None
+    ) -> tuple[list[Any], dict[str, Stored]]:
+        """The fetched arrays, and the variables' new contents. It changes nothing, so threads may run it at once."""
+        arguments = [feed[name] if name in feed else self._argument(name, state[name]) for name, _ in self._parameters]
         run = Run(log.LoggingMeter() if self._is_logged and not meter and log.is_on() else meter)
         run.learn(self._symbols, (type_ for _, type_ in self._parameters), arguments)
         results = self._schedule(run, arguments)
-        results = [x if unshared else _own(x) for x, unshared in zip(results, self._unshared)]
+        results = [x if is_fresh else _own(x) for x, is_fresh in zip(results, self._is_fresh)]
         count = len(self.fetched_types)
         entries = [frozen(x) if type(x) is np.ndarray else x for x in results[count:]]
-        return results[:count], dict(zip(self._written, entries))
+        return results[:count], dict(zip(self.written, entries))
 
     def _value_of(self, name: str) -> Value:
         declared = self._source.variables.get(name)
@@ -104,11 +112,13 @@ class Plan:
         entry = self._entry_of(name)
         if name in self._changing:
             self._state[name] = entry.shape
-            array = self._state_of(name)
+            array = self._argument(name, entry)
             return self._builder.parameter(TensorType(array.dtype, array.shape), name)
         self._folded[name] = entry
+        # The entry itself is the weight's identity in the weight store, and a file's stays on disk until it is packed.
         is_from_file = entry is self._source.weights.get(name)  # Checked when the file was opened.
-        return self._builder.stored(entry if is_from_file else Held(self._array_of(name)), name)
+        fits = is_from_file or (self._fits(name, entry) and not isinstance(entry, Resident))
+        return self._builder.stored(entry if fits else Held(self._conformed(name, entry)), name)
 
     def _entry_of(self, name: str) -> Stored:
         if entry := self._variables.find(name):
@@ -117,19 +127,20 @@ class Plan:
             raise InputError(f"input {name!r} was not fed")
         raise InputError(f"variable {name!r} is not initialised: feed it, set it in the scope or run a startup program")
 
-    def _state_of(self, name: str) -> np.ndarray | Resident:
-        """What a device left in its own memory stays there, unless it must be converted."""
-        if self._takes_residents and isinstance(entry := self._entry_of(name), Resident):
-            declared = self._source.variables.get(name)
-            if not declared or (entry.dtype == declared.dtype and declared.shape in (None, entry.shape)):
-                return entry
-        return self._array_of(name)
+    def _fits(self, name: str, entry: Stored) -> bool:
+        declared = self._source.variables.get(name)
+        return not declared or (entry.dtype == declared.dtype and declared.shape in (None, entry.shape))
 
-    def _array_of(self, name: str) -> np.ndarray:
-        entry = self._entry_of(name)
-        if name in self._changing and not isinstance(entry, Held):  # Read the file once, not on every run.
-            entry = frozen(entry.read())
-            self._variables.update({name: entry})
+    def _argument(self, name: str, entry: Stored) -> np.ndarray | Resident:
+        """What a device left in its own memory stays there, unless it must be converted."""
+        if self._takes_residents and isinstance(entry, Resident) and self._fits(name, entry):
+            return entry
+        if not isinstance(entry, Held):  # Read the file once, not on every run.
+            entry, in_file = frozen(entry.read()), entry
+            self._variables.exchange(name, in_file, entry)
+        return self._conformed(name, entry)
+
+    def _conformed(self, name: str, entry: Stored) -> np.ndarray:
         declared = self._source.variables.get(name)
         return conform(entry.read(), declared, "variable") if declared else entry.read()
 

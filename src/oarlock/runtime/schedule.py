@@ -31,8 +31,9 @@ class Schedule:
                 self._steps.append(SegmentStep(device, _subgraph(list(nodes), uses)))
             else:
                 self._steps += map(self._python_step, nodes)
-        self.unshared = {value for step in self._steps if isinstance(step, SegmentStep) for value in step.outputs}
-        self._brought_back = 0
+        # The values that come in memory of their own.
+        self.fresh = {value for step in self._steps if isinstance(step, SegmentStep) for value in step.outputs}
+        self._brought_back = 0  # How many of the results must come to the host.
         if any(device.has_memory for device in devices):
             self._brought_back = len(graph.results) - stored
             self._keep_on_devices(graph.results[self._brought_back :])
@@ -68,7 +69,7 @@ class Schedule:
     def _placement(self, node: Node) -> tuple[Device | None, Hashable]:
         """Neighbours with equal placements share a segment."""
         device = next((device for device in self._devices if device.has_kernel(node)), None)
-        # A slice at a loop's counter needs a new binding on every turn; its neighbours should not.
+        # A slice at a loop's counter is bound again on every turn, which its neighbours should be spared.
         moves = isinstance(node.op, Slice | UpdateSlice) and not all(s.nonnegative for s in symbols_in(node.op.starts))
         return device, node if moves else None
 

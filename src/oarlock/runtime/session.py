@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import os
-import threading
 import time
-import weakref
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,11 +12,13 @@ from oarlock.backends.device import Device
 from oarlock.errors import InputError, OarlockError, UnsupportedError
 from oarlock.importers.source import Source
 from oarlock.ir.builder import NeedsFixedSizes
+from oarlock.ir.constants import Stored
+from oarlock.locks import ForkSafeLock
 from oarlock.runtime.cost import Cost, Meter
 from oarlock.runtime.feeds import conform, unknown_name
+from oarlock.runtime.lru_cache import LruCache
 from oarlock.runtime.plan import FeedShapes, Plan
-from oarlock.runtime.recent import Recent
-from oarlock.runtime.variables import Variables
+from oarlock.runtime.variables import ATOMIC, Variables
 
 Fetch = tuple[str, ...] | None  # None is the model's own outputs.
 
@@ -29,47 +27,51 @@ _EXHAUSTION = (MemoryError, RecursionError)
 
 
 class Session:
-    """Runs take turns, because they share an arena and may write the same variables."""
+    """Threads may run it at the same time. Only runs that write variables take turns."""
 
     def __init__(self, source: Source, variables: Variables, devices: Sequence[Device]) -> None:
         source.check_supported()
         self.source, self._variables, self._devices = source, variables, devices
-        self._plans: Recent[Plan] = Recent(_PLANS)
+        self._plans: LruCache[Plan] = LruCache(_PLANS)
         self._needs_fixed_sizes: set[Hashable] = set()
         self._changing = set(source.written)
-        self._lock = threading.RLock()
-        _sessions.add(self)
+        self._planning = ForkSafeLock()  # A run whose plan is ready never takes it.
         variables.update({name: weight for name, weight in source.weights.items() if not variables.find(name)})
 
     def run(self, feed: Mapping[str, Any], fetch: Fetch) -> list[np.ndarray]:
         try:
             arrays = self._conformed(feed)
-            with self._lock:
-                fetched, written = self._plan_for(arrays, fetch).run(arrays)
+            plan, state = self._plan_and_state(arrays, fetch)
+            if not plan.written:
+                return plan.run(arrays, state)[0]
+            with self._variables.turn(plan.written):
+                plan, state = self._plan_and_state(arrays, fetch)  # Another run may have had its turn meanwhile.
+                fetched, written = plan.run(arrays, state)
                 self._variables.update(written)
+            return fetched
         except _EXHAUSTION as error:
             raise self._exhausted(error) from None
-        return fetched
 
     def dry_run(self, feed: Mapping[str, Any], fetch: Fetch) -> Cost:
-        meter = Meter()
-        with self.planned(feed, fetch) as (plan, arrays):
-            plan.run(arrays)  # Compiling and packing are no part of a run's cost.
-            start = time.perf_counter()
-            plan.run(arrays)
-            seconds = time.perf_counter() - start
-            plan.run(arrays, meter)
+        self.observe(feed, fetch)  # Compiling and packing are no part of a run's cost.
+        start = time.perf_counter()
+        self.observe(feed, fetch)
+        seconds, meter = time.perf_counter() - start, Meter()
+        self.observe(feed, fetch, meter)
         return Cost(seconds, meter.peak_bytes, tuple(meter.ops.values()))
 
-    @contextmanager
-    def planned(self, feed: Mapping[str, Any], fetch: Fetch) -> Iterator[tuple[Plan, dict[str, np.ndarray]]]:
-        """A turn at the plan for this feed, with the arrays to run it on. Running it changes no variable."""
+    def observe(self, feed: Mapping[str, Any], fetch: Fetch, meter: Meter | None = None) -> Plan:
+        """Runs the plan for this feed and gives it. No variable changes."""
         try:
             arrays = self._conformed(feed)
-            with self._lock:
-                yield self._plan_for(arrays, fetch), arrays
+            plan, state = self._plan_and_state(arrays, fetch)
+            plan.run(arrays, state, meter)
         except _EXHAUSTION as error:
             raise self._exhausted(error) from None
+        return plan
+
+    def release_memory(self) -> int:
+        return sum(device.release_memory() for device in self._devices)
 
     def plan_ahead(self) -> Plan | None:
         """The plan for the model's own inputs and outputs, unless it depends on their sizes."""
@@ -96,38 +98,40 @@ class Session:
                 arrays[declared.name] = conform(entry.read(), declared)
         return arrays
 
-    def _plan_for(self, arrays: Mapping[str, np.ndarray], fetch: Fetch) -> Plan:
+    def _plan_and_state(self, arrays: Mapping[str, np.ndarray], fetch: Fetch) -> tuple[Plan, dict[str, Stored]]:
+        """A plan whose constants are the variables' contents at one moment, and the other variables at that moment."""
         declared = self.source.variables
-        general = {name: declared[name].shape or (None,) * array.ndim for name, array in arrays.items()}
-        return self._general_plan(general, fetch) or self._plan({n: array.shape for n, array in arrays.items()}, fetch)
+        shapes: FeedShapes = {name: declared[name].shape or (None,) * array.ndim for name, array in arrays.items()}
+        while True:
+            if (plan := self._general_plan(shapes, fetch)) is None:
+                shapes = {name: array.shape for name, array in arrays.items()}
+                plan = self._plan(shapes, fetch)
+            with ATOMIC.current:
+                if not (changed := plan.outdated_by()):
+                    return plan, plan.state()
+            with self._planning.current:
+                self._changing.update(changed)  # What changed once, such as a learning rate, will again.
+                self._plans.drop(_key(shapes, fetch), plan)
 
     def _general_plan(self, shapes: FeedShapes, fetch: Fetch) -> Plan | None:
-        key = frozenset(shapes.items()), fetch
-        if key not in self._needs_fixed_sizes:
+        """The plan that serves all sizes, unless the graph's form depends on them."""
+        if _key(shapes, fetch) not in self._needs_fixed_sizes:
             try:
                 return self._plan(shapes, fetch)
             except NeedsFixedSizes:
-                self._needs_fixed_sizes.add(key)
+                self._needs_fixed_sizes.add(_key(shapes, fetch))
         return None
 
     def _plan(self, shapes: FeedShapes, fetch: Fetch) -> Plan:
-        key = frozenset(shapes.items()), fetch
+        key = _key(shapes, fetch)
         if plan := self._plans.get(key):
-            if not (changed := plan.outdated_by()):
+            return plan
+        with self._planning.current:
+            if plan := self._plans.get(key):
                 return plan
-            self._changing.update(changed)  # What changed once, such as a learning rate, will again.
-            self._plans.drop(key)
-        return self._plans.put(key, Plan(self.source, shapes, fetch, self._variables, self._changing, self._devices))
+            plan = Plan(self.source, shapes, fetch, self._variables, self._changing, self._devices)
+            return self._plans.put(key, plan)
 
 
-_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
-
-
-def _unlock_in_child() -> None:
-    """A thread that held a lock at the fork does not exist in the child."""
-    for session in _sessions:
-        session._lock = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_unlock_in_child)
+def _key(shapes: FeedShapes, fetch: Fetch) -> Hashable:
+    return frozenset(shapes.items()), fetch

@@ -10,17 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.backends.device import Device, Instance, Resident, blamed, instantiate
+from oarlock.backends.device import REFERENCE, Device, Instance, Resident, blamed, instantiate
 from oarlock.errors import InputError, OarlockError
 from oarlock.ir.dims import Sizes, Symbol
 from oarlock.ir.graph import Graph, Node, Value
 from oarlock.ir.ops.control import Control, While
 from oarlock.ir.ops.sizes import ReadSizes
 from oarlock.ir.types import ListType, TensorType
-from oarlock.runtime.bindings import Bindings
 from oarlock.runtime.cost import Meter
-
-REFERENCE = "reference"
+from oarlock.runtime.shape_cache import ShapeCache
 
 
 class Run:
@@ -59,14 +57,14 @@ class SegmentStep(Step):
     def __init__(self, device: Device, graph: Graph) -> None:
         self.inputs, self.outputs = graph.parameters, graph.results
         self.device, self.segment = device, device.segment(graph)
-        self._bindings = Bindings(graph, self.segment)
+        self._shapes = ShapeCache(graph, self.segment)
 
     def __call__(self, run: Run, arrays: list[Any]) -> Sequence[Any]:
-        binding = self._bindings.get(run.sizes, arrays, run.meter is not None)
+        bound = self._shapes.get(run.sizes, arrays, run.meter is not None)
         if run.meter is None:
-            return binding.run(arrays)
-        run.meter.see_binding(self, binding)
-        return binding.run(arrays, partial(run.meter.record, self.device.name))
+            return bound.run(arrays)
+        run.meter.see_segment(self, bound)
+        return bound.run(arrays, partial(run.meter.record, self.device.name))
 
 
 class HostStep(Step):

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext
 
 import numpy as np
 
 from oarlock.ir.constants import Held, Stored
+from oarlock.locks import ForkSafeLock
+
+ATOMIC = ForkSafeLock()  # Held for a moment to read or replace several variables, so that none sees half an update.
 
 
 class Variables:
@@ -21,6 +24,7 @@ class Variables:
         self.parent = parent
         self.own: dict[str, Stored] = {}
         self._dtypes: dict[str, np.dtype] = {}
+        self._turn = ForkSafeLock()
 
     def declare(self, dtypes: Mapping[str, np.dtype]) -> None:
         """Notes the dtypes in which a program reads its variables. Where programs differ, the wider one is kept."""
@@ -34,15 +38,36 @@ class Variables:
         return self.own.get(name) or (self.parent.find(name) if self.parent else None)
 
     def visible(self) -> dict[str, Stored]:
-        return (self.parent.visible() if self.parent else {}) | self.own
+        with ATOMIC.current:
+            return (self.parent.visible() if self.parent else {}) | self.own
 
     def update(self, entries: Mapping[str, Stored]) -> None:
         """Replaces each variable where it lives, or makes it here."""
-        for name, entry in entries.items():
-            home = self
-            while name not in home.own and home.parent and home.parent.find(name):
-                home = home.parent
-            home.own[name] = entry
+        with ATOMIC.current:
+            for name, entry in entries.items():
+                self._home(name).own[name] = entry
+
+    def exchange(self, name: str, old: Stored, new: Stored) -> None:
+        """Puts the same contents in another form in a variable, unless it has been written meanwhile."""
+        with ATOMIC.current:
+            if self.find(name) is old:
+                self.update({name: new})
+
+    @contextmanager
+    def turn(self, names: Iterable[str]) -> Iterator[None]:
+        """Waits for other runs that write to the scopes where these variables live, and keeps them out meanwhile."""
+        homes, scope = set(map(self._home, names)) if self.parent else {self}, self
+        with ExitStack() as turns:
+            while homes:  # Always from child to parent, so that two runs cannot wait for each other.
+                if scope in homes:
+                    turns.enter_context(scope._turn.current)
+                    homes.remove(scope)
+                scope = scope.parent or scope
+            yield
+
+    def _home(self, name: str) -> Variables:
+        has_it_above = name not in self.own and self.parent and self.parent.find(name)
+        return self.parent._home(name) if self.parent and has_it_above else self
 
     @contextmanager
     def provisionally(self) -> Iterator[None]:

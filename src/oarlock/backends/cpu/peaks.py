@@ -1,26 +1,22 @@
 """The most that this machine can compute and read, as yardsticks for a profile."""
 
-from __future__ import annotations
-
-import time
-from typing import Any
-
-import numpy as np
-
+from oarlock.backends.cpu.codegen.arguments import Arguments, Float, Int, KernelBuilder, Pointer
 from oarlock.backends.cpu.codegen.compiler import compiler_for
-from oarlock.backends.cpu.codegen.kernel import Kernel, KernelBuilder
+from oarlock.backends.cpu.codegen.kernel import Args, Kernel, Task
 from oarlock.backends.cpu.codegen.target import host_target
-from oarlock.backends.cpu.execution.arena import Arena
-from oarlock.backends.cpu.execution.binder import Binder
-from oarlock.backends.cpu.execution.binding import CpuBinding
-from oarlock.backends.cpu.execution.cores import usable_cores
-from oarlock.backends.cpu.execution.pool import pool_for
-from oarlock.backends.cpu.execution.weights import Weights
+from oarlock.backends.cpu.device import pool_for
+from oarlock.backends.cpu.kernels.tensor.copy import copy
+from oarlock.backends.cpu.launching.builder import LaunchBuilder
+from oarlock.backends.cpu.launching.constants import Constants
 from oarlock.backends.device import Instance
+from oarlock.backends.lowering.extents import fixed
 from oarlock.backends.lowering.tensor import Tensor
+from oarlock.engine.cores import usable_cores
 from oarlock.immutable import immutable
+from oarlock.ir.constants import Filled
 from oarlock.ir.graph import Node
 from oarlock.ir.op import Op
+from oarlock.ir.types import FLOAT32
 
 _SUMS = 12  # Enough independent chains to fill two pipelines.
 _STEPS = 200_000
@@ -36,10 +32,14 @@ class Peaks:
     threads: int
 
 
+class _ArithmeticArguments(Arguments):
+    factor: Float
+
+
 @immutable
-class _Arithmetic(Kernel):
-    def emit(self, k: KernelBuilder) -> None:
-        factor = k.number("factor").splat(k.lanes)
+class _Arithmetic(Kernel[_ArithmeticArguments]):
+    def emit(self, k: KernelBuilder, args: _ArithmeticArguments, task: Task) -> None:
+        factor = args.factor.splat(k.lanes)
         sums = [k.variable(factor + n) for n in range(_SUMS)]
         with k.loop(_STEPS):
             for total in sums:
@@ -48,13 +48,18 @@ class _Arithmetic(Kernel):
             k.scratch[k.vector(n * k.lanes)] = total.value
 
 
+class _ReadingArguments(Arguments):
+    x: Pointer
+    length: Int  # Of each stream.
+
+
 @immutable
-class _Reading(Kernel):
-    def emit(self, k: KernelBuilder) -> None:
-        length, sums = k.size("length"), [k.variable(k.zeros()) for _ in range(_STREAMS)]
-        with k.loop(0, length, k.lanes) as at:
+class _Reading(Kernel[_ReadingArguments]):
+    def emit(self, k: KernelBuilder, args: _ReadingArguments, task: Task) -> None:
+        sums = [k.variable(k.zeros()) for _ in range(_STREAMS)]
+        with k.loop(0, args.length, k.lanes) as at:
             for n, total in enumerate(sums):
-                total.value += (k.pointer("x") + (k.task * _STREAMS + n) * length)[k.vector(at)]
+                total.value += (args.x + (task.first * _STREAMS + n) * args.length)[k.vector(at)]
         for n, total in enumerate(sums):
             k.scratch[k.vector(n * k.lanes)] = total.value
 
@@ -62,26 +67,22 @@ class _Reading(Kernel):
 def measure_peaks(threads: int | None = None) -> Peaks:
     """The best of a few tries each, in about half a second."""
     compiler = compiler_for(host_target())
-    pool = pool_for(compiler, threads or usable_cores())
-    tasks = 8 * pool.threads
+    threads = threads or usable_cores()
+    tasks = 8 * threads
 
-    def seconds(kernel: Kernel, **arguments: Any) -> float:
-        b = Binder(compiler, Weights(), pool.threads)
+    def seconds(kernel: Kernel[Args], args: Args) -> float:
+        b = LaunchBuilder(compiler, Constants(), threads, copy)
         b.instance = Instance(Node(Op(), ()), Op(), (), ())
-        b.launch(kernel, tasks, scratch_bytes=_SUMS * 64, **arguments)
-        binding, times = CpuBinding(b.finish([]), 0, Arena(), pool), []
-        for _ in range(10):
-            start = time.perf_counter()
-            binding.run([])
-            times.append(time.perf_counter() - start)
-        return min(times)
+        b.launch(kernel, args, tasks, cycles=0, per_task=1, scratch_bytes=_SUMS * 64)
+        executable = b.finish([]).link(pool_for(compiler), threads)
+        return min(executable.run_timed([], [1])[1][0] for _ in range(10))
 
     flops = tasks * _STEPS * _SUMS * compiler.target.lanes * 2
     length = _STREAM_BYTES // (4 * tasks * _STREAMS * 1024) * 1024 - 80  # So that the streams fall in different sets.
-    data = np.ones(tasks * _STREAMS * length, np.float32)
+    data = Tensor.of_constant(Filled(1, FLOAT32, (tasks * _STREAMS * length,)))
     return Peaks(
-        flops / seconds(_Arithmetic(), factor=0.5) / 1e9,
-        data.nbytes / seconds(_Reading(), x=Tensor.holding(data), length=length) / 1e9,
+        flops / seconds(_Arithmetic(), _ArithmeticArguments(factor=0.5)) / 1e9,
+        fixed(data.buffer.nbytes) / seconds(_Reading(), _ReadingArguments(x=data, length=length)) / 1e9,
         compiler.target.isa,
-        pool.threads,
+        threads,
     )

@@ -1,48 +1,84 @@
-"""A stretch of nodes on the CPU, with the weights that all its shapes share."""
+"""A stretch of nodes on the CPU, with the constants that all its shapes share."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
 
+import numpy as np
+
 from oarlock.backends.cpu.codegen.compiler import Compiler
-from oarlock.backends.cpu.codegen.kernel import FIRST_ARRAY, SLOT_SHIFT
-from oarlock.backends.cpu.execution.arena import Arena
-from oarlock.backends.cpu.execution.binder import Binder
-from oarlock.backends.cpu.execution.binding import CpuBinding
-from oarlock.backends.cpu.execution.pool import Pool
-from oarlock.backends.cpu.execution.replay import Replay
-from oarlock.backends.cpu.execution.script import Script
-from oarlock.backends.cpu.execution.weights import Weights
 from oarlock.backends.cpu.kernels.registry import LOWERINGS
-from oarlock.backends.device import Binding, Instance, Rebind, Segment
+from oarlock.backends.cpu.kernels.tensor.copy import copy
+from oarlock.backends.cpu.launching.builder import LaunchBuilder
+from oarlock.backends.cpu.launching.constants import Constants
+from oarlock.backends.cpu.launching.launch_list import ARENA_BASE, LaunchList
+from oarlock.backends.cpu.launching.replay import Replay
+from oarlock.backends.device import BoundSegment, Instance, Rebind, Report, Segment, Temporary, blamed
+from oarlock.backends.lowering.extents import fixed
 from oarlock.backends.lowering.lifetimes import start_in
 from oarlock.backends.lowering.walk import Walk
+from oarlock.engine.abi import ADDRESS_BITS, FIRST_ARRAY
+from oarlock.engine.executable import BadIndex
+from oarlock.engine.threads import ThreadPool
 from oarlock.ir.graph import Graph
+from oarlock.ir.ops.indexing import index_error
 from oarlock.ir.recording import Recording
 from oarlock.ir.types import TensorType
 
 
 class CpuSegment(Segment):
-    def __init__(self, graph: Graph, compiler: Compiler, arena: Arena, pool: Pool) -> None:
-        self._compiler, self._arena, self._pool = compiler, arena, pool
-        self._walk, self._weights = Walk(graph, LOWERINGS), Weights()
+    can_replay = True
 
-    def bind(self, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> Binding:
-        return CpuBinding(self._lower(instances, inputs), len(inputs), self._arena, self._pool)
+    def __init__(self, graph: Graph, compiler: Compiler, pool: ThreadPool, threads: int) -> None:
+        self._compiler, self._pool, self._threads = compiler, pool, threads
+        self._walk, self._constants = Walk(graph, LOWERINGS), Constants()
+
+    def bind(self, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> BoundSegment:
+        return BoundCpuSegment(self._lower(instances, inputs), self._pool, self._threads)
 
     def record(self, recording: Recording, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> Rebind:
-        replay, count = Replay(recording, self._lower(instances, inputs)), len(inputs)
+        replay = Replay(recording, self._lower(instances, inputs))
 
-        def rebind(numbers: Sequence[int]) -> Binding | None:
-            script = replay(numbers)
-            return CpuBinding(script, count, self._arena, self._pool) if script else None
+        def rebind(numbers: Sequence[int]) -> BoundSegment | None:
+            launch_list = replay(numbers)
+            return BoundCpuSegment(launch_list, self._pool, self._threads) if launch_list else None
 
         return rebind
 
-    def _lower(self, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> Script:
-        b = Binder(self._compiler, self._weights, self._pool.threads)
-        outputs = self._walk.lower(b, instances, inputs, itertools.count(FIRST_ARRAY << SLOT_SHIFT, 1 << SLOT_SHIFT))
+    def _lower(self, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> LaunchList:
+        b = LaunchBuilder(self._compiler, self._constants, self._threads, copy)
+        bases = itertools.count(FIRST_ARRAY << ADDRESS_BITS, 1 << ADDRESS_BITS)
+        outputs = self._walk.lower(b, instances, inputs, bases)
         for out in outputs:
             start_in(out.buffer)
         return b.finish(outputs)
+
+
+class BoundCpuSegment(BoundSegment):
+    """An executable, and which node each of its launches is for."""
+
+    def __init__(self, launch_list: LaunchList, pool: ThreadPool, threads: int) -> None:
+        self._executable = launch_list.link(pool, threads)
+        self._launches, self._temporaries = launch_list.launches, launch_list.temporaries
+        self.held_bytes = self._executable.arena_bytes + launch_list.constants.nbytes
+
+    def run(self, inputs: Sequence[np.ndarray], report: Report | None = None) -> list[np.ndarray]:
+        try:
+            return self._run_timed(inputs, report) if report else self._executable.run(inputs)
+        except BadIndex as fault:
+            raise blamed(self._launches[fault.launch].instance.node, index_error(fault.index, fault.size)) from None
+
+    def temporaries(self) -> list[Temporary]:
+        nodes = [launch.instance.node for launch in self._launches]
+        return [
+            Temporary(fixed(x.base or 0) - ARENA_BASE, fixed(x.nbytes), nodes[x.first], nodes[x.last])
+            for x in self._temporaries
+        ]
+
+    def _run_timed(self, inputs: Sequence[np.ndarray], report: Report) -> list[np.ndarray]:
+        by_node = [list(group) for _, group in itertools.groupby(self._launches, lambda launch: launch.instance.node)]
+        outputs, times = self._executable.run_timed(inputs, list(map(len, by_node)))
+        for launches, seconds in zip(by_node, times):
+            report(launches[0].instance, ", ".join(dict.fromkeys(str(launch.kernel) for launch in launches)), seconds)
+        return outputs

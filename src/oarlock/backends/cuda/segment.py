@@ -13,7 +13,7 @@ from oarlock.backends.cuda.execution.memory import Leases, Weights
 from oarlock.backends.cuda.execution.script import Script
 from oarlock.backends.cuda.kernels.registry import LOWERINGS
 from oarlock.backends.cuda.precision import stored_as_halves
-from oarlock.backends.device import Binding, Instance, Report, Segment, blamed
+from oarlock.backends.device import BoundSegment, Instance, Report, Segment, blamed
 from oarlock.backends.lowering.walk import Walk
 from oarlock.ir.graph import Graph, Value
 from oarlock.ir.ops.indexing import index_error
@@ -29,7 +29,7 @@ class CudaSegment(Segment):
     def keep(self, values: Collection[Value]) -> None:
         self._kept = [value in values for value in self._results]
 
-    def bind(self, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> Binding:
+    def bind(self, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> BoundSegment:
         return CudaBinding(self._gpu, partial(self._script, instances, inputs), self._lasting.halves)
 
     def _script(self, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> Script:
@@ -39,7 +39,7 @@ class CudaSegment(Segment):
             return Script(self._gpu, b, outputs, self._kept, self._leases)
 
 
-class CudaBinding(Binding):
+class CudaBinding(BoundSegment):
     """A value that overflows half precision is stored as float32 from then on, and the run is done again."""
 
     def __init__(self, gpu: Gpu, write_script: Callable[[], Script], halves: set[Value]) -> None:

@@ -16,15 +16,15 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 @immutable
 class Lowering:
-    """`bind(b, op, *operands)` runs once for each input shape. It makes the op's launches and gives its result.
+    """`lower(b, op, *operands)` runs once for each input shape. It makes the op's launches and gives its result.
 
     Operands are strided `Tensor`s, whose shapes have passed the op's type rule; `dense` makes a copy if a kernel
     needs one. It is not called when all results are empty, but an operand may be.
     """
 
-    bind: Callable[..., Any]
+    lower: Callable[..., Any]
     accepts: Callable[..., bool]  # Takes the op and its operands' types, whose sizes may be symbolic.
-    takes_epilogue: bool  # It writes its one result through a `Sink`.
+    takes_epilogue: bool  # It writes its one result through an `Output`.
 
 
 def on_float32(op: Op, first: TensorType, *others: TensorType) -> bool:
@@ -39,9 +39,9 @@ class Lowerings(dict[type[Op], Lowering]):
     def lowers(
         self, *kinds: type[Op], accepts: Callable[..., bool] = on_float32, takes_epilogue: bool = False
     ) -> Callable[[Function], Function]:
-        def register(bind: Function) -> Function:
-            self.update(dict.fromkeys(kinds, Lowering(bind, accepts, takes_epilogue)))
-            return bind
+        def register(lower: Function) -> Function:
+            self.update(dict.fromkeys(kinds, Lowering(lower, accepts, takes_epilogue)))
+            return lower
 
         return register
 

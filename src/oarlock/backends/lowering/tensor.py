@@ -2,43 +2,34 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from oarlock.backends.lowering.extents import Extent, Extents, product
 from oarlock.ir.constants import Stored
 from oarlock.ir.recording import cached
 
-Ints = tuple[int, ...]
-LINE = 64  # Bytes in a cache line. Every buffer of ours starts on one.
-
-
-def aligned_empty(shape: Ints, dtype: np.dtype) -> np.ndarray:
-    raw = np.empty(math.prod(shape) * dtype.itemsize + LINE, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % LINE)
+Loop = tuple[Extent, Extents]  # Its length, and its step in each of several tensors.
 
 
 @dataclass(eq=False, slots=True)
 class Buffer:
     """Bytes in the arena, in a run's input or output, or in a constant."""
 
-    nbytes: int
-    base: int | None = None  # As a kernel's pointer argument. None until the arena is laid out.
-    constant: Stored | None = None
-    array: np.ndarray | None = None  # Keeps a constant's memory alive.
+    nbytes: Extent
+    base: Extent | None = None  # As a kernel's pointer argument. None until it has been given a place.
+    constant: Stored | None = None  # What it holds, as it is or packed.
     first: int = -1  # The launches that use it.
     last: int = -1
-    heir_of: Buffer | None = None  # A buffer that this one may overwrite in its first launch.
-
-    def hold(self, array: np.ndarray) -> None:
-        self.array, self.base = array, array.ctypes.data
+    overwrites: Buffer | None = None  # A buffer whose place this one may take, in its first launch.
 
 
 @cached
-def dense_strides(shape: Ints) -> Ints:
-    strides, stride = [], 1
+def dense_strides(shape: Extents) -> Extents:
+    strides: list[Extent] = []
+    stride: Extent = 1
     for size in reversed(shape):
         strides.append(stride)
         stride *= size
@@ -51,26 +42,25 @@ class Tensor:
 
     buffer: Buffer
     dtype: np.dtype
-    shape: Ints
-    strides: Ints
-    offset: int = 0
+    shape: Extents
+    strides: Extents
+    offset: Extent = 0
 
     def __hash__(self) -> int:
         return hash(self.buffer)
 
     @staticmethod
-    def over(buffer: Buffer, dtype: np.dtype, shape: Ints) -> Tensor:
+    def over(buffer: Buffer, dtype: np.dtype, shape: Extents) -> Tensor:
         return Tensor(buffer, dtype, shape, dense_strides(shape))
 
     @staticmethod
-    def holding(array: np.ndarray) -> Tensor:
-        buffer = Buffer(array.nbytes)
-        buffer.hold(np.ascontiguousarray(array))
-        return Tensor.over(buffer, array.dtype, array.shape)
+    def of_constant(constant: Stored) -> Tensor:
+        buffer = Buffer(product(constant.shape) * constant.dtype.itemsize, constant=constant)
+        return Tensor.over(buffer, constant.dtype, constant.shape)
 
     @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    def size(self) -> Extent:
+        return product(self.shape)
 
     @property
     def is_dense(self) -> bool:
@@ -79,38 +69,40 @@ class Tensor:
 
     @property
     def fills_buffer(self) -> bool:
-        return self.offset == 0 and self.size * self.dtype.itemsize == self.buffer.nbytes and self.is_dense
+        return bool(self.offset == 0 and self.size * self.dtype.itemsize == self.buffer.nbytes and self.is_dense)
 
     @property
     def constant(self) -> Stored | None:
         """The constant whose elements these are, all and in order."""
         return self.buffer.constant if self.buffer.constant and self.fills_buffer else None
 
-    def view(self, shape: Ints, strides: Ints, offset: int = 0) -> Tensor:
+    def view(self, shape: Extents, strides: Extents, offset: Extent = 0) -> Tensor:
         return Tensor(self.buffer, self.dtype, shape, strides, self.offset + offset)
 
     def transposed(self, perm: Sequence[int]) -> Tensor:
         return self.view(tuple([self.shape[axis] for axis in perm]), tuple([self.strides[axis] for axis in perm]))
 
-    def sliced(self, starts: Ints, sizes: Ints, steps: Ints) -> Tensor:
+    def sliced(self, starts: Extents, sizes: Extents, steps: Extents) -> Tensor:
         offset = sum([start * stride for start, stride in zip(starts, self.strides)])
         return self.view(sizes, tuple([step * stride for step, stride in zip(steps, self.strides)]), offset)
 
-    def narrowed(self, axis: int, start: int, size: int) -> Tensor:
+    def narrowed(self, axis: int, start: Extent, size: Extent) -> Tensor:
         return self.view((*self.shape[:axis], size, *self.shape[axis + 1 :]), self.strides, start * self.strides[axis])
 
-    def broadcast(self, shape: Ints) -> Tensor:
+    def broadcast(self, shape: Extents) -> Tensor:
         if shape == self.shape:
             return self
         strides = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides)]
         return self.view(shape, (0,) * (len(shape) - len(strides)) + tuple(strides))
 
-    def reshaped(self, shape: Ints) -> Tensor | None:
+    def reshaped(self, shape: Extents) -> Tensor | None:
         """The same elements in another shape, if strides can describe that."""
         if self.strides == dense_strides(self.shape) or 0 in shape:
             return self.view(shape, dense_strides(shape))
         runs = merge_axes(self.shape, [self.strides])
-        strides, left, stride = [], 1, 1
+        strides: list[Extent] = []
+        left: Extent = 1
+        stride: Extent = 1
         for size in reversed(shape):
             if left == 1 and size != 1:
                 left, (stride,) = runs.pop()
@@ -121,9 +113,9 @@ class Tensor:
         return self.view(shape, tuple(reversed(strides)))
 
 
-def merge_axes(shape: Ints, strides: Sequence[Ints]) -> list[tuple[int, Ints]]:
-    """The fewest loops that walk several tensors of one shape: each loop's length, and its step in each tensor."""
-    loops: list[tuple[int, Ints]] = []
+def merge_axes(shape: Extents, strides: Sequence[Extents]) -> list[Loop]:
+    """The fewest loops that walk several tensors of one shape, outermost first."""
+    loops: list[Loop] = []
     for size, steps in zip(shape, zip(*strides)):
         if size == 1:
             continue

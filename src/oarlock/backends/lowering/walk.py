@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from oarlock.backends.device import Instance
-from oarlock.backends.lowering.binder import BaseBinder
+from oarlock.backends.lowering.builder import BaseLaunchBuilder
+from oarlock.backends.lowering.extents import extents
 from oarlock.backends.lowering.registry import Lowerings
-from oarlock.backends.lowering.tensor import Buffer, Tensor
+from oarlock.backends.lowering.tensor import Tensor
 from oarlock.ir.graph import Graph, Node, Value
 from oarlock.ir.ops.fused import Chain, Fused, may_stretch
 from oarlock.ir.ops.movement import Concat
@@ -18,21 +18,22 @@ from oarlock.ir.types import TensorType
 
 
 class Walk:
+    """Calls each node's lowering in turn, and keeps track of where each value lies."""
+
     def __init__(self, graph: Graph, lowerings: Lowerings) -> None:
         self._graph, self._lowerings = graph, lowerings
-        self._constants = {
-            x: _tensor(x.type, constant=x.constant) for node in graph.nodes for x in node.inputs if x.constant
-        }
+        self._constants = {x: Tensor.of_constant(x.constant) for node in graph.nodes for x in node.inputs if x.constant}
         self._concatenated = {x: node for node in graph.nodes if isinstance(node.op, Concat) for x in node.inputs}
         self._may_stretch = {node for node in graph.nodes if may_stretch(node)}
 
     def lower(
-        self, b: BaseBinder, instances: Sequence[Instance], inputs: Sequence[TensorType], bases: Iterator[int]
+        self, b: BaseLaunchBuilder, instances: Sequence[Instance], inputs: Sequence[TensorType], bases: Iterator[int]
     ) -> list[Tensor]:
         """Gives `b` every launch, and returns the results. Each input, then each result, is at the next of `bases`."""
         tensors, joined = self._constants.copy(), _Concatenations(b, self._concatenated, instances)
         for value, type_ in zip(self._graph.parameters, inputs):
-            tensors[value] = _tensor(type_, base=next(bases))
+            tensors[value] = b.empty(extents(type_.shape), type_.dtype)
+            tensors[value].buffer.base = next(bases)
         for instance in instances:
             node = instance.node
             b.instance, b.epilogue, b.destination = instance, None, joined.place_for(node)
@@ -50,7 +51,7 @@ class Walk:
             outputs.append(out)
         return outputs
 
-    def _lower(self, b: BaseBinder, op: Any, operands: list[Tensor]) -> Any:
+    def _lower(self, b: BaseLaunchBuilder, op: Any, operands: list[Tensor]) -> Any:
         instance = b.instance
         if instance.outputs and all(0 in type_.shape for type_ in instance.outputs):
             return [b.result(n) for n in range(len(instance.outputs))]
@@ -60,17 +61,17 @@ class Walk:
                 core = op.core.infer(*instance.inputs[: op.arity])
                 if core.shape != instance.outputs[0].shape:  # A free size was 1, so the epilogue goes on its own.
                     destination, b.destination, b.instance = b.destination, None, replace(instance, outputs=[core])
-                    y = self._lowerings[type(op.core)].bind(b, op.core, *operands)
+                    y = self._lowerings[type(op.core)].lower(b, op.core, *operands)
                     b.destination, b.instance = destination, instance
-                    return self._lowerings[Chain].bind(b, op.epilogue, y, *others)
+                    return self._lowerings[Chain].lower(b, op.epilogue, y, *others)
             b.epilogue, op = (op.epilogue, others), op.core
-        return self._lowerings[type(op)].bind(b, op, *operands)
+        return self._lowerings[type(op)].lower(b, op, *operands)
 
 
 class _Concatenations:
     """Gives out the memory of each concatenation early, so that its parts can be made in place."""
 
-    def __init__(self, b: BaseBinder, concatenated: dict[Value, Node], instances: Sequence[Instance]) -> None:
+    def __init__(self, b: BaseLaunchBuilder, concatenated: dict[Value, Node], instances: Sequence[Instance]) -> None:
         self._b, self._concatenated = b, concatenated
         self._instances: dict[Node, Any] = {x.node: x for x in instances} if concatenated else {}
         self._wholes: dict[Node, Tensor] = {}
@@ -93,7 +94,3 @@ class _Concatenations:
             own = self._b.memory_for(concat.outputs[0], self._instances[concat].outputs[0])
             self._wholes[concat] = outer if outer and outer.is_dense and outer.dtype == own.dtype else own
         return self._wholes[concat]
-
-
-def _tensor(type_: Any, **where: Any) -> Tensor:
-    return Tensor.over(Buffer(math.prod(type_.shape) * type_.dtype.itemsize, **where), type_.dtype, type_.shape)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import oarlock
+from oarlock.backends.device import REFERENCE
 from oarlock.cli import options
 from oarlock.cli.arrays import Feed, read_feed, with_dummies
 from oarlock.cli.costs import counted, described, times
@@ -18,7 +19,6 @@ from oarlock.cli.progress import working
 from oarlock.cli.terminal import megabytes, say, say_json, say_table, warn
 from oarlock.formats.atomic import check_writable, replacing
 from oarlock.runtime.feeds import conform, shown, unknown_name
-from oarlock.runtime.steps import REFERENCE
 
 if TYPE_CHECKING:
     from oarlock.inspection.plans import PlanView

@@ -32,6 +32,9 @@ class Engine:
             _check_dtype(array, spec)
         return self._as_declared if all(map(_has_declared_shape, arrays, self.inputs)) else self._for_any_shapes
 
+    def release_memory(self) -> int:
+        return self._as_declared._session.release_memory()
+
     @cached_property
     def _for_any_shapes(self) -> Model:
         """The same program and weights, planned for each rank that is fed."""

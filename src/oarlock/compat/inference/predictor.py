@@ -68,8 +68,8 @@ class Predictor(Partial):
         return Predictor(self._engine, self._profile is not None)
 
     def try_shrink_memory(self) -> int:
-        """Frees nothing. Clients call it after every run, and the next one would have to get it all back."""
-        return 0
+        """Gives back the working memory of large runs, and says how many bytes that was."""
+        return self._engine.release_memory()
 
     def clear_intermediate_tensor(self) -> None:
         """None outlives a run."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from oarlock.errors import InputError, ShapeError
 from oarlock.immutable import immutable
-from oarlock.ir.dims import Symbol, is_negative
+from oarlock.ir.dims import Expr, Symbol, is_negative
 from oarlock.ir.op import Op
 from oarlock.ir.types import INT64, TensorType, check_axis, check_indices, check_same_dtype, shapes_differ
 
@@ -57,7 +57,7 @@ def _check_along(x: TensorType, indices: TensorType, axis: int) -> None:
 def _picked_by_coordinates(x: TensorType, indices: TensorType) -> TensorType:
     check_indices(indices)
     depth = indices.shape[-1] if indices.rank else None
-    if not isinstance(depth, int) or not 1 <= depth <= x.rank:
+    if depth is None or isinstance(depth, Expr) or not 1 <= depth <= x.rank:
         raise ShapeError(f"the last axis of {indices} must hold a fixed number of coordinates of {x}")
     return x.with_shape((*indices.shape[:-1], *x.shape[depth:]))
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from oarlock.errors import ShapeError
 from oarlock.immutable import immutable
-from oarlock.ir.dims import Dim, Shape, differ, is_negative, product
+from oarlock.ir.dims import Dim, Expr, Shape, differ, is_negative, product
 from oarlock.ir.op import Op
 from oarlock.ir.recording import cached
 from oarlock.ir.types import TensorType, broadcast_shapes, check_float, check_same_dtype, widened
@@ -40,9 +40,9 @@ def _check_window(rank: int, window: Shape, strides: Shape, dilations: Shape, pa
     if not rank == len(window) == len(strides) == len(dilations) == len(pads) > 0:
         raise ShapeError(f"a window of {list(window)} with strides {list(strides)} does not fit a {rank}-D image")
     for size in (*window, product(window), *strides, *dilations):
-        if isinstance(size, int) and not 1 <= size <= LONGEST_REACH:
+        if not isinstance(size, Expr) and not 1 <= size <= LONGEST_REACH:
             raise ShapeError(f"window {list(window)}, strides and dilations must be from 1 to {LONGEST_REACH}")
-    if any(isinstance(pad, int) and not 0 <= pad <= LONGEST_REACH for pair in pads for pad in pair):
+    if any(not isinstance(pad, Expr) and not 0 <= pad <= LONGEST_REACH for pair in pads for pad in pair):
         raise ShapeError(f"padding {list(pads)} must not be negative, or more than {LONGEST_REACH}")
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from oarlock.errors import ShapeError
 from oarlock.immutable import immutable
-from oarlock.ir.dims import Dim, Shape, differ, is_negative, is_static, product
+from oarlock.ir.dims import Dim, Expr, Shape, differ, is_negative, is_static, product
 from oarlock.ir.op import Op
 from oarlock.ir.types import TensorType, check_axis, check_same_dtype, shapes_differ
 
@@ -123,7 +123,7 @@ class Concat(Movement):
         for part in parts:
             check_axis(self.axis, part)
         others = [part.with_dim(self.axis, 0).shape for part in parts]
-        shape = [next((dim for dim in dims if isinstance(dim, int)), dims[0]) for dims in zip(*others)]
+        shape = [next((dim for dim in dims if not isinstance(dim, Expr)), dims[0]) for dims in zip(*others)]
         if any(shapes_differ(other, tuple(shape)) for other in others):
             raise ShapeError(f"cannot join {', '.join(map(str, parts))} along axis {self.axis}")
         shape[self.axis] = sum(part.shape[self.axis] for part in parts)

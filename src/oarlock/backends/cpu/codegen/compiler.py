@@ -8,10 +8,10 @@ import os
 import sys
 import threading
 from functools import cache
-from operator import itemgetter
 from pathlib import Path
 
 import llvmlite
+import numpy as np
 from llvmlite import binding as llvm
 
 from oarlock.backends.cpu.codegen import cache as disk
@@ -27,14 +27,12 @@ if hasattr(os, "register_at_fork"):  # A fork waits for a compilation, so the ch
 class Compiled:
     """Loaded code, and the layout of its argument block."""
 
-    def __init__(self, address: int, arguments: dict[str, str], library: object) -> None:
+    def __init__(self, address: int, argument_words: dict[str, str], library: object) -> None:
         self.address, self._library = address, library  # The code is unloaded when its library is dropped.
-        self.names = tuple(arguments)
-        self.pick = itemgetter(*arguments) if len(arguments) > 1 else lambda given: [given[name] for name in arguments]
-        self.pointers, self.numbers, self.tables = (
-            [n for n, kind in enumerate(arguments.values()) if kind == wanted]
-            for wanted in ("pointer", "number", "table")
-        )
+        self.argument_words = [
+            ([int(step) if step.isdigit() else step for step in path.split(".")], encoding)
+            for path, encoding in argument_words.items()
+        ]
 
 
 class Compiler:
@@ -51,7 +49,7 @@ class Compiler:
         )
         # The older linker aborts the process when a 32-bit offset overflows, as calls to libm do under emulation.
         self._jit = llvm.create_lljit_compiler(self._machine, use_jit_link=sys.platform != "win32")
-        self._salt = f"{target} {llvmlite.__version__} {_generators_version()}"
+        self._salt = f"{target} {llvmlite.__version__} {np.__version__} {_generators_version()}"
         self._loaded: dict[Routine, Compiled] = {}
 
     def __getitem__(self, routine: Routine) -> Compiled:
@@ -63,12 +61,12 @@ class Compiler:
             return self._loaded[routine]
 
     def _load(self, routine: Routine) -> Compiled:
-        key = hashlib.sha256(f"{type(routine).__module__} {routine!r} {self._salt}".encode()).hexdigest()[:40]
+        key = hashlib.sha256(f"{_origin(type(routine))} {routine!r} {self._salt}".encode()).hexdigest()[:40]
         symbol = type(routine).__name__
         if (entry := disk.read(key)) is None:
             builder = routine.generate(self.target)
             code = self._machine.emit_object(self._optimised(builder.module(symbol)))
-            entry = json.dumps(builder.arguments).encode() + b"\n" + code
+            entry = json.dumps(builder.argument_words).encode() + b"\n" + code
             disk.write(key, entry)
         names, _, code = entry.partition(b"\n")
         linker = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(symbol)
@@ -96,10 +94,24 @@ def compiler_for(target: Target) -> Compiler:
         return Compiler(target)
 
 
+def generator_sources() -> list[Path]:
+    """All code that a kernel's generator can import: the layers from this back end down, by the import contract."""
+    root = Path(__file__).parents[3]
+    folders = ["backends/cpu", "backends/lowering", "engine", "ir", "passes"]
+    modules = [*root.glob("*.py"), *root.glob("backends/*.py")]
+    return sorted(modules + [path for folder in folders for path in (root / folder).rglob("*.py")])
+
+
 def _generators_version() -> str:
-    """Changes with any edit to the back end, so that a stale kernel is never loaded."""
-    sources = sorted(Path(__file__).parent.parent.rglob("*.py"))
+    """Changes with any edit that could change a kernel, so that a stale one is never loaded."""
+    sources = generator_sources()
     digest = hashlib.sha256(b"" if sources else os.urandom(16))  # A frozen application has nothing to go by.
     for path in sources:
         digest.update(path.read_bytes())
     return digest.hexdigest()
+
+
+@cache
+def _origin(generator: type) -> str:
+    """Nothing tells whether a generator from outside oarlock has been edited, so its kernels last for one process."""
+    return generator.__module__ if generator.__module__.startswith("oarlock.") else os.urandom(16).hex()

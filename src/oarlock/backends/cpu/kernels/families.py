@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from functools import cache
 
-from oarlock.backends.cpu.kernels import attention, conv, map, matmul, pipes, reduce, rows, sampling  # noqa: F401
+from oarlock.backends.cpu.kernels import pipes  # noqa: F401
+from oarlock.backends.cpu.kernels.gemm import matmul  # noqa: F401
+from oarlock.backends.cpu.kernels.nn import attention  # noqa: F401
 from oarlock.backends.cpu.kernels.registry import LOWERINGS
 from oarlock.ir.graph import Node
 from oarlock.ir.ops.fused import core_of
@@ -22,14 +24,7 @@ def takes_epilogue(node: Node) -> bool:
 
 @cache
 def _load_others() -> None:
-    from oarlock.backends.cpu.kernels import (  # noqa: F401
-        filter_gradient,
-        indexing,
-        random,
-        ranking,
-        recurrent,
-        sampling_gradients,
-        sequences,
-        suppression,
-        warping,
-    )
+    from oarlock.backends.cpu.kernels.conv import filter_gradient  # noqa: F401
+    from oarlock.backends.cpu.kernels.detection import suppression, warping  # noqa: F401
+    from oarlock.backends.cpu.kernels.nn import recurrent, resampling_gradients, viterbi  # noqa: F401
+    from oarlock.backends.cpu.kernels.tensor import creation, indexing, ranking  # noqa: F401

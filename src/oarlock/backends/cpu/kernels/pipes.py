@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from oarlock.backends.cpu.execution.binder import Binder
-from oarlock.backends.cpu.kernels import bands, pooled_conv, reduce
+from oarlock.backends.cpu.kernels.conv import bands, pooled
 from oarlock.backends.cpu.kernels.registry import lowers
+from oarlock.backends.cpu.kernels.tensor import reduce
+from oarlock.backends.cpu.launching.builder import LaunchBuilder
 from oarlock.backends.lowering.registry import on_anything
 from oarlock.backends.lowering.tensor import Tensor
 from oarlock.ir.graph import Node
@@ -21,8 +22,8 @@ from oarlock.ir.types import FLOAT32
 # By the second op: whether it can follow a node, and the lowering of the pair.
 _PIPES: dict[type[Op], tuple[Callable[[Node, Node], bool], Callable[..., Tensor]]] = {
     Conv: (bands.can_follow, bands.in_bands),
-    Pool: (pooled_conv.can_pool, pooled_conv.pooled),
-    Reduce: (reduce.can_map, reduce.mapped),
+    Pool: (pooled.can_pool, pooled.conv_and_pool),
+    Reduce: (reduce.can_reduce_chain, reduce.reduce_chain),
 }
 
 
@@ -33,5 +34,5 @@ def can_pipe(first: Node, second: Node) -> bool:
 
 
 @lowers(Piped, accepts=on_anything)
-def piped(b: Binder, op: Any, *operands: Tensor) -> Tensor:
+def piped(b: LaunchBuilder, op: Any, *operands: Tensor) -> Tensor:
     return _PIPES[type(core_of(op.second))][1](b, op, *operands)

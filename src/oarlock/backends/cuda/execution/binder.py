@@ -12,9 +12,9 @@ from oarlock.backends.cuda.codegen.code import Code
 from oarlock.backends.cuda.execution.gpu import SCRATCH_PARAMETERS, Gpu
 from oarlock.backends.cuda.execution.memory import Weights
 from oarlock.backends.device import Instance
-from oarlock.backends.lowering.binder import BaseBinder
-from oarlock.backends.lowering.lifetimes import in_lines
+from oarlock.backends.lowering.builder import BaseLaunchBuilder
 from oarlock.backends.lowering.tensor import Buffer, Tensor
+from oarlock.engine.memory import in_lines
 from oarlock.ir.graph import Node, Value
 from oarlock.ir.types import FLOAT16, INT64
 
@@ -49,7 +49,7 @@ class BadIndex:
     size: int
 
 
-class Binder(BaseBinder):
+class Binder(BaseLaunchBuilder):
     def __init__(self, gpu: Gpu, lasting: Lasting) -> None:
         super().__init__()
         self.processors, self.is_half, self.weights = gpu.processors, lasting.is_half, lasting.weights

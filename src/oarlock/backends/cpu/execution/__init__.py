@@ -1,1 +1,0 @@
-"""Memory, argument blocks and threads: everything round the kernels."""

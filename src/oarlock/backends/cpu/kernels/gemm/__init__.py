@@ -1,0 +1,1 @@
+"""Matrix products, which convolutions, attention and recurrent layers are built on."""

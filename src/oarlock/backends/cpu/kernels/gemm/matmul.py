@@ -1,0 +1,57 @@
+"""`MatMul`, batched and broadcast, on operands that stay where and how they lie."""
+
+from __future__ import annotations
+
+from oarlock.backends.cpu.kernels.common.output import Output, result_output
+from oarlock.backends.cpu.kernels.common.row_source import RowSource, store_rows
+from oarlock.backends.cpu.kernels.gemm.packing import pack
+from oarlock.backends.cpu.kernels.gemm.panels import panel_layout
+from oarlock.backends.cpu.kernels.gemm.product import Batch, gemm
+from oarlock.backends.cpu.kernels.registry import lowers
+from oarlock.backends.cpu.launching.builder import LaunchBuilder
+from oarlock.backends.lowering.extents import Extent, product
+from oarlock.backends.lowering.tensor import Loop, Tensor, merge_axes
+from oarlock.backends.lowering.views import dense, reshape
+from oarlock.ir.ops.linear import MatMul
+
+_MANY_COLUMNS = 512
+# Between these, it costs less to pack a changing matrix in cache, for each block of rows, than once through memory.
+_FEW_ROWS, _MANY_ROWS = 48, 2048
+
+
+@lowers(MatMul, takes_epilogue=True)
+def matmul(b: LaunchBuilder, op: MatMul, a: Tensor, w: Tensor) -> Tensor:
+    output = result_output(b, a, w)
+    multiply = _by_one_matrix if product(w.shape[:-2]) == 1 else _batched
+    store_rows(b, multiply(b, a, w, output), output.tensor)
+    return output.tensor
+
+
+def _by_one_matrix(b: LaunchBuilder, a: Tensor, w: Tensor, output: Output) -> RowSource:
+    """One matrix serves the whole batch, so the batch is just more rows."""
+    depth, columns = w.shape[-2:]
+    a = _as_left_operand(b, reshape(b, a, (product(a.shape[:-1]), depth)), columns)
+    packs_late = bool(not w.buffer.constant and w.strides[-1] == 1 and _FEW_ROWS <= a.shape[0] <= _MANY_ROWS)
+    layout = panel_layout(b.target, columns)
+    return gemm(b, a, w if packs_late else pack(b, w), layout, depth, output, needs_packing=packs_late)
+
+
+def _batched(b: LaunchBuilder, a: Tensor, w: Tensor, output: Output) -> RowSource:
+    """The output's rows are those of every matrix of the batch, in order."""
+    (depth, columns), shape, rows, packed = w.shape[-2:], output.tensor.shape[:-2], a.shape[-2], pack(b, w)
+    a = _as_left_operand(b, a, columns).broadcast((*shape, rows, depth))
+    packed = packed.broadcast((*shape, packed.shape[-1]))
+    loops = merge_axes(shape, [a.strides[:-2], packed.strides[:-1]])
+    if len(loops) > 2:  # The kernel has two batch axes.
+        a, packed = dense(b, a), dense(b, packed)
+        loops = merge_axes(shape, [a.strides[:-2], packed.strides[:-1]])
+    single: Loop = 1, (0, 0)
+    (outers, outer), (inners, inner) = [single, single, *loops][-2:]
+    batch = Batch(outers, inners, (outer[0], inner[0]), (outer[1], inner[1]), (inners * rows, rows))
+    return gemm(b, a, packed, panel_layout(b.target, columns), depth, output, batch)
+
+
+def _as_left_operand(b: LaunchBuilder, a: Tensor, columns: Extent) -> Tensor:
+    """The micro-kernel reads a transposed matrix more slowly, so one that many panels will read is worth copying."""
+    is_usable = a.strides[-1] == 1 or a.shape[-1] == 1 or (a.strides[-2] == 1 and columns < _MANY_COLUMNS)
+    return a if is_usable else dense(b, a)

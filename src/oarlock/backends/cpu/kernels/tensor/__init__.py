@@ -1,0 +1,1 @@
+"""Element-wise chains, copies, reductions, indexing and ranking."""

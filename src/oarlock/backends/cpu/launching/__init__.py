@@ -1,0 +1,1 @@
+"""From lowerings to an executable: the list of launches, their argument blocks and their constants."""
