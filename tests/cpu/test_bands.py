@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from oarlock.backends.cpu.kernels import bands
+from oarlock.backends.cpu.kernels.conv import bands
 from oarlock.ir import activations
 from oarlock.ir.ops.linear import Conv
 
@@ -33,15 +33,15 @@ def random_line(g, seed, x):
 
 @pytest.mark.parametrize("cuts", ["none", "some"])
 @pytest.mark.parametrize("seed", range(8))
-def test_results_do_not_depend_on_where_a_line_is_cut(cpu, monkeypatch, seed, cuts):
+def test_results_do_not_depend_on_where_a_line_is_cut(bench, monkeypatch, seed, cuts):
     def choose(b, stages):
         for n, stage in enumerate(stages[:-1]):
             stage.is_stored = cuts == "some" and (n + seed + b.threads) % 3 == 0
 
     monkeypatch.setattr(bands, "_choose_cuts", choose)
-    image = cpu.normal(*[(1, 90, 37), (3, 11, 50), (2, 1, 64), (2, 70, 1)][seed // 2], 5)
+    image = bench.normal(*[(1, 90, 37), (3, 11, 50), (2, 1, 64), (2, 70, 1)][seed // 2], 5)
 
-    assert len(cpu.check(lambda g, x: random_line(g, seed, x), image, free=FREE)) == 1
+    assert len(bench.check(lambda g, x: random_line(g, seed, x), image, free=FREE)) == 1
 
 
 @pytest.mark.parametrize("size, kernels", [(300, "gemm | depthwise | gemm"), (6, "gemm, depthwise")])
@@ -55,11 +55,11 @@ def test_only_large_images_go_in_bands(host, size, kernels):
 
 
 @pytest.mark.parametrize("gate", [(3, 1, 1, 20), (1, 9, 7, 1), (3, 9, 1, 20), ()])
-def test_a_scale_is_applied_on_the_way_into_a_pointwise_layer(cpu, gate):
+def test_a_scale_is_applied_on_the_way_into_a_pointwise_layer(bench, gate):
     def build(g, x, scale):
         return layer(g, np.random.default_rng(0), g.mul(scale, x), 24)
 
-    assert len(cpu.check(build, cpu.normal(3, 9, 7, 20), cpu.normal(*gate))) == 1
+    assert len(bench.check(build, bench.normal(3, 9, 7, 20), bench.normal(*gate))) == 1
 
 
 def test_the_mean_of_a_widened_image_is_taken_before_it_is_widened(host):

@@ -19,34 +19,34 @@ CONTESTS = [
 
 @pytest.mark.parametrize("groups", [(2, 1), (1, 3), (2, 3)])
 @pytest.mark.parametrize("count", [1, 150])
-def test_suppression(cpu, groups, count):
-    corners = cpu.rng.integers(0, 12, (*groups, count, 2))
-    boxes = np.concatenate([corners, corners + cpu.rng.integers(-1, 9, corners.shape)], -1).astype(np.float32)
-    scores = cpu.normal(2, 3, count).round(1)
+def test_suppression(bench, groups, count):
+    corners = bench.rng.integers(0, 12, (*groups, count, 2))
+    boxes = np.concatenate([corners, corners + bench.rng.integers(-1, 9, corners.shape)], -1).astype(np.float32)
+    scores = bench.normal(2, 3, count).round(1)
     scores[0, 1, 0] = np.nan
-    cpu.check(lambda g, boxes, scores: [g.apply(op, boxes, scores) for op in CONTESTS], boxes, scores)
+    bench.check(lambda g, boxes, scores: [g.apply(op, boxes, scores) for op in CONTESTS], boxes, scores)
 
 
 @pytest.mark.parametrize("image", [(7,), (5, 6), (1, 1), (3, 4, 2)])
 @pytest.mark.parametrize("channels", [1, 35])
-def test_sample(cpu, image, channels):
+def test_sample(bench, image, channels):
     def build(g, x, places):
         views = x, g.move_axis(g.move_axis(x, -1, 1), 1, -1), g.flip(x, [1, -1])
         return [g.apply(Sample(mode), view, places) for mode in ("nearest", "linear") for view in views]
 
-    places = (cpu.normal(2, 9, 11, len(image)) * 8 + 6).round() / 4
+    places = (bench.normal(2, 9, 11, len(image)) * 8 + 6).round() / 4
     places[0, 0, :4, 0] = np.nan, np.inf, -np.inf, 1e30
-    cpu.check(build, cpu.normal(2, *image, channels), places)
+    bench.check(build, bench.normal(2, *image, channels), places)
 
 
 @pytest.mark.parametrize("channels", [1, 35])
-def test_roi_align(cpu, channels):
+def test_roi_align(bench, channels):
     def build(g, *operands):
         return [g.apply(op, *operands) for op in (RoiAlign((2, 3), 0), RoiAlign((1, 1), 3))]
 
-    regions = np.abs(cpu.normal(30, 4)) * 6 - 2
+    regions = np.abs(bench.normal(30, 4)) * 6 - 2
     regions[:3, 2] = np.nan, np.inf, 1e30
-    cpu.check(build, cpu.normal(3, 8, 9, channels), regions, cpu.rng.integers(0, 3, 30))
+    bench.check(build, bench.normal(3, 8, 9, channels), regions, bench.rng.integers(0, 3, 30))
 
 
 @pytest.mark.parametrize("batch, image", [(2, 2), (2, -1), (0, 0)])

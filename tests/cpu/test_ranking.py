@@ -29,8 +29,8 @@ def rankings(g, x):
 
 
 @pytest.mark.parametrize("shape", [(1,), (5, 16), (3, 17, 70), (2, 1500)])
-def test_ranking(cpu, shape):
-    cpu.check(rankings, awkward(cpu, shape, "float32"), tolerance=0)
+def test_ranking(bench, shape):
+    bench.check(rankings, awkward(bench, shape, "float32"), tolerance=0)
 
 
 @pytest.mark.parametrize("dtype", ["int32", "int64", "float64"])
@@ -44,16 +44,16 @@ def test_ranking_of_a_view(host):
 
 @pytest.mark.parametrize("dtype", ["float32", "int64"])
 @pytest.mark.parametrize("shape", [(1, 1), (3, 9, 35), (2, 0, 3)])
-def test_running_totals(cpu, dtype, shape):
+def test_running_totals(bench, dtype, shape):
     def build(g, x):
         return [g.apply(Scan(kind, axis), x) for kind in ("sum", "prod") for axis in range(x.rank)]
 
-    cpu.check(build, (cpu.normal(*shape) * 2).astype(dtype))
+    bench.check(build, (bench.normal(*shape) * 2).astype(dtype))
 
 
 @pytest.mark.parametrize("steps, tags", [(1, 1), (6, 5), (23, 59)])
-def test_viterbi(cpu, steps, tags):
-    scores, transitions = cpu.normal(7, steps, tags).round(), cpu.normal(tags, tags).round()  # Rounded, for ties.
+def test_viterbi(bench, steps, tags):
+    scores, transitions = bench.normal(7, steps, tags).round(), bench.normal(tags, tags).round()  # Rounded, for ties.
     scores[1, 0, -1], scores[2, :, 0] = np.nan, -np.inf
     lengths = np.array([0, steps, steps, 1, steps // 2, steps + 9, -3], np.int64)
-    cpu.check(lambda g, *operands: g.apply_all(Viterbi(), *operands), scores, transitions, lengths, tolerance=0)
+    bench.check(lambda g, *operands: g.apply_all(Viterbi(), *operands), scores, transitions, lengths, tolerance=0)

@@ -25,8 +25,8 @@ def check_layer(bench, op, time, batch, hidden, length_dtype=np.int64):
 
 
 @pytest.mark.parametrize("cell", GATES)
-def test_cells(cpu, cell):
-    check_layer(cpu, Recurrent(cell, reverse=cell in ("gru", "relu")), 5, 7, 19)
+def test_cells(bench, cell):
+    check_layer(bench, Recurrent(cell, reverse=cell in ("gru", "relu")), 5, 7, 19)
 
 
 @pytest.mark.parametrize("time, batch, hidden", [(1, 1, 1), (0, 2, 3), (3, 101, 16), (6, 2, 70)])

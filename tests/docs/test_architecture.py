@@ -7,8 +7,8 @@ from oarlock.backends.cpu.kernels.registry import LOWERINGS
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.types import FLOAT32, TensorType
 from oarlock.passes.rewriter import run_rules
-from tests.cpu.harness import Bench
 from tests.docs.test_docs import blocks
+from tests.kernels.harness import Bench
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from oarlock.ir import flow
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.ops.control import ListRemove
 from oarlock.ir.types import FLOAT32, TensorType
-from tests.cpu.harness import Bench
+from tests.kernels.harness import Bench
 
 
 @pytest.fixture

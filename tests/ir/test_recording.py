@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from oarlock.ir.recording import Recording, Unrecordable, cached, least, most, now, replayed
+from oarlock.ir.recording import Recording, Unrecordable, cached, current, fixed, least, most, replayed
 
 
 @replayed
@@ -18,7 +18,7 @@ def clipped(n):
 
 def sums(a, b):
     first, second = halves(a * b)
-    if not isinstance(a, int) or a % 2 == 0:
+    if a % 2 == 0:
         return [-(-a // b), 2 - first, math.ceil(second / 3), a * 0, a // 1]
     return [least(a, b) * 1, most(3, a - b) + 0, clipped(b), a > b, (a + 47) & -16]
 
@@ -42,8 +42,6 @@ def test_a_replay_agrees_or_declines(recorded_at):
         range,
         np.arange,
         np.array,
-        str,
-        lambda n: f"{n} {[n]}",
         lambda n: np.array_equal([n], [2]),
         lambda n: np.array([n, 1], np.int64),
         lambda n: [0, 1, 2][n],
@@ -65,4 +63,15 @@ def test_numpy_scalars_are_recorded_as_operands():
 
 def test_looking_at_a_value_leaves_no_guard():
     recording = Recording([2])
-    assert recording.finish(now(recording.arguments[0]) + 1)(9) == 3
+    assert recording.finish(current(recording.arguments[0]) + 1)(9) == 3
+
+
+@pytest.mark.parametrize("use", [fixed, lambda n: int(f"{n}"), lambda n: int(str([n])[1])])
+def test_taking_the_plain_value_makes_the_replay_serve_only_that(use):
+    recording = Recording([2])
+    replay = recording.finish(use(recording.arguments[0]) + 1)
+    assert (replay(2), replay(3)) == (3, None)
+
+
+def test_a_recorded_number_does_not_pass_for_an_int():
+    assert not isinstance(Recording([2]).arguments[0], int)

@@ -3,7 +3,7 @@ import pytest
 
 from oarlock.backends.cpu.codegen.target import host_target
 from oarlock.ir import flow
-from tests.cpu.harness import Bench
+from tests.kernels.harness import Bench
 
 
 @pytest.mark.parametrize("turns", [0, 3])

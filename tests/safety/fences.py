@@ -6,9 +6,10 @@ import mmap
 
 import numpy as np
 
-from oarlock.backends.cpu.execution import arena, binding, results, weights
-from oarlock.backends.lowering.tensor import LINE
-from tests.cpu.harness import POISON
+from oarlock.backends.cpu.launching import launch_list
+from oarlock.engine import contexts, results, weights
+from oarlock.engine.memory import LINE
+from tests.kernels.harness import POISON
 
 
 class Fences:
@@ -36,13 +37,19 @@ class Fences:
 
     def install(self, monkeypatch):
         """For temporaries, scratch space, packed weights and results."""
-        monkeypatch.setattr(binding, "lay_out", self._lay_out)
-        monkeypatch.setattr(arena.Arena, "reserve", lambda _, nbytes: self._bytes(nbytes).ctypes.data)
-        monkeypatch.setattr(weights.Weights, "_allocate", lambda _, shape, dtype: self._zeros(shape, dtype))
-        monkeypatch.setattr(results.Results, "_way", lambda *_: self._result)
+        monkeypatch.setattr(launch_list, "lay_out", self._lay_out)
+        monkeypatch.setattr(contexts.ContextPool, "_best_fit", lambda _, nbytes: self._context(nbytes))
+        monkeypatch.setattr(contexts.ContextPool, "give_back", lambda *_: None)
+        monkeypatch.setattr(weights, "_side_by_side", lambda forms: [self._zeros(x.shape, x.dtype) for x in forms])
+        monkeypatch.setattr(results.ResultPool, "_array", lambda _, spec, run: self._result(spec.shape, spec.dtype))
 
     def check(self):
         assert all((margin == POISON).all() for margin in self._margins), "a kernel wrote beside its buffer"
+
+    def _context(self, nbytes):
+        context = contexts.RunContext(0)
+        context.arena.address = self._bytes(nbytes).ctypes.data
+        return context
 
     def _result(self, shape, dtype):
         return self.empty(shape, dtype, dtype.itemsize)
@@ -57,5 +64,5 @@ class Fences:
 
     def _lay_out(self, buffers, base):
         for buffer in buffers:
-            buffer.hold(self._bytes(buffer.nbytes))
+            buffer.base = self._bytes(buffer.nbytes).ctypes.data
         return 0

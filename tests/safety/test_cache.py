@@ -13,8 +13,8 @@ import pytest
 
 import oarlock
 from oarlock.backends.cpu.codegen import cache, compiler
+from oarlock.backends.cpu.codegen.dispatcher import Lead, Serve
 from oarlock.backends.cpu.codegen.target import host_target
-from oarlock.backends.cpu.execution.dispatcher import Lead, Serve
 from tests.safety.models import PARAMS, PROGRAM, check, finish, start
 
 posix = pytest.mark.skipif(not hasattr(os, "geteuid"), reason="needs owners and modes")
@@ -47,6 +47,22 @@ def test_entries_are_keyed_by_cpu_and_versions(folder, monkeypatch):
     assert compiles()
     monkeypatch.setattr(compiler, "_generators_version", lambda: "another release")
     assert compiles()
+
+
+def test_the_key_covers_all_code_that_a_generator_can_import():
+    script = """
+        from oarlock.backends.cpu.codegen.compiler import generator_sources
+        import ast, importlib.util
+        found, waiting = set(), [path for path in generator_sources() if "cpu" in path.parts]
+        while waiting:
+            for node in ast.walk(ast.parse(waiting.pop().read_text("utf-8"))):
+                if isinstance(node, ast.ImportFrom) and node.module.startswith("oarlock"):
+                    path = Path(importlib.util.find_spec(node.module).origin)
+                    waiting += {path} - found
+                    found.add(path)
+        print(len(found) > 60, found - set(generator_sources()))
+    """
+    assert finish(start(script)) == "True set()\n"
 
 
 @pytest.mark.parametrize(

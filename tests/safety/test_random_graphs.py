@@ -16,7 +16,7 @@ from oarlock.ir.dims import Sizes
 from oarlock.runtime.cost import Meter
 from oarlock.runtime.schedule import Schedule
 from oarlock.runtime.steps import Run
-from tests.cpu.harness import POISON, assert_close
+from tests.kernels.harness import assert_close, poison_arenas
 from tests.safety.fences import Fences
 from tests.safety.random_graphs import Network
 
@@ -53,7 +53,7 @@ def test_results_match_the_reference(seed):
     reference, cpu, meter = Runner(seed), Runner(seed, threads=2), Meter()
     images = reference.images()
     first = cpu(images, meter)
-    cpu.devices[0]._arena._memory[:] = POISON
+    poison_arenas()
 
     again, alone = cpu(images), Runner(seed, threads=1)(images)
 

@@ -1,4 +1,4 @@
-"""A binding that is replayed for a new size is as good as one made from scratch."""
+"""An executable that is replayed for a new size is as good as one made from scratch."""
 
 import contextlib
 import math
@@ -16,6 +16,7 @@ from oarlock.ir.ops.linear import Conv
 from oarlock.ir.ops.movement import Reshape
 from oarlock.ir.ops.reduction import Softmax
 from oarlock.ir.ops.resize import Resize
+from oarlock.ir.recording import fixed
 from oarlock.ir.types import FLOAT32, TensorType
 from oarlock.runtime.cost import Meter
 from oarlock.runtime.schedule import Schedule
@@ -84,13 +85,29 @@ def doubled_pairs():
     return Schedule(device.prepare(g.finish([g.add(pairs, pairs)])), [device]), length
 
 
-@pytest.mark.parametrize("use", [str, round, abs, np.sqrt, lambda n: 1 << n, lambda n: np.minimum(n, 2)])
-def test_a_rule_that_cannot_be_recorded_is_bound_in_the_ordinary_way(use, monkeypatch):
+@pytest.mark.parametrize("use", [int, range, np.arange, lambda n: [0] * n])
+def test_a_rule_that_cannot_be_recorded_is_named_and_still_gives_the_right_result(use, monkeypatch):
     (schedule, length), infer = doubled_pairs(), Reshape.infer
-    monkeypatch.setattr(Reshape, "infer", lambda op, x: (use(x.shape[0]), infer(op, x))[1])
-    for size in (4, 6, 8):
-        x = np.arange(size, dtype=np.float32)
-        assert outcome(schedule, {length: size}, x) == [((size // 2, 2), (x + x).tobytes())]
+
+    def careless_rule(op, x):
+        return (use(x.shape[0]), infer(op, x))[1]
+
+    monkeypatch.setattr(Reshape, "infer", careless_rule)
+    with pytest.warns(RuntimeWarning, match=r"at line \d+ of .*test_replays.py, uses a size in a way that cannot"):
+        for size in (4, 6, 8):
+            x = np.arange(size, dtype=np.float32)
+            assert outcome(schedule, {length: size}, x) == [((size // 2, 2), (x + x).tobytes())]
+
+
+def test_recordings_that_serve_no_other_shape_become_rare_but_never_stop(monkeypatch, caplog):
+    (schedule, length), infer = doubled_pairs(), Reshape.infer
+    monkeypatch.setattr(Reshape, "infer", lambda op, x: (fixed(x.shape[0]), infer(op, x))[1])
+    with caplog.at_level("DEBUG", "oarlock"):
+        for size in range(4, 604, 2):
+            assert outcome(schedule, {length: size}, np.ones(size, np.float32))
+
+    ways = [message.split()[0] for message in caplog.messages]
+    assert len(ways) == 300 and ways.count("recorded") < 15 and "recorded" in ways[-70:]
 
 
 def test_a_refused_size_does_not_stop_later_ones_from_being_replayed(monkeypatch):

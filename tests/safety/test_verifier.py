@@ -1,13 +1,13 @@
-"""The verifier of the arena's layout finds each kind of fault, and sees every binding."""
+"""The verifier of the arena's layout finds each kind of fault, and sees every executable."""
 
 import pytest
 
 from oarlock.backends.cpu.codegen.target import host_target
-from oarlock.backends.cpu.execution import binding
+from oarlock.backends.cpu.launching import launch_list
 from oarlock.backends.lowering.tensor import Buffer, Tensor
 from oarlock.ir.ops.linear import Conv
 from oarlock.ir.types import FLOAT32
-from tests.cpu.harness import Bench
+from tests.kernels.harness import Bench
 from tests.safety.verifier import ARENA_BASE, verify
 
 
@@ -49,7 +49,7 @@ def test_a_planner_that_ignores_lifetimes_is_caught(monkeypatch):
             buffer.base = base
         return 4096
 
-    monkeypatch.setattr(binding, "lay_out", all_at_the_start)
+    monkeypatch.setattr(launch_list, "lay_out", all_at_the_start)
     host = Bench(host_target())
     with pytest.raises(AssertionError, match="overlap"):
         host.run(lambda g, x: g.matmul(g.matmul(g.matmul(x, x), x), x), host.normal(8, 8))

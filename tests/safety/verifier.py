@@ -1,21 +1,17 @@
-"""Proves that a binding's buffers never share bytes while they are live, and that no view leaves its buffer.
+"""Proves that an executable's buffers never share bytes while they are live, and that no view leaves its buffer.
 
 It shares no code with the planner and trusts none of its lifetimes: it works them out again from the tensors that each
-launch is given. `tests/conftest.py` applies it to every binding that any test makes.
+launch is given. `tests/conftest.py` applies it to every executable that any test makes.
 """
 
 from collections import defaultdict
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 
-from oarlock.backends.cpu import segment
-from oarlock.backends.cpu.codegen.kernel import ARENA, SLOT_SHIFT
-from oarlock.backends.cpu.execution.binder import Binder
-from oarlock.backends.cpu.execution.binding import CpuBinding
-from oarlock.backends.cpu.execution.script import Script
+from oarlock.backends.cpu.launching.launch_list import ARENA_BASE, LaunchList
+from oarlock.backends.cpu.launching.replay import Replay
 from oarlock.backends.lowering.tensor import Buffer, Tensor
-from oarlock.ir.recording import now
-
-ARENA_BASE = ARENA << SLOT_SHIFT
+from oarlock.engine.abi import ADDRESS_BITS, ARENA
+from oarlock.ir.recording import current
 
 
 @dataclass
@@ -37,12 +33,12 @@ def verify(launches, room):
     for number, tensors in enumerate(launches):
         for x in tensors:
             assert _is_inside_its_buffer(x), f"launch {number} has a view that leaves its buffer: {x}"
-            if x.buffer.base >> SLOT_SHIFT >= ARENA and x.buffer.nbytes:
+            if x.buffer.base >> ADDRESS_BITS >= ARENA and x.buffer.nbytes:
                 uses[x.buffer][number].append(x)
     live = []
     for buffer, views in uses.items():  # In the order of their first launches.
         life = Life(buffer.base - ARENA_BASE, buffer.base - ARENA_BASE + buffer.nbytes, views)
-        assert life.end <= room or buffer.base >> SLOT_SHIFT > ARENA, f"{life} pass the arena's end, at {room}"
+        assert life.end <= room or buffer.base >> ADDRESS_BITS > ARENA, f"{life} pass the arena's end, at {room}"
         live = [other for other in live if other.last >= life.first]
         for other in live:
             is_apart = life.end <= other.start or other.end <= life.start
@@ -64,54 +60,29 @@ def _is_in_place(old, new):
     return len(views) == 2 and all(x.fills_buffer for x in views) and views[0].size == views[1].size
 
 
-@dataclass
-class WatchedScript(Script):
-    given: list
-    recorded_temporaries: list  # A replay's copy of this script has others.
+def install(monkeypatch):
+    link, replay = LaunchList.link, Replay.__call__
+
+    def verified_link(launch_list, *others):
+        executable = link(launch_list, *others)
+        verify([launch.tensors for launch in launch_list.launches], executable.temporary_bytes)
+        return executable
+
+    def watched_replay(self, numbers):
+        launch_list = replay(self, numbers)
+        return launch_list and _with_own_tensors(launch_list, self._recorded)
+
+    monkeypatch.setattr(LaunchList, "link", verified_link)
+    monkeypatch.setattr(Replay, "__call__", watched_replay)
 
 
-class RecordingBinder(Binder):
-    def __init__(self, compiler, *others):
-        super().__init__(compiler, *others)
-        self.given, self._names_of, self._closures = [], lambda kernel: compiler[kernel].names, {}
-
-    def launch(self, kernel, tasks, /, *others, **arguments):
-        super().launch(kernel, tasks, *others, **arguments)
-        if tasks > 0:
-            self.given.append(self._tensors(kernel, arguments))
-
-    def closure(self, kernel, /, **arguments):
-        closure = super().closure(kernel, **arguments)
-        self._closures[closure.offset] = self._tensors(kernel, arguments)
-        return closure
-
-    def finish(self, outputs):
-        script = super().finish(outputs)
-        return WatchedScript(*[getattr(script, field.name) for field in fields(script)], self.given, script.temporaries)
-
-    def _tensors(self, kernel, arguments):
-        tensors = [arguments[name] for name in self._names_of(kernel) if isinstance(arguments[name], Tensor)]
-        return [y for x in tensors for y in (self._closures[x.offset] if x.buffer is self.blocks else [x])]
-
-
-class VerifiedBinding(CpuBinding):
-    def __init__(self, script, *others):
-        super().__init__(script, *others)
-        is_replayed = script.temporaries is not script.recorded_temporaries
-        verify(_replayed(script) if is_replayed else script.given, self._scratch_start)
-
-
-def _replayed(script):
+def _with_own_tensors(replayed, recorded):
     """The views are known only at the recorded sizes, so of a replay only the buffers' places are checked."""
-    new = dict(zip(script.recorded_temporaries, script.temporaries))
+    new = dict(zip(recorded.temporaries, replayed.temporaries))
 
     def view(x):
-        was = Tensor(Buffer(now(x.buffer.nbytes)), x.dtype, *now((x.shape, x.strides, x.offset)))
+        was = Tensor(Buffer(current(x.buffer.nbytes)), x.dtype, *current((x.shape, x.strides, x.offset)))
         return Tensor.over(new[x.buffer], x.dtype, (new[x.buffer].nbytes // x.dtype.itemsize * was.fills_buffer,))
 
-    return [[view(x) for x in tensors if x.buffer in new] for tensors in script.given]
-
-
-def install(monkeypatch):
-    monkeypatch.setattr(segment, "Binder", RecordingBinder)
-    monkeypatch.setattr(segment, "CpuBinding", VerifiedBinding)
+    launches = [replace(x, tensors=[view(y) for y in x.tensors if y.buffer in new]) for x in recorded.launches]
+    return replace(replayed, launches=launches)

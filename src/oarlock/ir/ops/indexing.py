@@ -10,6 +10,7 @@ from oarlock.errors import InputError, ShapeError
 from oarlock.immutable import immutable
 from oarlock.ir.dims import Expr, Symbol, is_negative
 from oarlock.ir.op import Op
+from oarlock.ir.recording import fixed
 from oarlock.ir.types import INT64, TensorType, check_axis, check_indices, check_same_dtype, shapes_differ
 
 Combine = Literal["set", "add", "mul", "max", "min"]
@@ -59,7 +60,7 @@ def _picked_by_coordinates(x: TensorType, indices: TensorType) -> TensorType:
     depth = indices.shape[-1] if indices.rank else None
     if depth is None or isinstance(depth, Expr) or not 1 <= depth <= x.rank:
         raise ShapeError(f"the last axis of {indices} must hold a fixed number of coordinates of {x}")
-    return x.with_shape((*indices.shape[:-1], *x.shape[depth:]))
+    return x.with_shape((*indices.shape[:-1], *x.shape[fixed(depth) :]))
 
 
 @immutable

@@ -3,16 +3,21 @@
 import ctypes
 import mmap
 import sys
+from unittest import mock
 
 import numpy as np
 
 from oarlock.backends.cpu import CpuDevice
+from oarlock.engine.contexts import CONTEXTS
 from oarlock.ir.builder import GraphBuilder
-from oarlock.ir.dims import Symbol
+from oarlock.ir.dims import Sizes, Symbol
+from oarlock.ir.recording import Recording
 from oarlock.ir.types import TensorType
 from oarlock.passes.prune import prune
+from oarlock.runtime import steps
 from oarlock.runtime.cost import Meter
 from oarlock.runtime.schedule import Schedule
+from oarlock.runtime.shape_cache import ShapeCache
 from oarlock.runtime.steps import Run
 
 POISON = 0xFF  # NaN as a float, so that a skipped write or a read of stale memory shows.
@@ -30,6 +35,22 @@ def guarded(array):
     return copy
 
 
+def poison_arenas():
+    for context in CONTEXTS._idle:
+        context.arena.memory[: context.arena.touched] = POISON
+
+
+class RecordingEverySize(ShapeCache):
+    """Makes each lowering show that it can be replayed, whichever of its sizes are free."""
+
+    def _replayed(self, sizes, shapes):
+        numbers = [*[sizes[symbol] for symbol in self._symbols], *[size for shape in shapes for size in shape]]
+        recording, self._static = Recording(numbers), {}
+        given = iter(recording.arguments)
+        recorded = Sizes(zip(self._symbols, given)), [tuple([next(given) for _ in shape]) for shape in shapes]
+        return self._segment.record(recording, *self._instances(*recorded))(numbers)
+
+
 class Bench:
     """Another back end's tests subclass it, and run the same cases."""
 
@@ -43,7 +64,7 @@ class Bench:
         return CpuDevice(threads, self.target)
 
     def poison(self, device):
-        device._arena._memory[:] = POISON
+        poison_arenas()
 
     def normal(self, *shape):
         return self.rng.standard_normal(shape).astype(np.float32)
@@ -74,7 +95,8 @@ class Bench:
         """Asserts that generated kernels alone give the reference's results, on any number of threads."""
         wanted, _ = self.run(build, *arrays, free=free, reference=True)
         results, ops = self.run(build, *arrays, free=free)
-        alone, _ = self.run(build, *arrays, free=free, threads=1)
+        with mock.patch.object(steps, "ShapeCache", RecordingEverySize):
+            alone, _ = self.run(build, *arrays, free=free, threads=1)
         assert [op.name for op in ops if op.device != self.device_name] == []
         for got, single, want in zip(results, alone, wanted, strict=True):
             assert_close(got, want, tolerance)

@@ -27,11 +27,11 @@ from oarlock.ir.types import FLOAT32, FLOAT64, TensorType
         ((0, 4, 4, 2), (3, 3), 2, 1, (1, 1), (1, 1), ((0, 0), (0, 0))),
     ],
 )
-def test_filter_gradient(cpu, image, window, filters, groups, strides, dilations, pads):
+def test_filter_gradient(bench, image, window, filters, groups, strides, dilations, pads):
     geometry = strides, dilations, pads, groups
     y = Conv(*geometry).infer(TensorType(FLOAT32, image), TensorType(FLOAT32, (*window, image[-1] // groups, filters)))
-    cpu.check(
-        lambda g, x, dy: g.apply(ConvFilterGrad(*geometry, window), x, dy), cpu.normal(*image), cpu.normal(*y.shape)
+    bench.check(
+        lambda g, x, dy: g.apply(ConvFilterGrad(*geometry, window), x, dy), bench.normal(*image), bench.normal(*y.shape)
     )
 
 
@@ -57,9 +57,9 @@ def check_gradient(bench, op, x):
         ((4, 5, 6, 9), (2, 2, 3), (2, 1, 2), (1, 1, 1), ((0, 0), (1, 0), (1, 1)), (2, 5, 3)),
     ],
 )
-def test_pool_gradient(cpu, kind, counts_padding, image, window, strides, dilations, pads, size):
-    with_ties = cpu.normal(2, *image).round()
-    check_gradient(cpu, Pool(strides, dilations, pads, kind, window, size, counts_padding), with_ties)
+def test_pool_gradient(bench, kind, counts_padding, image, window, strides, dilations, pads, size):
+    with_ties = bench.normal(2, *image).round()
+    check_gradient(bench, Pool(strides, dilations, pads, kind, window, size, counts_padding), with_ties)
 
 
 @pytest.mark.parametrize(
@@ -79,8 +79,8 @@ def test_uneven_resampling_gradient(host, op):
 
 @pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64])
 @pytest.mark.parametrize("shape", [(), (3, 7), (50_001,)])
-def test_random_numbers_are_exactly_the_reference(cpu, dtype, shape):
-    cpu.check(lambda g, key: g.apply(Uniform(shape, dtype), key), np.array([-5, 2**40]), tolerance=0)
+def test_random_numbers_are_exactly_the_reference(bench, dtype, shape):
+    bench.check(lambda g, key: g.apply(Uniform(shape, dtype), key), np.array([-5, 2**40]), tolerance=0)
 
 
 @pytest.mark.parametrize(

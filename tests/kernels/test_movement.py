@@ -10,8 +10,8 @@ from oarlock.ir.ops.movement import UpdateSlice
 
 
 @pytest.mark.parametrize("shape", [(9, 70, 17), (3, 2, 130), (8, 8, 1)])
-def test_every_transpose(cpu, shape):
-    cpu.check(lambda g, x: [g.transpose(x, perm) for perm in itertools.permutations(range(3))], cpu.normal(*shape))
+def test_every_transpose(bench, shape):
+    bench.check(lambda g, x: [g.transpose(x, perm) for perm in itertools.permutations(range(3))], bench.normal(*shape))
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int16", "float32", "int64"])
@@ -40,12 +40,12 @@ def test_update_slice(host):
 
 
 @pytest.mark.parametrize("axis", range(3))
-def test_parts_are_made_inside_their_concatenation(cpu, axis):
+def test_parts_are_made_inside_their_concatenation(bench, axis):
     def build(g, x, w):
         product, chain = g.matmul(x, w), g.mul(x, x)
         return g.concat([product, x, chain, product], axis), g.matmul(chain, w), product
 
-    cpu.check(build, cpu.normal(2, 7, 11), cpu.normal(11, 11))
+    bench.check(build, bench.normal(2, 7, 11), bench.normal(11, 11))
 
 
 @pytest.mark.parametrize("outer_axis", [0, 1])
@@ -59,9 +59,9 @@ def test_a_concatenation_is_made_inside_another_where_that_leaves_no_gaps(host, 
 
 @pytest.mark.parametrize("run", [2, 3, 4])
 @pytest.mark.parametrize("dtype", ["float32", "int64", "bool"])
-def test_copies_of_short_runs(cpu, run, dtype):
-    x = (cpu.normal(5, 40, 2, run) * 9).astype(np.int64).astype(dtype)
-    cpu.check(lambda g, x: g.transpose(x, (0, 2, 1, 3)), x)
+def test_copies_of_short_runs(bench, run, dtype):
+    x = (bench.normal(5, 40, 2, run) * 9).astype(np.int64).astype(dtype)
+    bench.check(lambda g, x: g.transpose(x, (0, 2, 1, 3)), x)
 
 
 @pytest.mark.parametrize("starts, adds", [((0, 2, 4), 0), ((4, 2, 0), 0), ((1, 3, 4), 1), ((0, 4, 2), 1)])

@@ -11,12 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from oarlock.backends.cpu.execution.pool import Pool
 
 import oarlock
 from oarlock.backends.cpu.codegen.compiler import compiler_for
 from oarlock.backends.cpu.codegen.target import host_target
 from oarlock.engine.cores import usable_cores
-from oarlock.backends.cpu.execution.pool import Pool
 from tests.safety.models import PARAMS, PROGRAM, WIDTH, check, rows
 
 SIZES = [1, 7, 64, 150, 33, 300, 2, 97]

@@ -58,17 +58,17 @@ def test_function(host, name, dtype):
 
 
 @pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "sigmoid", "tanh", "erf"])
-def test_polynomials_are_good_to_a_few_last_places(cpu, name):
+def test_polynomials_are_good_to_a_few_last_places(bench, name):
     magnitudes = np.concatenate([np.geomspace(1e-30, 80, 4000), np.linspace(0, 12, 4000)])
     x = np.concatenate([magnitudes, -magnitudes]).astype(np.float32)
-    (want,), _ = cpu.run(lambda g, x: g.elementwise(name, x), x.astype(np.float64), reference=True)
-    (got,), _ = cpu.run(lambda g, x: g.elementwise(name, x), x)
+    (want,), _ = bench.run(lambda g, x: g.elementwise(name, x), x.astype(np.float64), reference=True)
+    (got,), _ = bench.run(lambda g, x: g.elementwise(name, x), x)
     np.testing.assert_allclose(got, want, rtol=6e-7)
 
 
 @pytest.mark.parametrize("name", ["tanh", "erf"])
-def test_saturation_is_exact(cpu, name):
-    (got,), _ = cpu.run(lambda g, x: g.elementwise(name, x), np.array([-1e30, -11, 11, np.inf], np.float32))
+def test_saturation_is_exact(bench, name):
+    (got,), _ = bench.run(lambda g, x: g.elementwise(name, x), np.array([-1e30, -11, 11, np.inf], np.float32))
     assert got.tolist() == [-1, -1, 1, 1]
 
 
@@ -91,11 +91,11 @@ def test_casts(host, old):
         ((200_000,), (1,)),
     ],
 )
-def test_broadcasting(cpu, shapes):
+def test_broadcasting(bench, shapes):
     def build(g, a, b):
         return g.where(g.elementwise("lt", a, b), g.mul(a, 2), g.add(b, a))
 
-    assert len(cpu.check(build, *(cpu.normal(*shape) for shape in shapes))) <= 2
+    assert len(bench.check(build, *(bench.normal(*shape) for shape in shapes))) <= 2
 
 
 def test_overwriting_an_operand_spares_other_views_of_it(host):

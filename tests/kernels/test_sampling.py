@@ -16,9 +16,9 @@ from oarlock.ir.ops.resize import Resize
         ((4, 5, 6, 9), (2, 2, 3), (2, 1, 2), (1, 1, 1), ((0, 0), (1, 0), (1, 1)), (2, 5, 3)),
     ],
 )
-def test_pool(cpu, kind, counts_padding, image, window, strides, dilations, pads, size):
+def test_pool(bench, kind, counts_padding, image, window, strides, dilations, pads, size):
     op = Pool(strides, dilations, pads, kind, window, size, counts_padding)
-    cpu.check(lambda g, x: g.apply(op, x), cpu.normal(2, *image))
+    bench.check(lambda g, x: g.apply(op, x), bench.normal(2, *image))
 
 
 @pytest.mark.parametrize("kind", ["max", "mean"])
@@ -29,5 +29,5 @@ def test_adaptive_pool(host, kind, size):
 
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
 @pytest.mark.parametrize("align", ["origin", "centres", "corners"])
-def test_resize(cpu, mode, align):
-    cpu.check(lambda g, x: g.apply(Resize(mode, align, (11, 4)), x), cpu.normal(2, 5, 7, 19))
+def test_resize(bench, mode, align):
+    bench.check(lambda g, x: g.apply(Resize(mode, align, (11, 4)), x), bench.normal(2, 5, 7, 19))

@@ -14,11 +14,11 @@ def coordinates(bench, sizes, *shape):
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (5,), (40, 30)])
-def test_gather_along_each_axis(cpu, shape):
+def test_gather_along_each_axis(bench, shape):
     def build(g, x, indices):
         return [g.gather(y, indices, axis) for y in (x, g.transpose(x, (2, 0, 1))) for axis in range(3)]
 
-    cpu.check(build, cpu.normal(3, 4, 19), cpu.rng.integers(-3, 3, shape))
+    bench.check(build, bench.normal(3, 4, 19), bench.rng.integers(-3, 3, shape))
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int16", "float16", "float64"])
@@ -29,12 +29,12 @@ def test_gather_moves_any_dtype(host, dtype):
 
 @pytest.mark.parametrize("depth", [1, 2, 3])
 @pytest.mark.parametrize("count", [0, 50])
-def test_coordinates(cpu, depth, count):
+def test_coordinates(bench, depth, count):
     def build(g, x, indices, updates):
         return [g.apply(GatherND(), x, indices), *(g.apply(ScatterND(how), x, indices, updates) for how in COMBINES)]
 
-    x = cpu.normal(4, 3, 211)
-    cpu.check(build, x, coordinates(cpu, x.shape[:depth], 2, count), cpu.normal(2, count, *x.shape[depth:]))
+    x = bench.normal(4, 3, 211)
+    bench.check(build, x, coordinates(bench, x.shape[:depth], 2, count), bench.normal(2, count, *x.shape[depth:]))
 
 
 @pytest.mark.parametrize("axis", range(3))

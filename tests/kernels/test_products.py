@@ -24,35 +24,35 @@ from oarlock.ir.ops.linear import Conv, ConvTranspose
         (50, 8, 0),
     ],
 )
-def test_matmul(cpu, m, n, depth, constant):
-    a, w = cpu.normal(m, depth), cpu.normal(depth, n)
-    cpu.check(lambda g, a, b: g.matmul(a, g.constant(w) if constant else b), a, w)
+def test_matmul(bench, m, n, depth, constant):
+    a, w = bench.normal(m, depth), bench.normal(depth, n)
+    bench.check(lambda g, a, b: g.matmul(a, g.constant(w) if constant else b), a, w)
 
 
 @pytest.mark.parametrize("rows, packs", [(47, True), (48, False), (2049, True)])
-def test_a_changing_matrix_is_packed_where_it_is_used_if_that_pays(cpu, rows, packs):
+def test_a_changing_matrix_is_packed_where_it_is_used_if_that_pays(bench, rows, packs):
     def build(g, a, w):
         return g.matmul(a, g.flip(g.slice(w, {1: (3, 77, 1)}), [0]))
 
-    (op,) = cpu.check(build, cpu.normal(rows, 30), cpu.normal(30, 80))
+    (op,) = bench.check(build, bench.normal(rows, 30), bench.normal(30, 80))
     assert ("pack" in op.kernel) == packs
 
 
 @pytest.mark.parametrize("transpose_a", [False, True])
 @pytest.mark.parametrize("transpose_b", [False, True])
 @pytest.mark.parametrize("left, right", [((), ()), ((3,), (3,)), ((2, 1), (3,)), ((2, 3), ()), ((2, 1, 2), (1, 3, 1))])
-def test_batched_and_transposed_matmul(cpu, left, right, transpose_a, transpose_b):
-    a = cpu.normal(*left, *((21, 13) if transpose_a else (13, 21)))
-    b = cpu.normal(*right, *((37, 21) if transpose_b else (21, 37)))
-    cpu.check(lambda g, a, b: g.matmul(a, b, transpose_a, transpose_b), a, b)
+def test_batched_and_transposed_matmul(bench, left, right, transpose_a, transpose_b):
+    a = bench.normal(*left, *((21, 13) if transpose_a else (13, 21)))
+    b = bench.normal(*right, *((37, 21) if transpose_b else (21, 37)))
+    bench.check(lambda g, a, b: g.matmul(a, b, transpose_a, transpose_b), a, b)
 
 
 @pytest.mark.parametrize("shape", [(), (35,), (2, 9, 1), (2, 9, 35), (2, 1, 35), (9, 35)])
-def test_epilogue_operands_of_every_shape(cpu, shape):
+def test_epilogue_operands_of_every_shape(bench, shape):
     def build(g, a, b, c):
         return activations.relu(g, g.add(g.matmul(a, b), c))
 
-    ops = cpu.check(build, cpu.normal(2, 9, 8), cpu.normal(8, 35), cpu.normal(*shape))
+    ops = bench.check(build, bench.normal(2, 9, 8), bench.normal(8, 35), bench.normal(*shape))
     assert [op.name for op in ops] == ["MatMul+add+max"]
 
 
@@ -76,12 +76,12 @@ def random_conv(rng, kind):
 
 @pytest.mark.parametrize("kind", ["dense", "grouped", "depthwise"])
 @pytest.mark.parametrize("seed", range(8))
-def test_conv(cpu, kind, seed):
+def test_conv(bench, kind, seed):
     geometry, image, filters = random_conv(np.random.default_rng(seed), kind)
-    x, w = cpu.normal(*image), cpu.normal(*filters)
-    cpu.check(lambda g, x, _: g.apply(Conv(*geometry), x, g.constant(w)), x, w)
+    x, w = bench.normal(*image), bench.normal(*filters)
+    bench.check(lambda g, x, _: g.apply(Conv(*geometry), x, g.constant(w)), x, w)
     # Channels first, as a network's input is, and with filters that are being trained.
-    cpu.check(lambda g, x, w: g.apply(Conv(*geometry), g.move_axis(x, 1, -1), w), np.moveaxis(x, -1, 1).copy(), w)
+    bench.check(lambda g, x, w: g.apply(Conv(*geometry), g.move_axis(x, 1, -1), w), np.moveaxis(x, -1, 1).copy(), w)
 
 
 @pytest.mark.parametrize("stride", [1, 2])
