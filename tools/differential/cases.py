@@ -1,20 +1,21 @@
-"""Writing what `compare` reads, for all the generators. It must import under MindSpore 2.0's Python 3.9."""
+"""Writing what `compare` reads, for all the generators. It must import under Paddle 1's Python 3.7."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-Runs = Iterable[Iterable[np.ndarray]]
+if TYPE_CHECKING:
+    Runs = Iterable[Iterable[np.ndarray]]
 
 
-def save_case(folder: Path, inputs: Runs, expected: Runs, labels: Sequence[str], /, **settings: Any) -> None:
+def save_case(folder: Path, feeds: Runs, expected: Runs, labels: Sequence[str], **settings: Any) -> None:
     """`labels` say where each result comes from. The settings go last, since their file marks a whole case."""
-    for file, letter, runs in (("inputs.npz", "i", inputs), ("expected.npz", "o", expected)):
+    for file, letter, runs in (("inputs.npz", "i", feeds), ("expected.npz", "o", expected)):
         np.savez(folder / file, **{f"r{r}_{letter}{n}": x for r, run in enumerate(runs) for n, x in enumerate(run)})
     (folder / "outputs.txt").write_text("".join(f"o{n}  {label}\n" for n, label in enumerate(labels)))
     (folder / "case.json").write_text(json.dumps(settings))

@@ -1,4 +1,4 @@
-"""Makes training cases from the recipes in paddle_training_recipes/. Run it with a Python that has Paddle 2.6 or 3.
+"""Makes training cases from the recipes in paddle_training_recipes/. Run it with a Python that has Paddle 1.7 or later.
 
     python -m tools.differential.paddle_training OUT [FAMILY ...] [--seeds 1 2 3]
 
@@ -9,7 +9,10 @@ that Paddle itself refuses are left out, and listed in OUT/rejected.txt.
 Seed 0 is packed by `archives` into tests/fixtures/paddle_training.tar.xz. docs/testing.md names the releases.
 """
 
+from __future__ import annotations
+
 import argparse
+import re
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -19,9 +22,10 @@ import numpy as np
 import paddle
 
 from tools.differential.cases import note_rejected, save_case
-from tools.differential.paddle_inference import grammar
+from tools.differential.paddle_inference import grammar, releases
 from tools.differential.paddle_inference.isolation import failures
-from tools.differential.paddle_inference.recording import flavour
+from tools.differential.paddle_inference.releases import basic, flavour, static
+from tools.differential.paddle_inference.vocabulary import flattened
 
 RECIPES = Path(__file__).resolve().with_name("paddle_training_recipes")
 BATCHES = (3, 2, 3)  # One for each step.
@@ -39,8 +43,7 @@ class Model:
 
     def evaluate(self, expression: str) -> list[Any]:
         words = {name: getattr(self, name) for name in dir(self) if not name.startswith("_")}
-        modules = {"P": paddle, "F": paddle.nn.functional, "N": paddle.nn, "O": paddle.optimizer}
-        return paddle.utils.flatten(eval(expression, words | modules))
+        return flattened(eval(expression, {**words, **releases.modules(N="nn", O="optimizer")}))
 
     def x(self, *shape: int, low: float = -2, high: float = 2) -> Any:
         """A parameter."""
@@ -53,20 +56,21 @@ class Model:
     def ties(self, *shape: int) -> Any:
         """A parameter that is rounded to whole numbers on its way forward, so that it meets ties and kinks."""
         x = self.x(*shape)
-        fraction = x - paddle.floor(x + 0.5)
+        fraction = x - basic.floor(x + 0.5)
         fraction.stop_gradient = True
         return x - fraction
 
     def exactly(self, contents: Any) -> Any:
         """A parameter that has these values on its way forward, at every step."""
         x = self.x(*np.shape(contents))
-        same = paddle.assign(x)
+        same = basic.assign(x)
         same.stop_gradient = True
         return x - same + self.c(contents, "float32")
 
     def b(self, *shape: int) -> Any:
         """A batch, of a size that the program leaves free."""
-        return self.x(*shape) * self._fed(shape, lambda size: self._rng.uniform(0.5, 1.5, size).astype("float32"))
+        x, factors = self.x(*shape), self._fed(shape, lambda size: self._rng.uniform(0.5, 1.5, size).astype("float32"))
+        return factors * x if flavour() == "pd1" else x * factors  # Paddle 1 wants the larger operand first.
 
     def data(self, *shape: int) -> Any:
         """A batch that has no gradient."""
@@ -81,15 +85,15 @@ class Model:
         return self._fed(shape, lambda size: self._rng.integers(low, count, size))
 
     def c(self, contents: Any, dtype: str = "int64") -> Any:
-        return paddle.assign(np.array(contents, dtype))
+        return basic.assign(np.array(contents, dtype))
 
     def put(self, x: Any, index: Any, value: Any) -> Any:
-        return paddle.static.setitem(x * 2, index, value)
+        return static.setitem(x * 2, index, value)
 
     def op(self, type_: str, outputs: str, **arguments: Any) -> Any:
         """The first result of a ProgramDesc op that Paddle's functions no longer make."""
-        block = paddle.static.default_main_program().global_block()
-        inputs = {name: item for name, item in arguments.items() if isinstance(item, paddle.static.Variable)}
+        block = static.default_main_program().global_block()
+        inputs = {name: item for name, item in arguments.items() if isinstance(item, static.Variable)}
         attributes = {name: item for name, item in arguments.items() if name not in inputs}
         results = {slot: block.create_var(dtype="float32") for slot in outputs.split()}
         block.append_op(type=type_, inputs=inputs, outputs=results, attrs=attributes)
@@ -110,51 +114,49 @@ class Model:
         x = paddle.linspace(1, 2, int(np.prod(shape))).reshape(shape)
         x.stop_gradient = False
         y = paddle.sum(paddle.abs(function(x)))
-        ratio = paddle.assign(paddle.sum(x * paddle.static.gradients([y], [x])[0]) / y)
+        ratio = paddle.assign(paddle.sum(x * static.gradients([y], [x])[0]) / y)
         ratio.stop_gradient = True
         return (ratio - 1) * 100 + 1
 
     def _parameter(self, values: np.ndarray) -> Any:
         name = f"w{len(self.values)}"
         self.values[name] = np.array(values, "float32")
-        attributes = paddle.ParamAttr(name, paddle.nn.initializer.Constant(0))
-        return paddle.create_parameter(list(values.shape), "float32", attr=attributes)
+        return releases.parameter(np.zeros(values.shape, "float32"), name)
 
     def _fed(self, shape: Sequence[int], draw: Callable[[tuple[int, ...]], np.ndarray]) -> Any:
         name = f"x{len(self.feeds)}"
         self.feeds[name] = [draw((batch, *shape)) for batch in BATCHES]
-        return paddle.static.data(name, [-1, *shape], self.feeds[name][0].dtype)
+        return static.data(name, [-1, *shape], self.feeds[name][0].dtype)
 
 
 def record(expressions: Sequence[str], seed: int, folder: Path) -> None:
-    paddle.seed(seed)
-    model, main, startup = Model(seed), paddle.static.Program(), paddle.static.Program()
+    releases.seed(seed)
+    model, main, startup = Model(seed), static.Program(), static.Program()
     results, labels, owners = [], [], {}
-    with paddle.static.program_guard(main, startup), paddle.utils.unique_name.guard():
+    with static.program_guard(main, startup), releases.unique_name.guard():
         for expression in ["x(2)", *expressions]:  # Paddle trains no program without a parameter.
             made = model.evaluate(expression)
             results += made
             labels += [expression] * len(made)
-            owners = dict.fromkeys(model.values, expression) | owners
-        trained = [
-            paddle.sum(paddle.sin(y)) for y in results if not y.stop_gradient and "float" in str(y.dtype).lower()
-        ]
-        (model.optimizer or paddle.optimizer.SGD(1 / 64)).minimize(paddle.add_n(trained))
+            owners = {**dict.fromkeys(model.values, expression), **owners}
+        trained = [y for y in results if not y.stop_gradient and re.search("float|fp", str(y.dtype).lower())]
+        (model.optimizer or releases.sgd(1 / 64)).minimize(releases.sum_of_sines(trained))
         fetch = _fetch_names(results)
     folder.mkdir(parents=True, exist_ok=True)
     files = {"startup": _save(startup, folder / "startup"), "main": _save(main, folder / "main")}
 
-    executor, scope = paddle.static.Executor(paddle.CPUPlace()), paddle.static.Scope()
-    with paddle.static.scope_guard(scope):
+    executor, scope = static.Executor(releases.cpu()), static.Scope()
+    with static.scope_guard(scope):
         executor.run(startup)
         for name, values in model.values.items():
-            scope.find_var(name).get_tensor().set(values, paddle.CPUPlace())
+            scope.find_var(name).get_tensor().set(values, releases.cpu())
         state = _persistables(main, scope)
         feeds = [{name: batches[step] for name, batches in model.feeds.items()} for step in range(len(BATCHES))]
         expected = []
         for feed in feeds:
             expected.append(executor.run(main, feed=dict(feed), fetch_list=results))
-            if schedule := getattr(main, "lr_scheduler", None):  # It is not in the file, so the case feeds its rate.
+            schedule = getattr(main, "lr_scheduler", None)
+            if schedule:  # It is not in the file, so the case feeds its rate.
                 feed[schedule._var_name] = np.array(scope.find_var(schedule._var_name).get_tensor())
                 schedule.step()
         final = {name: array for name, array in _persistables(main, scope).items() if name not in feeds[0]}
@@ -165,7 +167,7 @@ def record(expressions: Sequence[str], seed: int, folder: Path) -> None:
     np.savez(folder / "final.npz", **final)
     rtol = RTOL_OF_LAWS if any("law(" in expression for expression in expressions) else RTOL
     settings = {"kind": "training", "producer": f"paddlepaddle {paddle.__version__}", **files, "rtol": rtol}
-    settings |= {"inputs": [*feeds[0]], "fetch": fetch, "steps": len(feeds)}
+    settings.update(inputs=[*feeds[0]], fetch=fetch, steps=len(feeds))
     save_case(folder, [feed.values() for feed in feeds], expected, labels, **settings)
     with (folder / "outputs.txt").open("a") as listing:
         listing.writelines(f"{parameter}  {label}\n" for parameter, label in owners.items())
@@ -225,10 +227,11 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0], help="each gives one instance of every recipe")
     parser.add_argument("--pack", type=int, default=12, help="instances in each program")
     args = parser.parse_args()
-    if unknown := set(args.families) - set(families):
+    unknown = set(args.families) - set(families)
+    if unknown:
         parser.error(f"there is no family {min(unknown)}")
     args.out.mkdir(parents=True, exist_ok=True)
-    paddle.enable_static()
+    releases.enable_static()
     for seed in args.seeds:
         for family in args.families:
             make_cases(family, seed, args.pack, args.out)

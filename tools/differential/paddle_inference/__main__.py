@@ -1,4 +1,4 @@
-"""Makes inference cases from the recipes and the models. Run it with a Python that has Paddle 2.6 or 3.
+"""Makes inference cases from the recipes and the models. Run it with a Python that has Paddle 1.7 or later.
 
     python -m tools.differential.paddle_inference OUT [FAMILY ...] [--seeds 1 2 3]
 
@@ -10,13 +10,11 @@ import argparse
 import shutil
 from pathlib import Path
 
-import paddle
-
 from tools.differential.cases import note_rejected
-from tools.differential.paddle_inference import grammar
+from tools.differential.paddle_inference import grammar, releases
 from tools.differential.paddle_inference.isolation import failures
-from tools.differential.paddle_inference.models import MODELS
-from tools.differential.paddle_inference.recording import Recorder, flavour
+from tools.differential.paddle_inference.recording import MODELS, Recorder
+from tools.differential.paddle_inference.releases import flavour
 
 
 def make_cases(family: str, recorder: Recorder, pack: int, out: Path) -> None:
@@ -48,10 +46,11 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=3, help="input shapes for each program")
     parser.add_argument("--pack", type=int, default=30, help="instances in each program")
     args = parser.parse_args()
-    if unknown := set(args.families) - set(families):
+    unknown = set(args.families) - set(families)
+    if unknown:
         parser.error(f"there is no family {min(unknown)}")
     args.out.mkdir(parents=True, exist_ok=True)
-    paddle.enable_static()
+    releases.enable_static()
     for seed in args.seeds:
         recorder = Recorder(seed, args.runs)
         for family in args.families:

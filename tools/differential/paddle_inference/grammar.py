@@ -41,7 +41,8 @@ def _lines(file: Path) -> list[str]:
 
 
 def _variants(recipe: str) -> list[str]:
-    if not (each := re.search(r"\{\* (\w+ := )?", recipe)):
+    each = re.search(r"\{\* (\w+ := )?", recipe)
+    if not each:
         return [recipe]
     options, rest = _options(recipe[each.end() :])
     head = f"{recipe[: each.start()]}{{{each[1] or ''}"
@@ -68,7 +69,8 @@ class _Expansion:
         self._remembered: dict[str, str] = {}
 
     def of(self, text: str) -> str:
-        if not (mark := re.search(r"\$\w+|\{(?:(\w+) := )?", text)):
+        mark = re.search(r"\$\w+|\{(?:(\w+) := )?", text)
+        if not mark:
             return text
         rest = text[mark.end() :]
         if mark[0].startswith("$"):
@@ -82,6 +84,7 @@ class _Expansion:
 
     def _choose(self, options: list[str]) -> str:
         option = self._rng.choice(options)
-        if bounds := re.fullmatch(r"(-?\d+)\.\.(-?\d+)", option):
+        bounds = re.fullmatch(r"(-?\d+)\.\.(-?\d+)", option)
+        if bounds:
             return str(self._rng.randint(int(bounds[1]), int(bounds[2])))
         return self._remembered[option] if len(options) == 1 and option in self._remembered else self.of(option)

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import paddle
+
+from tools.differential.paddle_inference import releases
 
 # Each free dimension's least and greatest size. Z is also zero in the last run.
 FREE = {"N": (1, 3), "T": (2, 5), "H": (4, 7), "W": (4, 7), "Z": (1, 3), "BIG": (9, 40), "HUGE": (30, 150)}
 
-Draw = Callable[[np.random.Generator, tuple[int, ...]], Any]
+if TYPE_CHECKING:
+    Draw = Callable[[np.random.Generator, tuple[int, ...]], Any]
 
 
 class Inputs:
@@ -24,7 +26,8 @@ class Inputs:
             {name: int(self.rng(name, run).integers(low, high + 1)) for name, (low, high) in FREE.items()}
             for run in range(runs)
         ]
-        self._sizes[-1]["Z"] = 0
+        if releases.VERSION >= (2, 6):  # Earlier releases give no sound results for empty tensors.
+            self._sizes[-1]["Z"] = 0
         self.feeds: list[dict[str, np.ndarray]] = [{} for _ in range(runs)]
 
     @property
@@ -80,16 +83,19 @@ class Inputs:
         return self._declare(("fed", repr(value)), np.shape(value), dtype, lambda *_: value)
 
     def _declare(self, kind: tuple, shape: tuple, dtype: str, draw: Draw) -> Any:
+        if not shape and not releases.HAS_SCALARS:
+            shape = (1,)
         key = kind, shape, dtype
         if key not in self._tensors:
             name = f"in{len(self._tensors)}"
-            declare = paddle.static.InputSpec if paddle.in_dynamic_mode() else paddle.static.data
+            declare = releases.static.InputSpec if releases.is_eager() else releases.static.data
             self._tensors[key] = declare(name=name, shape=[-1 if n in FREE else n for n in shape], dtype=dtype)
             for run, (feed, sizes) in enumerate(zip(self.feeds, self._sizes)):
-                feed[name] = np.array(draw(self.rng(key, run), tuple(sizes.get(n, n) for n in shape)), dtype)
+                drawn = draw(self.rng(key, run), tuple(sizes.get(n, n) for n in shape))
+                feed[name] = np.array(drawn, dtype, ndmin=len(shape))
         return self._tensors[key]
 
 
 def weight(rng: np.random.Generator, *shape: int, dtype: str = "float32", low: float = -1, high: float = 1) -> Any:
     values = np.array(low + (rng.integers(0, 64, shape) + 0.5) * (high - low) / 64, dtype)
-    return paddle.static.create_parameter(list(shape), dtype, default_initializer=paddle.nn.initializer.Assign(values))
+    return releases.parameter(values)

@@ -17,7 +17,8 @@ def failures(function: Callable[[Item], None], items: Sequence[Item]) -> list[st
     reasons: list[str] = []
     while len(reasons) < len(items):
         reading, writing = os.pipe()
-        if not (child := os.fork()):
+        child = os.fork()
+        if not child:
             _report(function, items[len(reasons) :], os.fdopen(writing, "w"))
         os.close(writing)
         with os.fdopen(reading) as pipe:

@@ -9,19 +9,19 @@ from pathlib import Path
 
 import numpy as np
 import paddle
-from paddle.base.proto.framework_pb2 import ProgramDesc
 
 from tools.differential.cases import save_case
+from tools.differential.paddle_inference import releases
 from tools.differential.paddle_inference.inputs import Inputs
-from tools.differential.paddle_inference.models import MODELS
+from tools.differential.paddle_inference.releases import flavour, static
 from tools.differential.paddle_inference.vocabulary import evaluate
 
+if releases.VERSION >= (2, 6):
+    from tools.differential.paddle_inference.models import MODELS
+else:
+    MODELS = {}
+
 RTOL = 1e-4
-
-
-def flavour() -> str:
-    """What this Paddle writes: "pir", or "pd2" and "pd3" for ProgramDesc from Paddle 2 and 3."""
-    return "pir" if paddle.framework.in_pir_mode() else f"pd{paddle.__version__[0]}"
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,8 @@ class Recorder:
 
     def record(self, expressions: Sequence[str], folder: Path) -> None:
         inputs = Inputs(self.seed, self.runs)
-        with paddle.static.scope_guard(paddle.static.Scope()):
-            labels = _save(expressions, inputs, str(folder / "model"), paddle.static.Executor(paddle.CPUPlace()))
+        with static.scope_guard(static.Scope()):
+            labels = _save(expressions, inputs, folder, static.Executor(releases.cpu()))
         self._record_saved(inputs, folder, labels)
 
     def record_model(self, name: str, folder: Path) -> None:
@@ -48,9 +48,9 @@ class Recorder:
     def _record_saved(self, inputs: Inputs, folder: Path, labels: Sequence[str]) -> None:
         if flavour() != "pir":
             _remove_call_stacks(folder / "model.pdmodel")
-        executor = paddle.static.Executor(paddle.CPUPlace())
-        with paddle.static.scope_guard(paddle.static.Scope()):
-            program, names, fetch = paddle.static.load_inference_model(str(folder / "model"), executor)
+        executor = static.Executor(releases.cpu())
+        with static.scope_guard(static.Scope()):
+            program, names, fetch = releases.load_model(folder, executor)
             feeds = [{name: feed[name] for name in names} for feed in inputs.feeds]
             results = [_run(program, feed, fetch, executor) for feed in feeds]
         if len(results[0]) < len(labels):
@@ -64,15 +64,16 @@ class Recorder:
             "rtol": RTOL,
         }
         save_case(folder, [feed.values() for feed in feeds], results, labels, **settings)
-        (folder / "model.pdiparams.info").unlink(missing_ok=True)
+        for pickle in folder.glob("*.info"):
+            pickle.unlink()
 
 
-def _save(expressions: Sequence[str], inputs: Inputs, prefix: str, executor: paddle.static.Executor) -> list[str]:
+def _save(expressions: Sequence[str], inputs: Inputs, folder: Path, executor: static.Executor) -> list[str]:
     """Gives the expression behind each output."""
-    main, startup = paddle.static.Program(), paddle.static.Program()
+    main, startup = static.Program(), static.Program()
     outputs, labels = [], []
-    with paddle.static.program_guard(main, startup), paddle.utils.unique_name.guard():
-        for expression in ["-x()", *expressions]:  # Paddle saves no program without an input.
+    with static.program_guard(main, startup), releases.unique_name.guard():
+        for expression in ["x() * w(1)", *expressions]:  # Some releases need an input and a weight.
             results = evaluate(expression, inputs)
             outputs += results
             labels += [expression + f"  [result {n}]" * (len(results) > 1) for n in range(len(results))]
@@ -82,7 +83,7 @@ def _save(expressions: Sequence[str], inputs: Inputs, prefix: str, executor: pad
         else:
             needed = main._prune(outputs).global_block().vars
             feeds = [feed for feed in inputs.tensors if feed.name in needed]
-        paddle.static.save_inference_model(prefix, feeds, outputs, executor, program=main)
+        releases.save_model(folder, feeds, outputs, executor, main)
     return labels
 
 
@@ -107,15 +108,15 @@ def _export(model: Callable, inputs: Inputs, prefix: str) -> None:
 
 def _remove_call_stacks(path: Path) -> None:
     """They are most of a ProgramDesc's bytes, and hold the paths of the machine that made it."""
-    program = ProgramDesc.FromString(path.read_bytes())
+    program = releases.framework_pb2.ProgramDesc.FromString(path.read_bytes())
     for operator in (operator for block in program.blocks for operator in block.ops):
         for attribute in [attribute for attribute in operator.attrs if attribute.name == "op_callstack"]:
             operator.attrs.remove(attribute)
     path.write_bytes(program.SerializeToString())
 
 
-def _run(program: paddle.static.Program, feed: dict, fetch: list, executor: paddle.static.Executor) -> list[np.ndarray]:
+def _run(program: static.Program, feed: dict, fetch: list, executor: static.Executor) -> list[np.ndarray]:
     if program.num_blocks > 1:  # An executor keeps tensor arrays from one run to the next.
-        executor = paddle.static.Executor(paddle.CPUPlace())
+        executor = static.Executor(releases.cpu())
     copies = {name: array.copy() for name, array in feed.items()}
-    return [np.array(tensor) for tensor in executor.run(program, copies, fetch, return_numpy=False)]
+    return list(map(releases.as_array, executor.run(program, copies, fetch, return_numpy=False), fetch))

@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 import paddle
-import paddle.nn.functional as F
 
+from tools.differential.paddle_inference import releases
 from tools.differential.paddle_inference.inputs import FREE, Inputs, weight
+
+F = releases.modules()["F"]
 
 _SOURCES = ("x", "y", "positive", "unit", "mask", "index", "distinct", "boxes", "fed")
 
@@ -18,16 +20,16 @@ _SOURCES = ("x", "y", "positive", "unit", "mask", "index", "distinct", "boxes", 
 def evaluate(expression: str, inputs: Inputs) -> list[Any]:
     """Adds the expression's ops to the current program, and gives its results."""
     layers = Layers(inputs.rng(expression))
-    paddle.seed(int(inputs.rng(expression).integers(1, 2**30)))
+    releases.seed(int(inputs.rng(expression).integers(1, 2**30)))
     names = {
-        **{"P": paddle, "F": F, "V": paddle.vision.ops, "S": paddle.static.nn, "C": paddle._C_ops, "np": np},
-        **{"inf": np.inf, "nan": np.nan},
+        **releases.modules(),
+        **{"release": releases.VERSION, "np": np, "inf": np.inf, "nan": np.nan},
         **{name: name for name in FREE},
         **{name: getattr(inputs, name) for name in _SOURCES},
         **{name: getattr(layers, name) for name in dir(layers) if not name.startswith("_")},
         **{helper.__name__: helper for helper in (op, const, size, put, pipe, repeat, collect, last, first, frozen)},
     }
-    return _flattened(eval(expression, names))
+    return flattened(eval(expression, names))
 
 
 def op(type_: str, out: str = "Out", **arguments: Any) -> list[Any]:
@@ -36,9 +38,9 @@ def op(type_: str, out: str = "Out", **arguments: Any) -> list[Any]:
     `out` names the output slots, as in "Out Index:int32 Parts*3 _Unread". The default dtype is the first input's.
     """
     given = {name: value for name, value in arguments.items() if value is not None}
-    slots = {name: value for name, value in given.items() if any(map(_is_tensor, _flattened(value)))}
-    default = next((tensor.dtype for tensor in _flattened(list(slots.values()))), "float32")
-    block, outputs, results = paddle.static.default_main_program().current_block(), {}, []
+    slots = {name: value for name, value in given.items() if any(map(_is_tensor, flattened(value)))}
+    default = next((tensor.dtype for tensor in flattened(list(slots.values()))), "float32")
+    block, outputs, results = releases.static.default_main_program().current_block(), {}, []
     for word in out.split():
         slot, _, dtype = word.partition(":")
         slot, _, count = slot.partition("*")
@@ -51,7 +53,7 @@ def op(type_: str, out: str = "Out", **arguments: Any) -> list[Any]:
 
 def const(value: Any, dtype: str = "int32") -> Any:
     """A tensor that the program makes itself."""
-    return paddle.assign(np.array(value, dtype)) if np.ndim(value) else paddle.full([], value, dtype)
+    return releases.constant(np.array(value, dtype))
 
 
 def size(tensor: Any, axis: int) -> Any:
@@ -70,7 +72,7 @@ def pipe(value: Any, *functions: Callable[[Any], Any]) -> Any:
 def repeat(count: Any, body: Callable[..., Any], *state: Any) -> list[Any]:
     """A loop in the program: `state = body(i, *state)` for each i below `count`."""
     start = [paddle.full([], 0, "int64"), *map(paddle.assign, state)]
-    end = paddle.static.nn.while_loop(lambda i, *_: i < count, lambda i, *s: [i + 1, *_flattened(body(i, *s))], start)
+    end = paddle.static.nn.while_loop(lambda i, *_: i < count, lambda i, *s: [i + 1, *flattened(body(i, *s))], start)
     return end[1:]
 
 
@@ -137,10 +139,10 @@ class Layers:
 
 
 def _is_tensor(value: Any) -> bool:
-    return isinstance(value, paddle.static.Variable)
+    return isinstance(value, releases.static.Variable)
 
 
-def _flattened(value: Any) -> list[Any]:
-    if isinstance(value, list | tuple):
-        return [leaf for item in value for leaf in _flattened(item)]
+def flattened(value: Any) -> list[Any]:
+    if isinstance(value, (list, tuple)):
+        return [leaf for item in value for leaf in flattened(item)]
     return [] if value is None else [value]
