@@ -62,6 +62,10 @@ class Source(ABC):
     def unsupported(self) -> Mapping[str, str]:
         """Each op type that has no rule, with where it first occurs and, if there is one, the reason."""
 
+    def custom_op_candidates(self) -> Iterable[str]:
+        """The unsupported op types that a custom op can supply. It replaces no rule, and takes only single tensors."""
+        return ()
+
     @abstractmethod
     def lower(self, g: GraphBuilder, read: Callable[[str], Value], fetch: Sequence[str] | None) -> Lowered:
         """Builds the program in `g`, and gives the variables named in `fetch`, or for `None` the model's outputs.
@@ -90,10 +94,9 @@ class Source(ABC):
     def check_supported(self) -> None:
         if missing := self.unsupported():
             listing = "; ".join(f"{name} ({detail})" for name, detail in sorted(missing.items()))
-            raise UnsupportedError(
-                f"{self.label} uses operators that oarlock cannot run: {listing}. "
-                "Export the model without them, or register them as custom ops."
-            )
+            candidates = ", ".join(sorted(self.custom_op_candidates()))
+            advice = f" In Python, you can supply these as custom ops: {candidates}." if candidates else ""
+            raise UnsupportedError(f"{self.label} uses operators that oarlock cannot run: {listing}.{advice}")
 
 
 @contextmanager

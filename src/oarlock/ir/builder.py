@@ -12,6 +12,7 @@ from oarlock.ir import dims
 from oarlock.ir.dims import UNBOUNDED, Dim, Expr, Shape, Symbol
 from oarlock.ir.emitter import Emitter
 from oarlock.ir.graph import Value
+from oarlock.ir.ops.control import Check
 from oarlock.ir.ops.elementwise import Cast, Elementwise
 from oarlock.ir.ops.indexing import Gather
 from oarlock.ir.ops.linear import MatMul
@@ -67,11 +68,25 @@ class GraphBuilder(Emitter):
         if x.is_constant:
             return [int(size) for size in x.array.flat]
         is_integer_cast = x.produced_by(Cast) and x.dtype.kind == "i" and x.dtype.itemsize >= 4
-        if is_integer_cast or x.produced_by(Reshape) or (x.produced_by(Concat) and x.rank == 1):
+        is_copy = is_integer_cast or x.produced_by(Reshape) or (x.produced_by(Concat) and x.rank == 1)
+        if is_copy and (isinstance(x.size, Expr) or all(dims.is_static(part.shape) for part in x.operands)):
             return [size for part in x.operands for size in self.sizes(part)]  # Its fixed parts stay fixed.
+        if isinstance(x.size, Expr):
+            x = self.with_fixed_length(x)
         symbols = tuple(Symbol(nonnegative=False) for _ in range(self.fixed(x.size)))
         self.emit(ReadSizes(symbols), [x])
         return list(symbols)
+
+    def with_fixed_length(self, x: Value) -> Value:
+        """A few numbers, as a vector whose length is known while planning.
+
+        A length that depends on data must turn out to be 1, as that of `counts[i:i + 1]` in a loop does.
+        """
+        if all(symbol.of_input for symbol in dims.symbols_in(x.size)):
+            return self.reshape(x, [self.fixed(x.size)])
+        problem = "a tensor of sizes must have one element if its own length depends on data"
+        self.emit(Check(problem), [self.elementwise("eq", self.size_tensor(x.size), 1)])
+        return self.reshape(x, [1])
 
     def fixed(self, dim: Dim) -> int:
         """A size on which the graph's form depends. Use it sparingly: it costs a new plan for each input shape."""

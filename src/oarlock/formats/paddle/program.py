@@ -26,9 +26,14 @@ def dtype_name(code: int) -> str:
     return DTYPE_CODES.get(code, f"dtype number {code}")
 
 
+def is_computable(name: str) -> bool:
+    return name in _DTYPES
+
+
 def numpy_dtype(name: str, holder: str = "it") -> np.dtype:
-    if name not in _DTYPES:
-        raise UnsupportedError(f"{holder} uses {name}, which oarlock cannot compute in; export the model in float32")
+    if not is_computable(name):
+        advice = "; export the model in float32" if name == "bfloat16" else ""
+        raise UnsupportedError(f"{holder} uses {name}, which oarlock cannot compute in{advice}")
     return _DTYPES[name]
 
 

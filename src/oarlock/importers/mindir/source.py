@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from oarlock.errors import InputError, UnsupportedError
@@ -52,6 +52,9 @@ class MindIRSource(Source):
             elif node.operator not in STRUCTURAL:
                 found.setdefault(node.operator, f"first at {origin_of(node).where}")
         return found
+
+    def custom_op_candidates(self) -> Iterable[str]:
+        return self.unsupported().keys() - RULES.keys()
 
     def lower(self, g: GraphBuilder, read: Callable[[str], Value], fetch: Sequence[str] | None) -> Lowered:
         def variable(name: str) -> Cell:

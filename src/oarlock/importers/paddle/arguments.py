@@ -72,8 +72,8 @@ def _sizes(g: GraphBuilder, tensors: Sequence[Value]) -> list[Dim]:
 def _operands(g: GraphBuilder, x: Value) -> list[Operand]:
     if x.is_constant:
         return x.array.ravel().tolist()
-    flat = g.reshape(x, [-1])
-    return [g.reshape(g.narrow(flat, 0, n, 1), ()) for n in range(g.fixed(x.size))]
+    flat = g.with_fixed_length(x)
+    return [g.reshape(g.narrow(flat, 0, n, 1), ()) for n in range(g.fixed(flat.size))]
 
 
 def _element(rule: Callable[..., Any], element: str, item: Any) -> Any:

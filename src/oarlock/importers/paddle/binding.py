@@ -19,13 +19,19 @@ _HARMLESS = frozenset({
     "use_cudnn", "use_mkldnn", "use_onednn", "mkldnn_data_type", "onednn_data_type", "use_quantizer", "use_addto",
     "workspace_size_MB", "exhaustive_search", "force_fp32_output", "x_data_format", "y_data_format", "is_inplace",
     "Scale_in", "Scale_in_eltwise", "Scale_out", "Scale_weights", "Scale_x", "Scale_y", "inplace", "origin_id",
-    "fuse_alpha", "fuse_beta", "fuse_brelu_threshold", "fuse_activation_scale", "out_threshold", "skip_quant",
+    "fuse_alpha", "fuse_beta", "fuse_brelu_threshold", "fuse_activation_scale", "grad_merge_cond_name", "pipeline_flag",
     "op_role", "op_namescope", "op_callstack", "op_dist_attr", "chunk_id", "sym_shape_str",
     "@ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@", "@ENABLE_CACHE_RUNTIME_CONTEXT@",
 })  # fmt: skip
 _FUSION = ("fuse_", "fused_")  # Set by Paddle's own optimiser, and harmless while off.
 
-_PACKED = "it works on packed sequences (LoD); export the model with Paddle 2 or later, on padded batches"
+# The ranges and widths that quantisation tools note on the ops of a float model. The op still computes in floats.
+_QUANTISATION_NOTES = re.compile(
+    r"support_int8|skip_quant|quantization_type|bit_length|(quantize_weight|weight|activation)_bits"
+    r"|out_threshold|\w+\d_threshold|.+_quant_scale|.+\.(min|max)"
+)
+
+_PACKED = "it works on packed sequences (LoD); rewrite the model for padded batches"
 _REFUSED = (
     (r"sequence_.*|lod_(?!array_length).*|.*_lod_tensor|im2sequence|beam_search.*|ctc_align", _PACKED),
     (r"(dynamic_)?(gru|lstmp?)|crf_decoding|linear_chain_crf", _PACKED),
@@ -110,17 +116,25 @@ def _bind_parameters(step: Step, signature: Signature, op: Operation, format_: F
     unknown += [
         f"the attribute {name}={op.attributes[name]!r:.60}"
         for name in sorted(op.attributes.keys() - signature.known - _HARMLESS)
-        if op.attributes[name] or not name.startswith(_FUSION)
+        if not _is_idle(name, op.attributes[name])
     ]
     if unknown:
         step.problem = f"it has {' and '.join(unknown)}"
+
+
+def _is_idle(name: str, value: Any) -> bool:
+    """Whether an attribute that the op's rule does not know leaves the result as it is."""
+    if name == "fused_output_scale":
+        return value == 1
+    return (name.startswith(_FUSION) and not value) or _QUANTISATION_NOTES.fullmatch(name) is not None
 
 
 def _bind_results(step: Step, signature: Signature, op: Operation, format_: Format, inert: bool) -> None:
     if format_ == "PIR":
         step.results = list(op.outputs.values())
     else:
-        step.results = [op.outputs.get(slot, ()) for slot in signature.results]
+        loosely = {_snake_case(slot): names for slot, names in op.outputs.items()}  # Newer ops write `out` for `Out`.
+        step.results = [op.outputs.get(slot) or loosely.get(_snake_case(slot), ()) for slot in signature.results]
         if "XShape" in op.outputs and "X" in op.inputs and "XShape" not in signature.results:
             step.shape_note = op.outputs["XShape"][0], op.inputs["X"][0]
     if inert:  # Its first result may well overwrite its first operand, as any op's may.

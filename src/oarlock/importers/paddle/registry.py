@@ -38,13 +38,14 @@ With `| None`, an absent one is None. Annotations are read as text, so the modul
 are pruned. One that is None, or left off the end, is an error only if something reads it. The text after the arrow is
 
     for `legacy`    the output slots in that order, with `_` for a result that has none. The default is `Out`.
+                    They match in snake case too.
                     `XShape` needs no mention: it holds the op's `X`, so a gradient takes `x=XShape` for its shape.
     for `pir`       the operand that each result overwrites, or `_`, as in "param grad velocity -> param velocity".
                     `foo_` needs no mention if it is `foo` overwriting its first operand.
 
 So an optimizer just returns the new values. An op that changes state only in training, as batch norm and dropout do,
 gives `inert=`, a test of its attributes: where that holds, it must draw nothing and it overwrites none of its inputs.
-A scalar that Paddle before 2.5 declared with shape [1] is reshaped for you.
+A scalar that an older Paddle gave the shape [1] is reshaped for you.
 """
 
 from __future__ import annotations

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from oarlock.errors import FormatError, InputError
 from oarlock.formats.files import Blob
 from oarlock.formats.paddle.parameters import read_combined, read_separate
-from oarlock.formats.paddle.program import numpy_dtype
+from oarlock.formats.paddle.program import is_computable, numpy_dtype
 from oarlock.importers.paddle.binding import Body, Step, bind
 from oarlock.importers.paddle.frame import Frame
 from oarlock.importers.paddle.wiring import Wired
@@ -59,6 +59,18 @@ class PaddleSource(Source):
                 where = f"first at {step.origin.where}"
                 found.setdefault(step.origin.type, f"{where}: {step.problem}" if step.problem else where)
         return found
+
+    def custom_op_candidates(self) -> Iterable[str]:
+        def is_plain(names: Sequence[str]) -> bool:
+            variables = [self._program.variables.get(name) for name in names]
+            return len(names) == 1 and all(v and v.kind == "tensor" and is_computable(v.dtype) for v in variables)
+
+        unknown = [step for step in _walk(self._body) if step.signature is None]
+        unfit = {step.origin.type for step in unknown if step.problem or step.bodies}
+        for op in self._program.block.walk():
+            if not all(is_plain(names) for names in (*op.inputs.values(), *op.outputs.values()) if any(names)):
+                unfit.add(op.type)
+        return {step.origin.type for step in unknown} - unfit
 
     def lower(self, g: GraphBuilder, read: Callable[[str], Value], fetch: Sequence[str] | None) -> Lowered:
         names = self._output_variables if fetch is None else [self._fetchable(name) for name in fetch]

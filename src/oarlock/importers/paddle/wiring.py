@@ -24,6 +24,14 @@ WIRING_OPS = {
     ),
 }  # fmt: skip
 
+# ProgramDesc has one op type for tensors and tensor arrays. These get rules of their own, named as in PIR.
+ARRAY_OPS: dict[tuple[str, ...], str] = {
+    ("slice", "array", "tensor"): "slice_array_dense",
+    ("slice", "array", "array"): "slice_array",
+    ("strided_slice", "array", "array"): "slice_array",
+    ("reverse", "array", "array"): "reverse_array",
+}
+
 
 @dataclass
 class Wired:
@@ -47,15 +55,17 @@ def wire_program_desc(program: Program) -> Wired:
     for op in program.block.walk():
         if op.type == "write_to_array":  # It reads the array too, but does not say so.
             op.inputs["Array"] = op.outputs.get("Out", ())
-        elif op.type == "slice" and _takes_from_array(program, op):
-            op.type = "slice_array_dense"  # As PIR calls it.
+        elif op.type in ("slice", "strided_slice", "reverse"):
+            op.type = ARRAY_OPS.get((op.type, *_kinds(program, op)), op.type)
+        elif op.type == "where" and op.inputs.keys() == {"Condition"}:  # Its name until Paddle 1.7.
+            op.type = "where_index"
     return wired
 
 
-def _takes_from_array(program: Program, op: Operation) -> bool:
-    """Whether a `slice` gives one tensor out of a tensor array."""
-    names = *op.inputs.get("Input", ()), *op.outputs.get("Out", ())
-    return [program.variables[name].kind for name in names if name in program.variables] == ["array", "tensor"]
+def _kinds(program: Program, op: Operation) -> list[str]:
+    """Whether an op's operand, and then its result, is a tensor or a tensor array."""
+    names = *op.inputs.get("Input", ()), *op.inputs.get("X", ()), *op.outputs.get("Out", ())
+    return [program.variables[name].kind for name in names if name in program.variables]
 
 
 def wire_pir(program: Program) -> Wired:

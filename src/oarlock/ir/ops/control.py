@@ -153,6 +153,20 @@ class ListRemove(Op):
 
 
 @immutable
+class ListSlice(Op):
+    """Python's `items[start:stop:step]`. The bounds are tensors of one element."""
+
+    def infer(self, items: ListType, start: TensorType, stop: TensorType, step: TensorType) -> ListType:
+        _check_list(items)
+        return items
+
+    def reference(self, items: Items, start: np.ndarray, stop: np.ndarray, step: np.ndarray) -> Items:
+        if not _position(step):
+            raise InputError("a slice's step cannot be 0")
+        return items[_position(start) : _position(stop) : _position(step)]
+
+
+@immutable
 class ListLength(Op):
     def infer(self, items: ListType) -> TensorType:
         _check_list(items)

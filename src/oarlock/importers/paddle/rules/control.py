@@ -8,11 +8,12 @@ from oarlock.errors import ShapeError, UnsupportedError
 from oarlock.importers.paddle.binding import Body, Step
 from oarlock.importers.paddle.frame import Contents, Context
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
-from oarlock.ir import flow
+from oarlock.importers.paddle.rules.slicing import BOUNDS, backward_end
+from oarlock.ir import dims, flow
 from oarlock.ir.builder import GraphBuilder
-from oarlock.ir.dims import Dim
+from oarlock.ir.dims import UNBOUNDED, Dim
 from oarlock.ir.graph import Value
-from oarlock.ir.ops.control import Check, ListRemove
+from oarlock.ir.ops.control import Check, ListRemove, ListSlice
 from oarlock.ir.types import BOOL
 from oarlock.limits import DEEPEST_LOOPS
 
@@ -136,6 +137,23 @@ def array_read(g: GraphBuilder, array: Contents, i: Value) -> Value:
 )
 def array_element(g: GraphBuilder, input: Contents, starts: Dim) -> Value:
     return array_read(g, input, g.size_tensor(starts))
+
+
+@paddle_op(
+    "slice_array",
+    f"input starts ends {BOUNDS} strides=StridesTensor|StridesTensorList _=axes|decrease_axis|infer_flags",
+)
+def array_slice(g: GraphBuilder, op: Context, input: Contents, starts: Dim, ends: Dim, *, strides: Dim = 1) -> Contents:
+    if input is None:
+        return None
+    (length,) = g.sizes(flow.list_length(g, input))
+    stop = dims.if_negative(strides, backward_end(op, True, ends, length), ends)
+    return g.apply(ListSlice(), input, *map(g.size_tensor, (starts, stop, strides)))
+
+
+@legacy("reverse_array", "_=axis")
+def array_reverse(g: GraphBuilder, x: Contents) -> Contents:
+    return x and g.apply(ListSlice(), x, *map(g.size_tensor, (-1, -UNBOUNDED, -1)))
 
 
 @pir("array_pop", "-> array")

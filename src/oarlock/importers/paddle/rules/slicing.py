@@ -6,9 +6,8 @@ loop's body a new shape on every turn.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,7 +24,12 @@ from oarlock.ir.ops.indexing import ScatterElements
 from oarlock.ir.ops.movement import Concat, Reshape, UpdateSlice
 from oarlock.ir.types import INT64
 
-_BOUNDS = "starts=StartsTensor|StartsTensorList ends=EndsTensor|EndsTensorList"
+BOUNDS = "starts=StartsTensor|StartsTensorList ends=EndsTensor|EndsTensorList"
+
+# The releases that changed how a slice runs backward.
+_FIRST_ENDING_AT_MINUS_ONE = (1, 8)
+_FIRST_STEPPING_FROM_THE_START = (2, 2)
+_FIRST_CLAMPING_TO_ZERO = (2, 3)
 _FIRST_WITH_PYTHON_ENDS = (3, 0)
 
 
@@ -57,14 +61,15 @@ def _size(g: GraphBuilder, bound: Dim | Value) -> Dim:
     return g.sizes(bound)[0] if isinstance(bound, Value) else bound
 
 
-def _backward_end(op: Context, is_read: bool, stop: Dim, length: Dim) -> Dim:
+def backward_end(op: Context, is_read: bool, stop: Dim, length: Dim) -> Dim:
     """Python's end for a negative step.
 
-    In Paddle 2, only -1 lies before the first element when reading, and so does anything too small when writing.
+    From Paddle 1.8 to 2.6, -1 lies before the first element. So does anything too small, as in Python, except when
+    2.3 and later read: they stop short of the first element.
     """
-    if op.version >= _FIRST_WITH_PYTHON_ENDS:
+    if not _FIRST_ENDING_AT_MINUS_ONE <= op.version < _FIRST_WITH_PYTHON_ENDS:
         return stop
-    wrapped = dims.maximum(stop + length, 0) if is_read else stop
+    wrapped = dims.maximum(stop + length, 0) if is_read and op.version >= _FIRST_CLAMPING_TO_ZERO else stop
     return dims.if_negative(stop + 1, wrapped, dims.if_negative(stop, -UNBOUNDED, stop))
 
 
@@ -78,9 +83,18 @@ def _span(g: GraphBuilder, length: Dim, start: Dim, stops: tuple[Dim, Dim], step
     return first, dims.ceil_div(distance, dims.maximum(step, -step)), step
 
 
+def _stepped_from_the_end(span: Span, length: Dim, stop: Dim) -> Span:
+    """Old releases run backward by stepping forward from the slice's end, and reversing what they took."""
+    first, size, step = span
+    top, distance, _ = python_span(length, first, stop, -1)
+    lowest = top - distance + 1
+    return dims.if_negative(step, lowest - dims.maximum(size - 1, 0) * step, first), size, step
+
+
 def _window(
     g: GraphBuilder,
-    backward_end: Callable[[Dim, Dim], Dim],
+    op: Context,
+    is_read: bool,
     x: Value,
     axes: Sequence[int],
     bounds: tuple[Sequence[Any], Sequence[Any], Sequence[Dim]],
@@ -93,7 +107,10 @@ def _window(
         length = x.shape[axis]
         if axis not in window.dropped:
             stop = _size(g, end)
-            window.spans[axis] = _span(g, length, _size(g, start), (stop, backward_end(stop, length)), step)
+            stops = stop, backward_end(op, is_read, stop, length)
+            window.spans[axis] = _span(g, length, _size(g, start), stops, step)
+            if is_read and op.version < _FIRST_STEPPING_FROM_THE_START and not dims.is_nonnegative(step + 1):
+                window.spans[axis] = _stepped_from_the_end(window.spans[axis], length, stops[1])
         elif isinstance(start, Value) and not window.indexed:
             window.indexed = axis, g.cast(g.reshape(start, [1]), INT64)
         else:
@@ -102,8 +119,8 @@ def _window(
     return window
 
 
-@paddle_op("slice", f"input starts ends {_BOUNDS} _=infer_flags")
-@paddle_op("strided_slice", f"{_BOUNDS} strides=StridesTensor|StridesTensorList _=infer_flags")
+@paddle_op("slice", f"input starts ends {BOUNDS} _=infer_flags")
+@paddle_op("strided_slice", f"{BOUNDS} strides=StridesTensor|StridesTensorList _=infer_flags")
 def slice_(
     g: GraphBuilder,
     op: Context,
@@ -116,7 +133,7 @@ def slice_(
     decrease_axis: list[int] | None,
 ) -> Value:
     bounds = starts, ends, strides or [1] * len(axes)
-    window = _window(g, partial(_backward_end, op, True), input, axes, bounds, decrease_axis)
+    window = _window(g, op, True, input, axes, bounds, decrease_axis)
     x = g.slice(input, window.spans)
     if window.indexed:
         axis, index = window.indexed
@@ -131,7 +148,7 @@ def crop(g: GraphBuilder, x: Value, shape: list[Dim], offsets: list[Dim] | None)
     return g.slice(x, {n: (at, dims.if_negative(size, dim - at, size), 1) for n, (at, size, dim) in enumerate(spans)})
 
 
-@legacy("set_value", f"x=Input update=ValueTensor {_BOUNDS} steps=StepsTensorList _=dtype")
+@legacy("set_value", f"x=Input update=ValueTensor {BOUNDS} steps=StepsTensorList _=dtype")
 @pir("set_value", "x starts ends steps")
 @pir("set_value_with_tensor", "x update starts ends steps")
 def set_value(
@@ -161,7 +178,7 @@ def set_value(
             raise ShapeError("it has no value to assign")
         update = g.constant(np.reshape(listed, shape or -1), x.dtype)
     bounds = starts, ends, steps or [1] * len(axes)
-    window = _window(g, partial(_backward_end, op, False), x, axes, bounds, decrease_axes)
+    window = _window(g, op, False, x, axes, bounds, decrease_axes)
     old = g.slice(x, window.spans)
     target = old.type.with_dim(window.indexed[0], 1).shape if window.indexed else old.shape
     seen = [dim for axis, dim in enumerate(target) if axis not in window.dropped]
