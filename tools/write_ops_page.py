@@ -20,7 +20,52 @@ These are the op types that oarlock reads, under each format's own names. Loadin
 [Custom ops](custom-ops.md) can fill a gap.
 
 An op runs on generated kernels or on the slower NumPy reference. `oarlock profile MODEL` shows which.
-"""
+
+## NaN and ties
+
+NaN in `argmax` and `relu`, and ties in `topk`, follow NumPy and not Paddle: `argmax` gives the first NaN's index,
+`relu` passes NaN on, and `topk` keeps equal values in their order, as a stable sort does.
+
+## Paddle's releases
+
+A file gives what the release that wrote it computed on a CPU. A development build writes no version, so its release is
+estimated from the file's attributes and its table of op versions; `oarlock inspect` shows the estimate.
+
+| Op | Before | It did this |
+|---|---|---|
+| `strided_slice`, backward | 2.2 | Stepped forward from the slice's end, and reversed the result |
+| `strided_slice`, backward | 3.0 | From 1.8, ran through the first element for an end of -1. From 2.3, stopped short of it for an end further back than the length |
+| Average pooling with `exclusive=False` | 2.0 | Divided by the whole window, even where that hangs over the padding |
+| `elementwise_mod` of integers | 2.0 | Took the dividend's sign |
+| `leaky_relu` | 2.0 | Took the larger of `x` and `alpha * x`, and had the slope `alpha` at 0 |
+| `yolo_box` | 2.0 | Took the grid's height for its width too |
+| `generate_proposals` | 2.0 | Gave no row of zeros for an image without proposals |
+| `adam` | 2.0 | Added epsilon before correcting the second moment's bias |
+| `lamb` | 2.6 | Scaled the step of a parameter that does not decay too. Before 2.0, corrected no bias |
+| `mish` | 2.2 | Applied its threshold on both sides |
+| `elementwise_floordiv` of integers | 2.5 | Rounded toward zero |
+| `dot` | 2.5 | Kept the summed axis |
+| Scalar results | 2.6 | Gave most of them the shape `[1]`; the file says which |
+| `exp` of integers | 2.6 | Gave integers |
+| `put_along_axis_grad` | 2.6 | Gave a gradient to overwritten values |
+| `round`, and `grid_sampler` with `nearest` | 3.0 | Rounded halves away from zero |
+| `equal`, `not_equal` and `equal_all` of floats | 3.1 | Counted values less than 1e-8 apart as equal |
+| `hard_shrink` | 3.1 | Gave 0 exactly at the threshold |
+| Gradients of `clip`, `maximum`, `minimum`, `max` and `min` | 3.1 | Gave none at a bound, and did not share one between ties |
+
+These faults of old releases are not reproduced, and the op follows its definition instead:
+
+| Releases | Fault |
+|---|---|
+| 1.x | `round` takes a half either way, by where it lies in memory |
+| Up to 2.4 | `elementwise_pow`, and in 1.x `elementwise_mod`, swap their operands if the first has the lower rank |
+| Up to 2.3 | Infinity is not equal to itself |
+| 2.0, 2.1 | `group_norm` of five axes, and the gradients of stacked recurrent layers |
+| 2.2 | `strided_slice` reads outside the tensor for a bound that lies before it |
+| 2.3 | `nms` gives as many indices as there are boxes |
+| Up to 2.4 | Fetching an empty tensor loses its shape |
+| Up to 2.5 | Some gradients and updates stray from the definition: `gather`, `scatter`, `put_along_axis` with `add`, `adadelta`, sparse `rmsprop`, `lamb` in 2.0 to 2.2, and `softmax_with_cross_entropy` in 1.7 |
+"""  # noqa: E501
 NOTES = {
     "Paddle ProgramDesc": "`.pdmodel` and `__model__` files, and the training programs of Paddle 1 and 2.",
     "Paddle PIR": "The `.json` files of Paddle 3. An op's in-place twin, with a final underscore, runs too.",

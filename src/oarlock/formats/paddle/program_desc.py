@@ -6,12 +6,15 @@ from typing import Any
 
 from oarlock.errors import FormatError, UnsupportedError
 from oarlock.formats.bounds import check_nesting, check_op_count
+from oarlock.formats.paddle.dating import estimated_version
 from oarlock.formats.paddle.program import OMITTED, Block, Operation, Program, Variable, dtype_name
 from oarlock.formats.protobuf import Schema
 
 SCHEMA = Schema(
     "paddle",
-    ProgramDesc="1 blocks BlockDesc*, 4 version Version, 5 op_versions bytes",
+    ProgramDesc="1 blocks BlockDesc*, 4 version Version, 5 op_versions OpVersions",
+    OpVersions="1 pairs OpVersion*",
+    OpVersion="1 name string, 2 version Version",
     Version="1 number int64",
     BlockDesc="1 index int32, 2 parent int32, 3 variables VarDesc*, 4 ops OpDesc*",
     VarDesc="1 name string, 2 type VarType, 3 persistable bool, 4 need_check_feed bool",
@@ -47,11 +50,19 @@ def read_program_desc(data: bytes, label: str) -> Program:
     producer = "Paddle {}.{}.{}".format(*version)
     if not 0 <= version[0] <= _NEWEST_MAJOR:
         raise UnsupportedError(f"{label} was written by {producer}, and oarlock reads up to Paddle {_NEWEST_MAJOR}")
-    if not number:  # A development build. Paddle 2 is the first to list its ops' versions.
-        producer, version = "Paddle", (2 if message.HasField("op_versions") else 1, 0, 0)
     check_op_count(sum(len(block.ops) for block in message.blocks), label)
+    if not number:
+        version = _estimated_version(message)
+        producer = f"Paddle, about {version[0]}.{version[1]}" if version >= (1, 8) else "Paddle"
     reader = _Reader(message.blocks, label)
     return Program(label, "ProgramDesc", producer, version, reader.block(0, {}, 0), reader.variables)
+
+
+def _estimated_version(message: Any) -> tuple[int, int, int]:
+    ops = [op for block in message.blocks for op in block.ops]
+    listed = {pair.name: pair.version.number for pair in message.op_versions.pairs}
+    attributes = {attribute.name for op in ops for attribute in op.attributes}
+    return estimated_version(listed if message.HasField("op_versions") else None, {op.type for op in ops}, attributes)
 
 
 class _Reader:

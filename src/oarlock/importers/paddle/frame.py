@@ -21,7 +21,7 @@ from oarlock.ir.types import ListType
 Contents: TypeAlias = Value | None  # A tensor or a tensor array. None is an unset variable, or an empty array.
 
 _UNDECLARED = Variable("other")
-_FIRST_WITH_SCALARS = (2, 5)
+_FIRST_WITH_ONLY_TRUE_SCALARS = (2, 6)
 
 # What a rule meets when attributes contradict each other, such as a list that is too short or a stride of 0.
 _CONTRADICTIONS = (ArithmeticError, LookupError, ValueError, TypeError, MemoryError)
@@ -78,11 +78,16 @@ class Frame:
                     self.values[name] = value and self._as_declared(g, name, value)
 
     def _as_declared(self, g: GraphBuilder, name: str, value: Value) -> Value:
-        if not value.rank and self.program.version < _FIRST_WITH_SCALARS and len(self.variable(name).shape or ()) == 1:
+        if not value.rank and self._holds_scalar_as_vector(name):
             value = g.reshape(value, [1])
         if value.node and not value.name:
             value.name = name
         return value
+
+    def _holds_scalar_as_vector(self, name: str) -> bool:
+        """Older releases give most scalars the shape [1]. They declare a 0-D one as [], or until 2.1 as [0]."""
+        shape = self.variable(name).shape
+        return self.program.version < _FIRST_WITH_ONLY_TRUE_SCALARS and len(shape or ()) == 1 and shape != (0,)
 
     def _argument(self, g: GraphBuilder, step: Step, parameter: Parameter) -> Any:
         name, annotation = parameter.name, parameter.annotation

@@ -9,7 +9,7 @@ from oarlock.importers import formulas
 from oarlock.importers.formulas import SELU_ALPHA, SELU_SCALE
 from oarlock.importers.paddle.frame import Context, RandomState
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
-from oarlock.importers.paddle.rules.common import FIRST_WITH_NEW_TIES, Layout, along, channel_axis
+from oarlock.importers.paddle.rules.common import FIRST_WITH_NEW_TIES, PADDLE_2, Layout, along, channel_axis
 from oarlock.importers.paddle.rules.random import Draws, is_test
 from oarlock.ir import activations, dims
 from oarlock.ir.builder import GraphBuilder, normal_axis
@@ -17,6 +17,7 @@ from oarlock.ir.graph import Value
 from oarlock.ir.ops.reduction import Softmax
 
 _SOFTPLUS_IS_LINEAR = 20.0  # From here on, log(1 + exp(x)) is x to within rounding.
+_FIRST_WITH_ONE_SIDED_MISH = (2, 2)
 
 
 @paddle_op("relu")
@@ -30,7 +31,9 @@ def relu6(g: GraphBuilder, x: Value, *, threshold: float = 6.0) -> Value:
 
 
 @paddle_op("leaky_relu", "negative_slope=alpha")
-def leaky_relu(g: GraphBuilder, x: Value, *, negative_slope: float = 0.02) -> Value:
+def leaky_relu(g: GraphBuilder, op: Context, x: Value, *, negative_slope: float = 0.02) -> Value:
+    if negative_slope > 1 and op.version < PADDLE_2:  # Paddle 1 takes the larger of the two lines.
+        return g.maximum(x, g.mul(x, negative_slope))
     return activations.leaky_relu(g, x, negative_slope)
 
 
@@ -118,8 +121,17 @@ def soft_relu(g: GraphBuilder, x: Value, *, threshold: float = 40.0) -> Value:
 
 
 @paddle_op("mish", "threshold=lambda")
-def mish(g: GraphBuilder, x: Value, *, threshold: float = 20.0) -> Value:
-    return g.mul(x, g.elementwise("tanh", softplus(g, x, threshold=threshold)))
+def mish(g: GraphBuilder, op: Context, x: Value, *, threshold: float = 20.0) -> Value:
+    return g.mul(x, g.elementwise("tanh", mish_softplus(g, op, x, threshold)))
+
+
+def mish_softplus(g: GraphBuilder, op: Context, x: Value, threshold: float) -> Value:
+    """In older releases the threshold applies on both sides, and only if it is positive."""
+    if op.version >= _FIRST_WITH_ONE_SIDED_MISH or threshold >= _SOFTPLUS_IS_LINEAR:
+        return softplus(g, x, threshold=threshold)
+    if threshold <= 0:
+        return softplus(g, x)
+    return g.where(g.elementwise("lt", x, -threshold), g.elementwise("exp", x), softplus(g, x, threshold=threshold))
 
 
 @paddle_op("logsigmoid")

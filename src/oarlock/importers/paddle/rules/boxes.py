@@ -8,7 +8,9 @@ from typing import Literal
 import numpy as np
 
 from oarlock.importers.formulas import lattice
+from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import paddle_op
+from oarlock.importers.paddle.rules.common import PADDLE_2
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Value
 
@@ -131,6 +133,7 @@ def anchor_generator(
 @paddle_op("yolo_box", "-> Boxes Scores")
 def yolo_box(
     g: GraphBuilder,
+    op: Context,
     x: Value,
     img_size: Value,
     *,
@@ -159,6 +162,8 @@ def yolo_box(
         confidence = g.mul(g.elementwise("pow", confidence, 1 - iou_aware_factor), overlap)
 
     extent, grid = g.reshape(g.cast(g.flip(img_size, [1]), dtype), (n, 1, 1, 1, 2)), extent_of(g, x, dtype)
+    if op.version < PADDLE_2:  # Paddle 1 takes the grid to be square.
+        grid = g.full([2], height, dtype)
     within = g.add(g.mul(sigmoid(shift), scale_x_y), -0.5 * (scale_x_y - 1))
     centres = g.div(g.mul(g.add(g.squeeze(cells(g, x), [2]), within), extent), grid)
     sizes = g.mul(g.elementwise("exp", growth), g.constant(np.reshape(anchors, (count, 1, 1, 2)), dtype))

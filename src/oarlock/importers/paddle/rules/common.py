@@ -8,6 +8,7 @@ from oarlock.ir.builder import GraphBuilder, Operand
 from oarlock.ir.graph import Value
 
 Layout = Literal["NCHW", "NHWC", "NCDHW", "NDHWC", "NCL", "NLC", "NCW", "NWC", "NC", "AnyLayout", "ANYLAYOUT", ""]
+PADDLE_2 = (2, 0)
 FIRST_WITH_NEW_TIES = (3, 1)  # The release that changed what several ops do at a bound, or between equal values.
 
 

@@ -53,11 +53,19 @@ def full_in_place(g: GraphBuilder, *, shape: list[Dim], value: Any, dtype: np.dt
     return full(g, None, shape, value=value, dtype=dtype)
 
 
-@paddle_op("fill_any_like fill_any / full_like fill")
+@paddle_op("fill_any_like / full_like fill")
 @paddle_op("fill_zeros_like fill_zeros_like2 / empty_like")
 def full_like(g: GraphBuilder, x: Value, value: Operand = 0, *, dtype: np.dtype | None) -> Value:
     dtype = x.dtype if dtype is None else dtype
     return g.full(x.shape, _number(value, dtype), dtype)
+
+
+@legacy("fill_any")
+def fill(g: GraphBuilder, x: Value, *, value: Operand | None, value_float: float = 0, value_int: int = 0) -> Value:
+    """Before Paddle 2.6, the value is there once for floats and once for integers."""
+    if value is None:
+        value = value_float if x.dtype.kind == "f" else value_int
+    return full_like(g, x, value, dtype=None)
 
 
 @paddle_op("fill_constant_batch_size_like / full_batch_size_like")

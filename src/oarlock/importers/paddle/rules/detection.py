@@ -15,6 +15,7 @@ from oarlock.errors import ShapeError
 from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import legacy, paddle_op
 from oarlock.importers.paddle.rules.boxes import centres_and_sizes, decoded, halves
+from oarlock.importers.paddle.rules.common import PADDLE_2
 from oarlock.importers.paddle.rules.indexing import nonzero
 from oarlock.importers.paddle.rules.sampling import images_of
 from oarlock.importers.paddle.rules.sorting import argsort, ranks_of, topk
@@ -160,9 +161,10 @@ def nms(g: GraphBuilder, boxes: Value, *, threshold: float = 1.0) -> Value:
 
 
 @paddle_op("generate_proposals_v2 / generate_proposals", _PROPOSALS)
-@legacy("generate_proposals", f"im_shape=ImInfo {_PROPOSALS}")
+@legacy("generate_proposals", f"im_shape=ImInfo {_PROPOSALS}", has_scale=True)
 def generate_proposals(
     g: GraphBuilder,
+    op: Context,
     scores: Value,
     bbox_deltas: Value,
     im_shape: Value,
@@ -175,6 +177,7 @@ def generate_proposals(
     min_size: float,
     eta: float = 1.0,
     pixel_offset: bool = True,
+    has_scale: bool = False,
 ) -> tuple[Value, ...]:
     """In the first version each image's height and width are followed by its scale, which `min_size` is before."""
     images, total, extra = scores.shape[0], dims.product(scores.shape[1:]), int(pixel_offset)
@@ -189,7 +192,7 @@ def generate_proposals(
     )
     boxes = g.concat([low, high], -1)
     centres, sizes = centres_and_sizes(g, boxes, extra)
-    if im_shape.shape[1] == 3:
+    if has_scale:
         sizes = g.add(g.div(g.sub(high, low), g.unsqueeze(g.narrow(im_shape, 1, 2, 1), 1)), 1)
     fits = g.elementwise("and", g.elementwise("ge", sizes, max(min_size, 1)), g.elementwise("le", centres, extent))
     is_used = g.reduce("min", fits, [2])
@@ -198,6 +201,8 @@ def generate_proposals(
         suppress = Suppress(inclusive=pixel_offset, overlap=nms_thresh, shrink=eta, most_kept=most)
         kept = g.apply(suppress, g.unsqueeze(boxes, 1), g.unsqueeze(g.where(is_used, scores, _OUT), 1))
         is_used = g.squeeze(kept, [1])
+    if op.version < PADDLE_2:
+        return _compacted(g, is_used, boxes, g.unsqueeze(scores, 2))
     # An image with no proposal gets one of zeros.
     is_used = g.concat([is_used, g.elementwise("not", g.reduce("max", is_used, [1], keep=True))], 1)
     return _compacted(g, is_used, *(g.pad(x, [(0, 0), (0, 1), (0, 0)]) for x in (boxes, g.unsqueeze(scores, 2))))

@@ -11,13 +11,16 @@ import numpy as np
 from oarlock.importers.formulas import as_float, is_close, is_nan
 from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
-from oarlock.importers.paddle.rules.common import scalar
+from oarlock.importers.paddle.rules.common import PADDLE_2, scalar
 from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder, Operand
 from oarlock.ir.graph import Value
 from oarlock.ir.types import BOOL, FLOAT64, INT64, broadcast_shapes
 
 _ON_BOOLS = {"add": "or", "sub": "xor", "mul": "and"}
+_FIRST_WITH_TRUE_FLOOR = (2, 5)
+_FIRST_WITH_EXACT_EQUALITY = (3, 1)
+_OLD_TOLERANCE = 1e-8  # Before that, floats this close are equal.
 
 
 def aligned(g: GraphBuilder, x: Value, y: Value, axis: int = -1) -> tuple[Value, Value]:
@@ -46,10 +49,7 @@ def _promoted(g: GraphBuilder, x: Value, y: Value) -> tuple[Value, Value]:
 @paddle_op("elementwise_mul / multiply", function="mul")
 @paddle_op("elementwise_max / maximum", function="max")
 @paddle_op("elementwise_min / minimum", function="min")
-@paddle_op("elementwise_mod / remainder", function="mod")
 @paddle_op("elementwise_pow", function="pow")
-@paddle_op("equal", function="eq")
-@paddle_op("not_equal", function="ne")
 @paddle_op("less_than", function="lt")
 @paddle_op("less_equal", function="le")
 @paddle_op("greater_than", function="gt")
@@ -60,6 +60,25 @@ def _promoted(g: GraphBuilder, x: Value, y: Value) -> tuple[Value, Value]:
 def binary(g: GraphBuilder, x: Value, y: Value, *, function: str, axis: int = -1) -> Value:
     x, y = _promoted(g, *aligned(g, x, y, axis))
     return g.elementwise(_ON_BOOLS.get(function, function) if x.dtype == BOOL else function, x, y)
+
+
+@paddle_op("equal")
+@paddle_op("not_equal", negated=True)
+def equal(g: GraphBuilder, op: Context, x: Value, y: Value, *, axis: int = -1, negated: bool = False) -> Value:
+    x, y = _promoted(g, *aligned(g, x, y, axis))
+    if x.dtype.kind != "f" or op.version >= _FIRST_WITH_EXACT_EQUALITY:
+        return g.elementwise("ne" if negated else "eq", x, y)
+    is_near = g.elementwise("lt", g.elementwise("abs", g.sub(x, y)), _OLD_TOLERANCE)
+    is_equal = g.elementwise("or", is_near, g.elementwise("eq", x, y))  # Infinities are equal, but not near.
+    return g.elementwise("not", is_equal) if negated else is_equal
+
+
+@paddle_op("elementwise_mod / remainder")
+def remainder(g: GraphBuilder, op: Context, x: Value, y: Value, *, axis: int = -1) -> Value:
+    x, y = _promoted(g, *aligned(g, x, y, axis))
+    if op.version < PADDLE_2 and x.dtype.kind == "i":  # As in C, it has the sign of `x`.
+        return g.sub(x, g.mul(_divided_toward_zero(g, x, y), y))
+    return g.elementwise("mod", x, y)
 
 
 @paddle_op("elementwise_div / divide")
@@ -73,7 +92,7 @@ def divide(g: GraphBuilder, op: Context, x: Value, y: Value, *, axis: int = -1) 
 @paddle_op("elementwise_floordiv / floor_divide")
 def floor_divide(g: GraphBuilder, op: Context, x: Value, y: Value, *, axis: int = -1) -> Value:
     x, y = _promoted(g, *aligned(g, x, y, axis))
-    if op.version < (2, 6) and x.dtype.kind != "f":  # Despite its name.
+    if op.version < _FIRST_WITH_TRUE_FLOOR and x.dtype.kind != "f":  # Despite its name.
         return _divided_toward_zero(g, x, y)
     return g.elementwise("floordiv", x, y)
 
@@ -168,10 +187,10 @@ def are_close(
 
 
 @paddle_op("equal_all")
-def equal_all(g: GraphBuilder, x: Value, y: Value) -> Value:
+def equal_all(g: GraphBuilder, op: Context, x: Value, y: Value) -> Value:
     if x.shape != y.shape and list(map(g.fixed, x.shape)) != list(map(g.fixed, y.shape)):
         return g.constant(False)
-    return g.reduce("min", g.elementwise("eq", x, y), range(x.rank))
+    return g.reduce("min", equal(g, op, x, y), range(x.rank))
 
 
 @paddle_op("where")

@@ -46,7 +46,7 @@ def segment_pool(g: GraphBuilder, x: Value, segment_ids: Value, *, pooltype: Poo
     return _pooled(g, x, segment_ids, last + 1, pooltype)
 
 
-@paddle_op("graph_send_recv / send_u_recv", "x src_index dst_index out_size")
+@paddle_op("graph_send_recv / send_u_recv", "x src_index dst_index out_size reduce_op=pool_type")
 @paddle_op("graph_send_ue_recv / send_ue_recv", "x y src_index dst_index out_size")
 def send_and_receive(
     g: GraphBuilder,

@@ -12,7 +12,7 @@ from oarlock.ir.dims import Dim, Symbol
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.indexing import Combine, GatherElements, GatherND, NonZero, ScatterElements, ScatterND
 from oarlock.ir.ops.reduction import Scan
-from oarlock.ir.types import BOOL, INT64, broadcast_shapes
+from oarlock.ir.types import BOOL, FLOAT32, FLOAT64, INT64, broadcast_shapes
 
 Reduction = Literal["assign", "add", "mul", "multiply", "mean", "amax", "amin"]
 _COMBINES: dict[str, Combine] = {
@@ -128,6 +128,13 @@ def index_put(g: GraphBuilder, x: Value, indices: list[Value], value: Value, *, 
     return g.apply(ScatterND("add" if accumulate else "set"), x, places, g.broadcast(g.cast(value, x.dtype), target))
 
 
+def one_for_each_index(g: GraphBuilder, value: Value, index: Value) -> Value:
+    """`value`, cut or repeated to the shape of `index`."""
+    value = g.with_rank(value, index.rank)
+    used = map(dims.minimum, value.shape, index.shape)
+    return g.broadcast(g.slice(value, {n: (0, size, 1) for n, size in enumerate(used)}), index.shape)
+
+
 @paddle_op("put_along_axis", "x=Input axis=Axis reduce=Reduce include_self=Include_self -> Result")
 def put_along_axis(
     g: GraphBuilder,
@@ -140,9 +147,7 @@ def put_along_axis(
     include_self: bool = True,
 ) -> Value:
     axis, combine = normal_axis(axis, x.rank), _COMBINES[reduce]
-    value = g.with_rank(g.cast(value, x.dtype), index.rank)
-    used = map(dims.minimum, value.shape, index.shape)
-    value = g.broadcast(g.slice(value, {n: (0, size, 1) for n, size in enumerate(used)}), index.shape)
+    value = one_for_each_index(g, g.cast(value, x.dtype), index)
 
     def combined(start: Value, updates: Value) -> Value:
         if not include_self and combine != "set":  # Any of a place's updates can start its largest or smallest.
@@ -158,8 +163,10 @@ def put_along_axis(
 @paddle_op("bincount")
 def bincount(g: GraphBuilder, x: Value, weights: Value | None, minlength: Dim = 0) -> Value:
     (largest,) = g.sizes(g.reduce("max", g.pad(x, [(1, 0)], fill=-1), [0]))
-    if weights is None or weights.dtype.kind != "f":
-        weights = g.cast(weights, INT64) if weights else g.full(x.shape, 1, INT64)
+    if weights is None:
+        weights = g.full(x.shape, 1, INT64)
+    elif weights.dtype != FLOAT32:
+        weights = g.cast(weights, FLOAT64)
     length = dims.maximum(largest + 1, minlength)
     bins = g.gather(g.iota(length), x, 0, wraps=False)  # Refuses negative ones.
     return g.apply(ScatterElements(0, "add"), g.full([length], 0, weights.dtype), bins, weights)

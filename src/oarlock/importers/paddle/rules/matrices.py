@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 
 from oarlock.errors import ShapeError
+from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import paddle_op
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Value
@@ -18,8 +19,9 @@ def inverse(g: GraphBuilder, x: Value) -> Value:
 
 
 @paddle_op("determinant / det", "x=Input")
-def determinant(g: GraphBuilder, x: Value) -> Value:
-    return g.apply(Determinant(), x)
+def determinant(g: GraphBuilder, op: Context, x: Value) -> Value:
+    y = g.apply(Determinant(), x)
+    return g.with_rank(y, 1) if op.version < (2, 5) else y  # Those releases declare a scalar, but give the shape [1].
 
 
 @paddle_op("solve")

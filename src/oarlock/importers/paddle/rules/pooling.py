@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 from oarlock.errors import ShapeError
+from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import paddle_op
-from oarlock.importers.paddle.rules.common import Layout, along, from_channels_last, to_channels_last
+from oarlock.importers.paddle.rules.common import PADDLE_2, Layout, along, from_channels_last, to_channels_last
 from oarlock.importers.paddle.rules.convolution import Padding, window_pads
 from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder
@@ -38,8 +41,10 @@ def pooling_op(
     kind: Literal["max", "mean"] = "max" if pooling_type == "max" else "mean"
     lengths = image.shape[1:-1]
     ones = (1,) * len(lengths)
-    if global_pooling or adaptive:
-        return AdaptivePool(kind, ones if global_pooling else tuple(kernel_size))
+    if adaptive:  # `global_pooling` makes the kernel as large as the image, and here the kernel is the result's size.
+        return AdaptivePool(kind, lengths if global_pooling else tuple(kernel_size))
+    if global_pooling:
+        return AdaptivePool(kind, ones)
     strides = tuple(strides) or ones
     if not len(kernel_size) == len(strides) == len(lengths) or min(strides) < 1:
         raise ShapeError(f"a window of {list(kernel_size)} with strides {list(strides)} does not fit {image.type}")
@@ -69,6 +74,7 @@ def pooled(g: GraphBuilder, op: Pool | AdaptivePool, image: Value) -> Value:
 @paddle_op("pool2d pool3d", "x kernel_size kernel_size=ksize")
 def pool(
     g: GraphBuilder,
+    context: Context,
     x: Value,
     *,
     pooling_type: PoolingType,
@@ -85,26 +91,43 @@ def pool(
     image = to_channels_last(g, x, data_format)
     modes = {"global_pooling": global_pooling, "adaptive": adaptive, "ceil_mode": ceil_mode, "exclusive": exclusive}
     op = pooling_op(image, pooling_type, kernel_size, strides, paddings, padding_algorithm, **modes)
+    if isinstance(op, Pool) and op.counts_padding and context.version < PADDLE_2:
+        op = _over_whole_windows(op, image)
     return from_channels_last(g, pooled(g, op, image), data_format)
 
 
-@paddle_op("lp_pool2d", "x kernel_size _=pooling_type|exclusive|global_pooling|adaptive")
+def _over_whole_windows(op: Pool, image: Value) -> Pool:
+    """Paddle 1 divides by the whole window even where it hangs over the padding, so the padding grows to cover it."""
+    axes = zip(image.shape[1:-1], op.size, op.strides, op.window, op.pads)
+    pads = tuple((before, dims.maximum((size - 1) * s + k - before - n, 0)) for n, size, s, k, (before, _) in axes)
+    return replace(op, pads=pads)
+
+
+@paddle_op("lp_pool2d", "x kernel_size kernel_size=KernelSizeTensor|KernelSizeTensorList _=exclusive")
 def lp_pool(
     g: GraphBuilder,
     x: Value,
     *,
     kernel_size: Sequence[Dim],
     norm_type: float,
+    pooling_type: Literal["lp", "max"] = "lp",
     strides: Sequence[int] = (),
     paddings: Sequence[int] = (),
     padding_algorithm: Padding = "EXPLICIT",
+    global_pooling: bool = False,
+    adaptive: bool = False,
     ceil_mode: bool = False,
     data_format: Layout = "NCHW",
 ) -> Value:
-    powers = g.elementwise("pow", to_channels_last(g, x, data_format), norm_type)
-    op = pooling_op(powers, "avg", kernel_size, strides, paddings, padding_algorithm, ceil_mode=ceil_mode)
-    sums = g.apply(op, powers)
-    for axis, length in enumerate(powers.shape[1:-1]):  # Undoes the mean's division.
+    """Paddle takes no absolute values, so an infinite norm is a plain max pooling."""
+    image = to_channels_last(g, x, data_format)
+    kind: PoolingType = "max" if norm_type == math.inf or pooling_type == "max" else "avg"
+    modes = {"global_pooling": global_pooling, "adaptive": adaptive, "ceil_mode": ceil_mode}
+    op = pooling_op(image, kind, kernel_size, strides, paddings, padding_algorithm, **modes)
+    if kind == "max":
+        return from_channels_last(g, pooled(g, op, image), data_format)
+    sums = pooled(g, op, g.elementwise("pow", image, norm_type))
+    for axis, length in enumerate(image.shape[1:-1]):  # Undoes the mean's division.
         first, end, _ = _windows(g, op, axis, length)
         pixels = g.sub(g.minimum(end, length), g.maximum(first, 0))
         sums = g.mul(sums, along(g, g.cast(pixels, x.dtype), axis + 1, x.rank))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
+from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
 from oarlock.ir import activations, dims
 from oarlock.ir.builder import GraphBuilder, normal_axis
@@ -28,7 +29,10 @@ def scaled_matmul(
     alpha: float = 1.0,
     head_number: Literal[1] = 1,
 ) -> Value:
-    return _scaled(g, g.matmul(x, y, transpose_x, transpose_y), alpha)
+    """A vector is a row on the left and a column on the right. Unlike in `matmul_v2`, it can be transposed."""
+    left = g.unsqueeze(x, 0) if x.rank == 1 and transpose_x else x
+    right = g.unsqueeze(y, 1) if y.rank == 1 and transpose_y else y
+    return _scaled(g, g.matmul(left, right, transpose_x, transpose_y), alpha)
 
 
 def as_matrix(g: GraphBuilder, x: Value, row_axes: int) -> Value:
@@ -67,13 +71,13 @@ def addmm(g: GraphBuilder, input: Value, x: Value, y: Value, *, beta: float = 1.
 
 
 @paddle_op("dot")
-def dot(g: GraphBuilder, x: Value, y: Value) -> Value:
-    return g.reduce("sum", g.mul(x, y), [-1])
+def dot(g: GraphBuilder, op: Context, x: Value, y: Value) -> Value:
+    return g.reduce("sum", g.mul(x, y), [-1], keep=op.version < (2, 5))
 
 
 @paddle_op("bilinear_tensor_product / bilinear")
 def bilinear(g: GraphBuilder, x: Value, y: Value, weight: Value, bias: Value | None) -> Value:
-    result = g.move_axis(dot(g, g.matmul(x, weight), y), 0, 1)
+    result = g.move_axis(g.reduce("sum", g.mul(g.matmul(x, weight), y), [-1]), 0, 1)
     return g.add(result, bias) if bias else result
 
 

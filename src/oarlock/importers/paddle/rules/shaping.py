@@ -107,13 +107,13 @@ def transpose(g: GraphBuilder, x: Value, *, perm: list[int]) -> Value:
     return g.transpose(x, perm)
 
 
-@paddle_op("flip reverse / flip")
+@paddle_op("flip reverse / flip", "axis=dims")
 @pir("reverse", "x axis")
 def flip(g: GraphBuilder, x: Value, *, axis: list[int]) -> Value:
     return g.flip(x, axis) if x.rank else x
 
 
-@paddle_op("roll", "shifts=ShiftsTensor")
+@paddle_op("roll", "shifts=ShiftsTensor axis=dims")
 def roll(g: GraphBuilder, x: Value, shifts: list[Dim], *, axis: list[int] | None) -> Value:
     return rolled(g, x, shifts, axis or ())
 

@@ -24,7 +24,7 @@ def diagonal(g: GraphBuilder, input: Value, *, offset: int = 0, axis1: int = 0, 
     return take_diagonal(g, input, offset, axis1, axis2)
 
 
-@paddle_op("trace")
+@paddle_op("trace", "axis1=dim1 axis2=dim2")
 def trace(g: GraphBuilder, input: Value, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
     return g.reduce("sum", diagonal(g, input, offset=offset, axis1=axis1, axis2=axis2), [-1])
 

@@ -11,7 +11,7 @@ from oarlock.importers.paddle.rules.common import scalar
 from oarlock.ir.builder import GraphBuilder, Operand
 from oarlock.ir.graph import Value
 
-_ON_FLOATS = "sqrt exp expm1 log log1p erf sigmoid sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
+_ON_FLOATS = "sqrt expm1 log log1p erf sigmoid sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
 
 
 def on_floats(g: GraphBuilder, x: Value, *, function: str) -> Value:
@@ -20,6 +20,13 @@ def on_floats(g: GraphBuilder, x: Value, *, function: str) -> Value:
 
 for _name in _ON_FLOATS.split():
     paddle_op(_name, function=_name)(on_floats)
+
+
+@paddle_op("exp")
+def exp(g: GraphBuilder, op: Context, x: Value) -> Value:
+    """Before Paddle 2.6, integers stay integers."""
+    y = on_floats(g, x, function="exp")
+    return g.cast(y, x.dtype) if op.version < (2, 6) else y
 
 
 @paddle_op("abs", function="abs")

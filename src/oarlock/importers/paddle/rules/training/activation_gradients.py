@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from oarlock.importers.formulas import SELU_ALPHA, SELU_SCALE
+from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
-from oarlock.importers.paddle.rules.activations import maxout_groups, softplus
-from oarlock.importers.paddle.rules.common import along
+from oarlock.importers.paddle.rules.activations import maxout_groups, mish_softplus
+from oarlock.importers.paddle.rules.common import PADDLE_2, along
 from oarlock.ir.builder import GraphBuilder, normal_axis
 from oarlock.ir.derivatives.arithmetic import gradient_from_result, softmax_gradient
 from oarlock.ir.graph import Value
@@ -54,10 +55,11 @@ def hard_sigmoid_grad(g: GraphBuilder, out: Value, out_grad: Value, *, slope: fl
     return relu6_grad(g, out, g.mul(out_grad, slope), threshold=1)
 
 
-@paddle_op("leaky_relu_grad", f"negative_slope=alpha {_BY_X}")
-def leaky_relu_grad(g: GraphBuilder, x: Value, out_grad: Value, *, negative_slope: float = 0.02) -> Value:
-    """Unlike prelu's, it has the positive side's slope at 0."""
-    return g.where(g.elementwise("lt", x, 0), g.mul(out_grad, negative_slope), out_grad)
+@paddle_op("leaky_relu_grad", f"x=Out negative_slope=alpha {_BY_X}")
+def leaky_relu_grad(g: GraphBuilder, op: Context, x: Value, out_grad: Value, *, negative_slope: float = 0.02) -> Value:
+    """At 0 it has the positive side's slope. Paddle 1 has the other's, and is given the result in place of `x`."""
+    is_scaled = g.elementwise("le" if op.version < PADDLE_2 else "lt", x, 0)
+    return g.where(is_scaled, g.mul(out_grad, negative_slope), out_grad)
 
 
 @paddle_op("softshrink_grad", f"threshold=lambda {_BY_X}")
@@ -111,8 +113,8 @@ def log_sigmoid_grad(g: GraphBuilder, x: Value, out_grad: Value) -> Value:
 
 
 @paddle_op("mish_grad", f"threshold=lambda {_BY_X}")
-def mish_grad(g: GraphBuilder, x: Value, out_grad: Value, *, threshold: float = 20.0) -> Value:
-    soft = softplus(g, x, threshold=threshold)
+def mish_grad(g: GraphBuilder, op: Context, x: Value, out_grad: Value, *, threshold: float = 20.0) -> Value:
+    soft = mish_softplus(g, op, x, threshold)
     gate = g.elementwise("tanh", soft)
     soft_slope = g.sub(1, g.elementwise("exp", g.elementwise("neg", soft)))
     return g.mul(out_grad, g.add(gate, g.mul(g.mul(x, soft_slope), g.sub(1, g.mul(gate, gate)))))

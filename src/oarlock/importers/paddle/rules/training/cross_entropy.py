@@ -124,11 +124,13 @@ def softmax_cross_entropy_grad(
 @legacy("cross_entropy cross_entropy2", "-> Y MatchX")
 def cross_entropy(
     g: GraphBuilder, x: Value, label: Value, *, soft_label: bool = False, ignore_index: int = -100
-) -> tuple[Value, Value]:
-    """The second result is each label's probability."""
-    loss = _loss(g, x, label, -1, soft_label, ignore_index)
-    loss = loss if label.rank == x.rank else g.squeeze(loss, [-1])
-    return loss, g.elementwise("exp", g.elementwise("neg", loss))
+) -> tuple[Value, ...]:
+    """The second result is each hard label's probability, or 0 if the label is ignored."""
+    results = [_loss(g, x, label, -1, soft_label, ignore_index)]
+    if not soft_label:
+        labels = _Labels.checked(g, label, x, -1, ignore_index)
+        results.append(labels.masked(labels.picked()))
+    return tuple(y if label.rank == x.rank else g.squeeze(y, [-1]) for y in results)
 
 
 @legacy("cross_entropy_grad cross_entropy_grad2", "x=XShape _=MatchX -> X@GRAD")

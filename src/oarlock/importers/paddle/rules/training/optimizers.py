@@ -15,7 +15,7 @@ import numpy as np
 from oarlock.importers.formulas import vector_norm
 from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
-from oarlock.importers.paddle.rules.common import scalar
+from oarlock.importers.paddle.rules.common import PADDLE_2, scalar
 from oarlock.importers.paddle.rules.training.layer_gradients import listed_rows
 from oarlock.ir.builder import GraphBuilder, Operand
 from oarlock.ir.graph import Value
@@ -127,7 +127,9 @@ def adam(
     correction = g.elementwise("sqrt", g.sub(1, step.number(power2)))
     rate = g.div(g.mul(step.rate, correction), g.sub(1, step.number(power1)))
     unlisted = g.elementwise("not", listed_rows(g, grad)) if is_sparse else None
-    margin = g.mul(g.where(unlisted, 1, correction) if unlisted else correction, step.number(epsilon))
+    margin = step.number(epsilon)
+    if op.version >= PADDLE_2:  # Paddle 1 adds epsilon before it corrects the second moment's bias.
+        margin = g.mul(g.where(unlisted, 1, correction) if unlisted else correction, margin)
     change = g.mul(g.div(first, g.add(g.elementwise("sqrt", largest or second), margin)), rate)
     moments: Updated = first, second, largest
     if lazy_mode and unlisted:
@@ -228,6 +230,7 @@ def adamax(
 @pir("lamb_", f"{_MASTER} -> param moment1 moment2 beta1_pow beta2_pow master_param")
 def lamb(
     g: GraphBuilder,
+    op: Context,
     param: Value,
     grad: Value,
     learning_rate: Value,
@@ -243,13 +246,17 @@ def lamb(
     epsilon: float = 1e-6,
     always_adapt: bool = False,
 ) -> Updated:
-    """Adam's step, scaled to the length of the parameter. One that does not decay is not scaled either."""
+    """Adam's step, scaled to the length of the parameter. From Paddle 2.6, one that does not decay is not scaled."""
     step = _Step(g, param, master_param, grad, learning_rate)
     first, second = step.average(moment1, step.grad, beta1), step.average(moment2, g.mul(step.grad, step.grad), beta2)
-    deviation = g.add(g.elementwise("sqrt", g.div(second, g.sub(1, step.number(beta2_pow)))), epsilon)
-    push = g.add(g.div(g.div(first, g.sub(1, step.number(beta1_pow))), deviation), g.mul(step.weights, weight_decay))
+    mean, square = first, second
+    if op.version >= PADDLE_2:  # Paddle 1 does not correct the moments' bias.
+        mean, square = (
+            g.div(x, g.sub(1, step.number(power))) for x, power in ((first, beta1_pow), (second, beta2_pow))
+        )
+    push = g.add(g.div(mean, g.add(g.elementwise("sqrt", square), epsilon)), g.mul(step.weights, weight_decay))
     rate = step.rate
-    if weight_decay or always_adapt:
+    if weight_decay or always_adapt or op.version < (2, 6):
         size, length = (vector_norm(g, x, 2, range(x.rank)) for x in (step.weights, push))
         rate = g.mul(rate, g.where(g.elementwise("gt", g.minimum(size, length), 0), g.div(size, length), 1))
     return step.taken(g.mul(push, rate), first, second, g.mul(beta1_pow, beta1), g.mul(beta2_pow, beta2))

@@ -9,15 +9,16 @@ from oarlock.errors import ShapeError
 from oarlock.importers.formulas import is_nan, vector_norm
 from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
-from oarlock.importers.paddle.rules import images, shaping
-from oarlock.importers.paddle.rules.common import FIRST_WITH_NEW_TIES, Layout, scalar
+from oarlock.importers.paddle.rules import images, indexing, shaping
+from oarlock.importers.paddle.rules.common import FIRST_WITH_NEW_TIES, Layout, along, scalar
 from oarlock.importers.paddle.rules.elementwise import aligned
 from oarlock.importers.paddle.rules.reductions import reduced_axes
 from oarlock.ir.builder import GraphBuilder, Operand, normal_axis
-from oarlock.ir.derivatives.tape import unbroadcast, zeros_like
+from oarlock.ir.derivatives.tape import pull_back, unbroadcast, zeros_like
 from oarlock.ir.dims import Dim
 from oarlock.ir.graph import Value
-from oarlock.ir.ops.indexing import ScatterElements
+from oarlock.ir.ops.indexing import GatherElements, ScatterElements
+from oarlock.ir.types import INT64
 
 _BY_X = "-> X@GRAD"
 _REDUCED = f"x out out_grad axis axis=AxisTensor|AxisTensorList|dim _=keepdim|keep_dim|in_dtype|out_dtype {_BY_X}"
@@ -84,6 +85,41 @@ def pixel_unshuffle_grad(g: GraphBuilder, out_grad: Value, *, factor: int = 1, d
 def set_value_grad(g: GraphBuilder, out_grad: Value) -> Value:
     """The op is not told which elements were set to numbers, so Paddle lets their gradient through too."""
     return out_grad
+
+
+@paddle_op(
+    "put_along_axis_grad",
+    "x index value _ out_grad x=Input out_grad=Result@GRAD axis=Axis reduce=Reduce include_self=Include_self _=Result"
+    " -> Input@GRAD Value@GRAD",
+)
+def put_along_axis_grad(
+    g: GraphBuilder,
+    op: Context,
+    x: Value,
+    index: Value,
+    value: Value | None,
+    out_grad: Value,
+    *,
+    axis: int,
+    reduce: indexing.Reduction = "assign",
+    include_self: bool = True,
+) -> tuple[Value, ...]:
+    """A value that a later one overwrites has no gradient. Paddle gives it one before 2.6, and in other scatters."""
+
+    def forward(tape: GraphBuilder, x: Value, value: Value) -> list[Value]:
+        if reduce == "assign" and op.version >= (2, 6):
+            is_kept = _is_last_to_its_place(tape, x, index, normal_axis(axis, x.rank))
+            value = tape.where(is_kept, indexing.one_for_each_index(tape, value, index), 0)
+        return [indexing.put_along_axis(tape, x, index, value, axis=axis, reduce=reduce, include_self=include_self)]
+
+    value = value or g.full(index.shape, 0, x.dtype)  # Older releases leave it out, as no gradient depends on it.
+    return tuple(pull_back(g, forward, [x, value], [out_grad]))
+
+
+def _is_last_to_its_place(g: GraphBuilder, x: Value, index: Value, axis: int) -> Value:
+    turns = g.broadcast(along(g, g.iota(index.shape[axis]), axis, index.rank), index.shape)
+    last_turns = g.apply(ScatterElements(axis, "max"), g.full(x.shape, 0, INT64), index, turns)
+    return g.elementwise("eq", g.apply(GatherElements(axis), last_turns, index), turns)
 
 
 @paddle_op("clip_grad", _BY_X)
