@@ -11,7 +11,7 @@ import pytest
 
 import oarlock
 from tests.api.classifier import FIXTURES, MAIN, MODEL, STARTUP
-from tests.importers.paddle_programs import RECORDED
+from tests.importers.paddle_programs import RECORDED, inference, op, variable
 from tests.inspection.models import branching_mindir, chain
 
 
@@ -42,6 +42,27 @@ def test_every_unsupported_op_is_listed(command):
     assert [box["kind"] for box in page_data()["file"]["boxes"]][1:4] == ["unsupported", "activation", "unsupported"]
     assert command("inspect", "m.pdmodel", "--plan").status == 1
     assert list(command("inspect", FIXTURES / "custom.mindir", "--json").report["unsupported"]) == ["Snake"]
+
+
+@pytest.mark.parametrize("shape", [(2, 8), (-1, -1)])
+def test_a_model_that_load_refuses_is_never_called_supported(command, shape):
+    """Every op has a rule, so the fault shows only in a plan. With free sizes, nothing is measured."""
+    variables = [variable("x", shape), variable("y", shape)]
+    Path("m.pdmodel").write_bytes(inference(variables, [op("cast", {"X": "x"}, {"Out": "y"}, out_dtype=23)]))
+    with pytest.raises(oarlock.UnsupportedError) as refusal:
+        oarlock.load("m.pdmodel")
+    assert command("inspect", "m.pdmodel", "--json").report["problems"] == [str(refusal.value)]
+    shown = command("inspect", "m.pdmodel").out
+    assert "complex64" in shown and "unsupported: none" not in shown
+    assert "complex64" in command("inspect", "m.pdmodel", "--plan").err
+
+
+def test_only_what_load_accepts_is_called_supported(command):
+    shutil.copy(MODEL, "no_weights.pdmodel")
+    assert "unsupported: none" in command("inspect", MODEL).out
+    assert "unsupported: none" not in command("inspect", "no_weights.pdmodel").out
+    training = command("inspect", MAIN).out
+    assert "load_program" in training and "unsupported: none" not in training
 
 
 @pytest.mark.parametrize("weights", [None, b"short"])

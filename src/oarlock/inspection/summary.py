@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
+from oarlock.api.model import Model
+from oarlock.api.program import Program
 from oarlock.errors import FormatError, OarlockError
 from oarlock.importers import open_source
 from oarlock.importers.listing import Assignment, assignments
@@ -24,6 +26,7 @@ from oarlock.ir.types import TensorType
 class Summary:
     source: Source
     problems: list[str] = field(default_factory=list)  # What stops it from running, beside unsupported ops.
+    is_refused: bool = False  # Its ops cannot be put together, whatever the inputs' sizes.
     flops: Counter[Origin | None] | None = None  # Known once `measure` has succeeded.
     flops_are_whole: bool = True  # Not so with branches, loops, or sizes that depend on data.
     assignments: list[Assignment] = field(default_factory=list)
@@ -40,6 +43,15 @@ class Summary:
     @property
     def parameter_bytes(self) -> int:
         return sum(self._size(spec) * spec.dtype.itemsize for spec in self.parameters.values())
+
+    def check_loading(self) -> None:
+        """Notes why `load` would refuse a model whose every op has a rule. It plans as `load` does, for free sizes."""
+        if self.source.outputs and not self.source.unsupported():
+            try:
+                Model(Program(self.source), {"device": "reference"})
+            except OarlockError as error:
+                self.problems.append(str(error))
+                self.is_refused = True
 
     def measure(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
         """Finds each tensor's type and each op's arithmetic, for inputs of these shapes."""
@@ -73,8 +85,10 @@ class Summary:
 
 def summarise(path: Location, params: Location | None) -> Summary:
     try:
-        return Summary(open_source(path, params))
+        summary = Summary(open_source(path, params))
     except OarlockError as error:  # If only the weights are at fault, the program is still worth seeing.
         source = open_source(path, with_weights=False)
         is_training_program = isinstance(error, FormatError) and not source.outputs and params is None
         return Summary(source, [] if is_training_program else [str(error)])
+    summary.check_loading()
+    return summary

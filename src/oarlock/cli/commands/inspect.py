@@ -55,15 +55,17 @@ def inspect(
         if shapes or inputs:
             raise
         feed, obstacle = {}, error
-    if not obstacle and not summary.source.unsupported():
+    if not (obstacle or summary.is_refused or summary.source.unsupported()):
         summary.measure({name: array.shape for name, array in feed.items()})
 
     failure: oarlock.OarlockError | None = None
     if plan or html:
         try:
             summary.source.check_supported()
-            if obstacle or summary.problems:
-                raise obstacle or oarlock.UnsupportedError(summary.problems[0])
+            if summary.problems:
+                raise oarlock.UnsupportedError(summary.problems[0])
+            if obstacle:
+                raise obstacle
             with working("compiling and running the plan"):
                 view = plans.view_plan(oarlock.Model(program, options.placement(device, precision, threads)), feed)
         except oarlock.OarlockError as error:
@@ -128,7 +130,9 @@ def _show(summary: "Summary", facts: dict[str, str]) -> None:
         say(f"unsupported: {times(type_, source.op_counts[type_] or 1)} ({detail})")
     for problem in summary.problems:
         say(f"cannot run: {problem}")
-    if not unsupported:
+    if not source.outputs:
+        say("it has no outputs, so it is for `oarlock train` or `oarlock.load_program`, and `load` refuses it")
+    elif not unsupported and not summary.problems:
         say("unsupported: none")
 
 
