@@ -4,6 +4,7 @@ import itertools
 import json
 import re
 import shutil
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,8 @@ import oarlock
 from tests.api.classifier import FIXTURES, MAIN, MODEL, STARTUP
 from tests.importers.paddle_programs import RECORDED, inference, op, variable
 from tests.inspection.models import branching_mindir, chain
+
+draws = pytest.mark.skipif(not find_spec("pygraphviz"), reason="needs the html extra")
 
 
 def page_data(path="page.html"):
@@ -34,6 +37,7 @@ def test_the_summary_counts_parameters_and_arithmetic(command, suffix, format_):
     assert (one["op_counts"]["relu"], one["unsupported"], one["problems"]) == (1, {}, [])
 
 
+@draws
 def test_every_unsupported_op_is_listed(command):
     Path("m.pdmodel").write_bytes(chain(("odd\x1b[2J", "a", "x"), ("relu", "b", "a"), ("fft_c2c", "y", "b")))
     outcome = command("inspect", "m.pdmodel", "--html", "page.html")
@@ -74,6 +78,7 @@ def test_a_model_without_sound_weights_has_a_summary(command, weights):
     assert report["parameters"] == 67 and report["flops"] and "m.pdiparams" in report["problems"][0]
 
 
+@draws
 @pytest.mark.parametrize("program", [MAIN, STARTUP])
 def test_training_programs_have_a_summary_and_a_page(command, program):
     report = command("inspect", program, "--json", "--html", "page.html", "--device", "reference").report
@@ -98,6 +103,7 @@ def test_the_plan_is_what_runs(command):
     assert "reference: Cast" in command("inspect", MODEL, "--plan", "--device", "reference").out
 
 
+@draws
 def test_the_arena_has_live_buffers_apart(command):
     steps = [("softmax", "a", "x"), ("softmax", "b", "a"), ("softmax", "c", "b"), ("matmul_v2", "y", "a", "c")]
     Path("m.pdmodel").write_bytes(chain(*steps, shape=(16, 16)))
@@ -108,6 +114,7 @@ def test_the_arena_has_live_buffers_apart(command):
     assert report["arena_bytes"] == max(x["offset"] + x["bytes"] for x in buffers)
 
 
+@draws
 @pytest.mark.parametrize("name", [*RECORDED, "mindir"])
 def test_any_model_is_drawn_with_boxes_apart_and_arrows_leading_down(command, tmp_path, name):
     path = RECORDED[name].write(tmp_path) if name in RECORDED else branching_mindir(tmp_path / "m.mindir")
@@ -120,3 +127,13 @@ def test_any_model_is_drawn_with_boxes_apart_and_arrows_leading_down(command, tm
         assert any(boxes[x["to"]]["kind"] == "output" for x in diagram["arrows"])
         for a, b in itertools.combinations(boxes, 2):
             assert any(abs(p - q) >= (m + n) / 2 for p, q, m, n in zip(a["centre"], b["centre"], a["size"], b["size"]))
+
+
+@pytest.mark.parametrize("verb, flag", [pytest.param("inspect", "--html", marks=draws), ("profile", "--trace")])
+@pytest.mark.parametrize("suffix", [".pdmodel", ".pdiparams"])
+def test_a_report_never_replaces_the_model(command, verb, flag, suffix):
+    for part in (".pdmodel", ".pdiparams"):
+        shutil.copy(MODEL.with_suffix(part), f"m{part}")
+    outcome = command(verb, "m.pdmodel", flag, f"m{suffix}")
+    assert outcome.status == 1 and "which this command reads" in outcome.err
+    assert Path(f"m{suffix}").read_bytes() == MODEL.with_suffix(suffix).read_bytes()

@@ -40,7 +40,8 @@ def fetch(predictor):
 
 def assert_gives_paddles_outputs(predictor, rows=slice(None)):
     for got, want in zip(fetch(predictor), EXPECTED, strict=True):
-        np.testing.assert_allclose(got, want[rows], rtol=1e-5, atol=1e-6, strict=True)
+        assert (got.shape, got.dtype) == (want[rows].shape, want.dtype)
+        np.testing.assert_allclose(got, want[rows], rtol=1e-5, atol=1e-6)
 
 
 def assert_refused(kind, words, call, *arguments):

@@ -80,6 +80,8 @@ def test_weights_cannot_lie_outside_the_models_folder(tmp_path, location):
     (folder / "inner").mkdir(parents=True)
     (folder / "link").symlink_to(tmp_path / "outside")
     (folder / "up").symlink_to(tmp_path)
+    if location in ("link", "up/outside") and not (folder / "link").is_symlink():
+        pytest.skip("this system makes no symbolic links")
 
     with pytest.raises(FormatError, match="out of the model's folder"):
         oarlock.load(external_model(location.format(root=tmp_path)).save(folder / "m.mindir"))

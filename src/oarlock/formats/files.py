@@ -131,7 +131,7 @@ def _open(path: Path) -> Any:
     # Windows lets nobody replace or delete a file that is open, so a private copy is kept open instead.
     copy = tempfile.TemporaryFile()  # noqa: SIM115
     with path.open("rb") as file:
-        shutil.copyfileobj(file, copy)
+        shutil.copyfileobj(file, copy, _CHUNK // 2)
     copy.flush()
     return copy
 

@@ -82,11 +82,11 @@ class Source(ABC):
     def lower_each_op(self, g: GraphBuilder, read: Callable[[str], Value], found: list[Assignment]) -> None:
         """Builds the whole program, and adds to `found` what each op sets. `read` adds inputs and weights to it too."""
 
-    def with_free_sizes(self) -> Self:
-        """The same program, with inputs that keep their ranks but take any sizes."""
+    def with_free_shapes(self) -> Self:
+        """The same program, with inputs that take any rank and any sizes."""
         freed = object.__new__(type(self))  # `copy` would go the way of pickling, and match every op to its rule again.
         vars(freed).update(vars(self))
-        freed.inputs = [replace(x, shape=x.shape and (None,) * len(x.shape)) for x in self.inputs]
+        freed.inputs = [replace(x, shape=None) for x in self.inputs]
         by_name = {x.name: x for x in freed.inputs}
         freed.variables = {name: by_name.get(x.name, x) for name, x in self.variables.items()}
         return freed

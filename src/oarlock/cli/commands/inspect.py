@@ -14,9 +14,10 @@ import oarlock
 from oarlock.cli import options
 from oarlock.cli.arrays import Feed, read_feed, with_dummies
 from oarlock.cli.costs import counted, described, times
+from oarlock.cli.outputs import check_output
 from oarlock.cli.progress import working
 from oarlock.cli.terminal import megabytes, say, say_json, say_table, warn
-from oarlock.formats.atomic import check_writable, replacing
+from oarlock.formats.atomic import replacing
 from oarlock.runtime.feeds import conform, shown, unknown_name
 from oarlock.runtime.steps import REFERENCE
 
@@ -44,10 +45,11 @@ def inspect(
     shapes = options.parse_shapes(shape)
     if html:
         layout.check_installed()
-        check_writable(html)
     view, obstacle = None, None
     with working("reading the model"):
         summary = summarise(path, params)
+    if html:
+        check_output(html, summary.source, inputs)
     program = oarlock.Program(summary.source)
     try:
         feed = _feed(program, inputs or (), shapes)

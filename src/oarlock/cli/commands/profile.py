@@ -10,6 +10,7 @@ import oarlock
 from oarlock.cli import options
 from oarlock.cli.arrays import read_feed, with_dummies
 from oarlock.cli.costs import Profile
+from oarlock.cli.outputs import check_output
 from oarlock.cli.progress import working
 from oarlock.cli.terminal import say_json
 from oarlock.formats.atomic import replacing
@@ -32,6 +33,8 @@ def profile(
     shapes = options.parse_shapes(shape)
     with working("loading the model"):
         model = oarlock.load(path, params, **options.placement(device, precision, threads))
+    if trace:
+        check_output(trace, model._program._source, inputs)
     feed = with_dummies(model.inputs, read_feed(model.inputs, inputs or ()), shapes)
     with working("compiling and measuring"):
         measured = Profile.measure(lambda: model.dry_run(feed), repeats, threads)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -35,11 +34,7 @@ class Engine:
     @cached_property
     def _for_any_shapes(self) -> Model:
         """The same program and weights, planned for each rank that is fed."""
-        source = self._program._source.with_free_sizes()
-        unranked = {x.name: replace(x, shape=None) for x in source.inputs}
-        source.inputs = list(unranked.values())
-        source.variables = {name: unranked.get(x.name, x) for name, x in source.variables.items()}
-        return Model(Program(source), self._placement, self._scope)
+        return Model(Program(self._program._source.with_free_shapes()), self._placement, self._scope)
 
 
 def _check_dtype(array: np.ndarray, spec: TensorSpec) -> None:

@@ -54,7 +54,8 @@ class Storage:
             )
         dtype, shape = dtype_of(tensor), tuple(tensor.dims)
         if isinstance(dtype, Opaque):
-            raise UnsupportedError(f"{where} has {dtype.description}. Export the model in float32 or float16.")
+            advice = " Export the model in float32 or float16." if "float" in dtype.description.lower() else ""
+            raise UnsupportedError(f"{where} has {dtype.description}.{advice}")
         blob, offset, length = self._place(tensor)
         if not is_possible(shape) or length != math.prod(shape) * dtype.itemsize:
             raise FormatError(f"{where} is {dtype}{list(shape[:HIGHEST_RANK])}, but has {length} bytes of data")
