@@ -15,9 +15,10 @@ from oarlock.backends.device import REFERENCE
 from oarlock.cli import options
 from oarlock.cli.arrays import Feed, read_feed, with_dummies
 from oarlock.cli.costs import counted, described, times
+from oarlock.cli.outputs import check_output
 from oarlock.cli.progress import working
 from oarlock.cli.terminal import megabytes, say, say_json, say_table, warn
-from oarlock.formats.atomic import check_writable, replacing
+from oarlock.formats.atomic import replacing
 from oarlock.runtime.feeds import conform, shown, unknown_name
 
 if TYPE_CHECKING:
@@ -44,10 +45,11 @@ def inspect(
     shapes = options.parse_shapes(shape)
     if html:
         layout.check_installed()
-        check_writable(html)
     view, obstacle = None, None
     with working("reading the model"):
         summary = summarise(path, params)
+    if html:
+        check_output(html, summary.source, inputs)
     program = oarlock.Program(summary.source)
     try:
         feed = _feed(program, inputs or (), shapes)
@@ -55,15 +57,17 @@ def inspect(
         if shapes or inputs:
             raise
         feed, obstacle = {}, error
-    if not obstacle and not summary.source.unsupported():
+    if not (obstacle or summary.is_refused or summary.source.unsupported()):
         summary.measure({name: array.shape for name, array in feed.items()})
 
     failure: oarlock.OarlockError | None = None
     if plan or html:
         try:
             summary.source.check_supported()
-            if obstacle or summary.problems:
-                raise obstacle or oarlock.UnsupportedError(summary.problems[0])
+            if summary.problems:
+                raise oarlock.UnsupportedError(summary.problems[0])
+            if obstacle:
+                raise obstacle
             with working("compiling and running the plan"):
                 view = plans.view_plan(oarlock.Model(program, options.placement(device, precision, threads)), feed)
         except oarlock.OarlockError as error:
@@ -128,7 +132,9 @@ def _show(summary: "Summary", facts: dict[str, str]) -> None:
         say(f"unsupported: {times(type_, source.op_counts[type_] or 1)} ({detail})")
     for problem in summary.problems:
         say(f"cannot run: {problem}")
-    if not unsupported:
+    if not source.outputs:
+        say("it has no outputs, so it is for `oarlock train` or `oarlock.load_program`, and `load` refuses it")
+    elif not unsupported and not summary.problems:
         say("unsupported: none")
 
 
