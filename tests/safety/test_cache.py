@@ -56,7 +56,7 @@ def test_the_key_covers_all_code_that_a_generator_can_import():
         found, waiting = set(), [path for path in generator_sources() if "cpu" in path.parts]
         while waiting:
             for node in ast.walk(ast.parse(waiting.pop().read_text("utf-8"))):
-                if isinstance(node, ast.ImportFrom) and node.module.startswith("oarlock"):
+                if isinstance(node, ast.ImportFrom) and node.module.startswith("oarlock."):
                     path = Path(importlib.util.find_spec(node.module).origin)
                     waiting += {path} - found
                     found.add(path)

@@ -66,6 +66,30 @@ def test_an_endless_loop_can_be_interrupted(device):
     assert finish(start(script)) == "i" * 31
 
 
+@posix
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_long_stretch_of_kernels_can_be_interrupted(threads):
+    """Left alone, the run would take far longer than `finish` waits."""
+    script = f"""
+        import signal, threading
+        names = ["x", *[f"t{{n}}" for n in range(999)], "y"]
+        products = [op("matmul_v2", {{"X": a, "Y": "x"}}, {{"Out": b}}) for a, b in zip(names, names[1:])]
+        model = oarlock.load(inference([variable(name, (6000, 6000)) for name in names], products), threads={threads})
+        pool, main = model._session._devices[0]._pool, threading.get_ident()
+        lead, ctrl_c = pool._lead, threading.Timer(0.1, signal.pthread_kill, [main, signal.SIGINT])
+        pool._lead = lambda *given: (ctrl_c.start(), lead(*given))
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            model.predict(np.zeros((6000, 6000), np.float32))
+        except KeyboardInterrupt:
+            pool._lead = lead
+            while pool.runs_in_flight:
+                threading.Event().wait(0.01)
+            print(check(oarlock.load(PROGRAM, PARAMS, threads=2)).shape)
+    """
+    assert finish(start(script)) == "(150, 192)\n"
+
+
 def test_a_process_can_end_while_daemon_threads_predict():
     script = """
         import atexit, threading
