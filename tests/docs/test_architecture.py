@@ -6,7 +6,7 @@ from oarlock.backends.cpu.codegen.target import host_target
 from oarlock.backends.cpu.kernels.registry import LOWERINGS
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.types import FLOAT32, TensorType
-from oarlock.passes.rewriter import run_rules
+from oarlock.passes.rewriter import apply_rewrites as run_rules
 from tests.docs.test_docs import blocks
 from tests.kernels.harness import Bench
 

@@ -7,7 +7,7 @@ import pytest
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.types import FLOAT32, TensorType
 from oarlock.passes import simplify
-from oarlock.passes.rewriter import run_rules
+from oarlock.passes.rewriter import apply_rewrites
 
 SHAPES = [(6, 4), (2, 3, 4), (24,)]
 
@@ -16,5 +16,5 @@ SHAPES = [(6, 4), (2, 3, 4), (24,)]
 def test_two_computed_operands_settle_on_one_shape(shapes):
     g = GraphBuilder()
     inputs = [g.parameter(TensorType(FLOAT32, shape)) for shape in shapes]
-    graph = run_rules(g.finish([g.add(*(g.reshape(g.mul(x, x), (6, 4)) for x in inputs))]), simplify.RULES)
+    graph = apply_rewrites(g.finish([g.add(*(g.reshape(g.mul(x, x), (6, 4)) for x in inputs))]), simplify.REWRITES)
     assert graph.results[0].shape == (6, 4)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from oarlock.ir.dims import product
+from oarlock.ir.dims import Expr, product
 from oarlock.ir.graph import Value
 from oarlock.ir.op import Op
 from oarlock.ir.ops.elementwise import Elementwise
@@ -15,6 +15,8 @@ from oarlock.ir.ops.reduction import Normalize, Reduce, Softmax
 from oarlock.ir.ops.resize import Resize
 from oarlock.ir.types import FLOAT16, FLOAT32
 from oarlock.passes.rewriter import Rewriter, rewrite
+
+_SHORTEST_SUM = 32  # Terms. A shorter row fills too few vectors for a sum to beat the product.
 
 
 @rewrite(Elementwise, MatMul, Convolution, Pool, AdaptivePool, Resize, Reduce, Softmax, Normalize)
@@ -72,16 +74,19 @@ def depthwise_in_plain_form(g: Rewriter, op: Conv, x: Value, w: Value) -> Value 
 @rewrite(MatMul)
 def one_column_as_sum(g: Rewriter, op: MatMul, a: Value, w: Value) -> Value | None:
     """A product with one column would leave all lanes of the register tile but one idle."""
-    if (
-        w.shape[-1] != 1
-        or w.size != w.shape[-2]
-        or a.dtype != FLOAT32
-        or a.shape[-1] in range(32)
-        or a.produced_by(Transpose)
-    ):
+    depth = a.shape[-1]
+    is_one_column = w.shape[-1] == 1 and w.size == w.shape[-2]
+    is_short = not isinstance(depth, Expr) and depth < _SHORTEST_SUM
+    if not is_one_column or is_short or a.dtype != FLOAT32 or a.produced_by(Transpose):
         return None
     return g.reduce("sum", g.mul(a, g.reshape(w, w.shape[-2:-1])), [-1], keep=True) if w.rank <= a.rank else None
 
 
 HALF_PRECISION = [compute_halves_as_floats]
-RULES = [global_pool_as_reduce, softmax_across_rows, normalize_across_rows, depthwise_in_plain_form, one_column_as_sum]
+REWRITES = [
+    global_pool_as_reduce,
+    softmax_across_rows,
+    normalize_across_rows,
+    depthwise_in_plain_form,
+    one_column_as_sum,
+]

@@ -126,4 +126,4 @@ def sink_through_reshape(g: Rewriter, op: Reshape, x: Value) -> Value | None:
     return g.transpose(g.reshape(x.operands[0], [op.shape[axis] for axis in order]), _inverse(tuple(order)))
 
 
-RULES = [merge_transposes, sink_through_operands, sink_through_axes, sink_through_reshape]
+REWRITES = [merge_transposes, sink_through_operands, sink_through_axes, sink_through_reshape]

@@ -1,4 +1,4 @@
-"""Questions that rules ask about values."""
+"""Questions that rewrites ask about values."""
 
 from __future__ import annotations
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from oarlock.ir.dims import is_static
+from oarlock.ir.dims import Expr, is_static
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.elementwise import Elementwise
 from oarlock.ir.ops.linear import Conv, MatMul
@@ -58,16 +58,18 @@ def merge_sum_of_pads(g: Rewriter, op: Elementwise, *terms: Value) -> Value | No
 
 @rewrite(Reduce)
 def mean_before_product(g: Rewriter, op: Reduce, y: Value) -> Value | None:
-    """mean(conv(x))  ->  conv(mean(x)), over the pixels of a pointwise convolution that widens its image."""
+    """mean(conv(x))  ->  conv(mean(x)), over the pixels of a pointwise convolution that at least doubles the channels."""
     conv = y.produced_by(Conv)
     if conv is None or op != Reduce("mean", tuple(range(1, y.rank - 1))):
         return None
     x, w = y.operands
     is_pointwise = {*w.shape[:-2], *conv.strides} == {1} and set(conv.pads) == {(0, 0)}
-    if not is_pointwise or not is_static(w.shape) or x.shape[-1] not in range(w.shape[-1] // 2 + 1):  # type: ignore[arg-type]
+    channels, filters = x.shape[-1], w.shape[-1]
+    widens = not isinstance(channels, Expr) and not isinstance(filters, Expr) and filters >= 2 * channels
+    if not (is_pointwise and widens and is_static(w.shape)):
         return None
     g.uses[x] += 1
     return g.apply(conv, g.apply(op, x), w)
 
 
-RULES = [merge_sum_of_products, flatten_concats, merge_sum_of_pads]
+REWRITES = [merge_sum_of_products, flatten_concats, merge_sum_of_pads]

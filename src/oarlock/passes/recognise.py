@@ -1,6 +1,6 @@
 """Finds layer norm and attention where a model spells them out.
 
-Spelled-out activations need no rule: they are chains like any other, and fuse as such.
+Spelled-out activations need no rewrite: they are chains like any other, and fuse as such.
 """
 
 from __future__ import annotations
@@ -80,4 +80,4 @@ def attention(g: Rewriter, op: MatMul, weights: Value, values: Value) -> Value |
     return None
 
 
-RULES = [layer_norm, attention]
+REWRITES = [layer_norm, attention]

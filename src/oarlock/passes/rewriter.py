@@ -1,4 +1,4 @@
-"""The driver of rewrites: it copies a graph node by node, and lets rules offer something better for each."""
+"""The driver of rewrites: it copies a graph node by node, and lets each rewrite offer something better."""
 
 from __future__ import annotations
 
@@ -17,28 +17,28 @@ from oarlock.passes.prune import prune
 
 
 @immutable
-class Rule:
+class Rewrite:
     """`apply(g, op, *operands)` gives a replacement for an op of one of `kinds`, or None to decline."""
 
     kinds: tuple[type[Op], ...]
     apply: Callable[..., Value | None]
 
 
-def rewrite(*kinds: type[Op]) -> Callable[[Callable[..., Value | None]], Rule]:
-    return lambda function: Rule(kinds, function)
+def rewrite(*kinds: type[Op]) -> Callable[[Callable[..., Value | None]], Rewrite]:
+    return lambda function: Rewrite(kinds, function)
 
 
 class Rewriter(GraphBuilder):
-    """A builder that offers each op to the rules first, the ops that rules themselves build included.
+    """A builder that offers each op to the rewrites first, including the ops that they themselves build.
 
-    So a rule sees operands that are already rewritten, and one pass carries a change through the whole graph.
+    So a rewrite sees operands that are already rewritten, and one pass carries a change through the whole graph.
     """
 
-    def __init__(self, parent: Emitter | None = None, rules: Sequence[Rule] = ()) -> None:
+    def __init__(self, parent: Emitter | None = None, rewrites: Sequence[Rewrite] = ()) -> None:
         super().__init__(parent)
         self.uses: Counter[Value] = Counter()
-        self._rules: Callable[[type], list[Rule]] = cache(
-            lambda kind: [rule for rule in rules if issubclass(kind, rule.kinds)]
+        self._rewrites_for: Callable[[type], list[Rewrite]] = cache(
+            lambda kind: [each for each in rewrites if issubclass(kind, each.kinds)]
         )
         self._rewritten: dict[tuple[Op, tuple[Value, ...]], tuple[Value, ...]] = {}
 
@@ -58,22 +58,22 @@ class Rewriter(GraphBuilder):
         return self._rewritten[key]
 
     def _offer(self, op: Op, inputs: tuple[Value, ...]) -> tuple[Value] | None:
-        if (rules := self._rules(type(op))) and not all(value.constant for value in inputs):
-            for rule in rules:
-                if result := rule.apply(self, op, *inputs):
+        if (candidates := self._rewrites_for(type(op))) and not all(value.constant for value in inputs):
+            for candidate in candidates:
+                if result := candidate.apply(self, op, *inputs):
                     return (result,)
         return None
 
 
-def run_rules(graph: Graph, rules: Sequence[Rule]) -> Graph:
-    g, uses = Rewriter(rules=rules), graph.use_counts()
+def apply_rewrites(graph: Graph, rewrites: Sequence[Rewrite]) -> Graph:
+    g, uses = Rewriter(rewrites=rewrites), graph.use_counts()
     new = {old: g.parameter(old.type, old.name) for old in graph.parameters}
     for node in graph.nodes:
         op: Any = node.op
         inputs = [new.get(value, value) for value in node.inputs]
         g.origins = node.origins
         if isinstance(op, Control):
-            op = op.with_regions(lambda region: run_rules(region, rules))
+            op = op.with_regions(lambda region: apply_rewrites(region, rewrites))
         # An op that finds sizes is never folded away: later ops already speak of its symbols.
         results = g.emit(op, inputs) if op.defines or isinstance(op, Control) else g.apply_all(op, *inputs)
         for old, value in zip(node.outputs, results, strict=True):

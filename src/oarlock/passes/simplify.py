@@ -96,7 +96,7 @@ def reshape_late(g: Rewriter, op: Pointwise, *operands: Value) -> Value | None:
     return g.reshape(g.apply(op, *map(g.reshape, operands, shapes)), shape)
 
 
-RULES = [
+REWRITES = [
     simplify_constant_operand,
     broadcast_late,
     merge_reshapes,

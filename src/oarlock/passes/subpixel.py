@@ -123,4 +123,4 @@ def shuffle_after_pixel_product(g: Rewriter, op: Conv, x: Value, w: Value) -> Va
     return g.apply(shuffle, g.reshape(product, (*image, width, phases * w.shape[-1])))
 
 
-RULES = [transposed_as_subpixel, shuffle_after_pointwise, shuffle_after_pixel_product]
+REWRITES = [transposed_as_subpixel, shuffle_after_pointwise, shuffle_after_pixel_product]

@@ -77,4 +77,4 @@ def fold_padding(g: Rewriter, op: Conv, x: Value, w: Value) -> Value | None:
     return g.apply(replace(op, pads=pads), x.operands[0], w)
 
 
-RULES = [fold_scale, merge_biases, fold_padding]
+REWRITES = [fold_scale, merge_biases, fold_padding]
