@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
 import numpy as np
 
 from oarlock.ir.op import Op
-from oarlock.ir.ops.movement import Transpose
 from oarlock.ir.types import TensorType
 
 SMALL = 4096  # Elements. Constants up to this size are worked out at once and kept.
@@ -86,24 +85,3 @@ class Derived:
 
     def read(self) -> np.ndarray:
         return self.op.evaluate([source.read() for source in self.inputs], [TensorType(self.dtype, self.shape)])[0]
-
-
-@runtime_checkable
-class _ReadsRows(Protocol):
-    def read_rows(self, start: int, stop: int) -> np.ndarray: ...
-
-
-def strips(matrix: Stored, thickness: int, share: int = 0, shares: int = 1) -> Iterator[tuple[int, int, np.ndarray]]:
-    """A matrix in pieces, each with its first row and column, so that a huge one is never in memory whole.
-
-    Several readers may each take one `share` of the pieces.
-    """
-    if isinstance(matrix, Derived) and isinstance(matrix.op, Transpose):
-        for row, column, strip in strips(matrix.inputs[0], thickness, share, shares):
-            yield column, row, strip.T
-    elif isinstance(matrix, _ReadsRows):
-        rows = range(0, matrix.shape[0], thickness)
-        for row in rows[len(rows) * share // shares : len(rows) * (share + 1) // shares]:
-            yield row, 0, matrix.read_rows(row, min(row + thickness, matrix.shape[0]))
-    elif share == 0:
-        yield 0, 0, matrix.read()

@@ -51,7 +51,7 @@ class Emitter:
         self._constants: dict[Hashable, Value] = parent._constants if parent else {}
 
     def parameter(self, type_: TensorType, name: str = "") -> Value:
-        value = Value(type_, owner=self, name=name)
+        value = Value(type_, owner=self.graph, name=name)
         self.graph.parameters.append(value)
         return value
 
@@ -112,13 +112,13 @@ class Emitter:
         if len(self.graph.nodes) >= limits.MOST_OPS:
             raise UnsupportedError(f"the program unfolds into more than {limits.MOST_OPS} ops, which is the limit")
         node = Node(op, tuple(map(self.local, inputs)), origins=self.origins)
-        node.outputs = tuple(Value(type_, node, owner=self) for type_ in types)
+        node.outputs = tuple(Value(type_, node, owner=self.graph) for type_ in types)
         self.graph.nodes.append(node)
         return node.outputs
 
     def local(self, value: Value) -> Value:
         """`value`, or the parameter that brings it into this region."""
-        if value.constant or value.owner is self:
+        if value.constant or value.owner is self.graph:
             return value
         assert self.parent, f"{value} belongs to another graph"
         if sizes := value.produced_by(SizeTensor):

@@ -105,9 +105,10 @@ def _element_shape(items: Value) -> list[Dim]:
 def _settled(a: Value | None, b: Value | None, regions: Sequence[GraphBuilder]) -> tuple[Value | None, Value | None]:
     """A variable that one branch leaves unset may as well hold what the other gives it, if that is known outside."""
     only = a or b
-    if only and not (a and b) and only.owner not in regions and not isinstance(only.type, ListType):
-        return only, only
-    return a, b
+    if not only or (a and b) or isinstance(only.type, ListType):
+        return a, b
+    is_known_outside = all(only.owner is not region.graph for region in regions)
+    return (only, only) if is_known_outside else (a, b)
 
 
 def _defined_in(graph: Graph) -> set[Symbol]:

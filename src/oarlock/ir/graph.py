@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,9 +14,6 @@ from oarlock.ir.constants import Stored
 from oarlock.ir.dims import Dim, Expr, Shape, expressions_in
 from oarlock.ir.op import Op
 from oarlock.ir.types import TensorType
-
-if TYPE_CHECKING:
-    from oarlock.ir.emitter import Emitter
 
 AnOp = TypeVar("AnOp", bound=Op)
 
@@ -39,7 +36,7 @@ class Value:
     type: TensorType
     node: Node | None = None
     constant: Stored | None = None
-    owner: Emitter | None = None
+    owner: Graph | None = None  # The graph that it was first built in. A region takes in the values of any other.
     name: str = ""
 
     @property

@@ -14,7 +14,7 @@ from oarlock.backends.cpu.launching.constants import fixed_view, read_constant
 from oarlock.backends.lowering.extents import ceil_div, fixed, fixed_shape, least, product
 from oarlock.backends.lowering.tensor import Tensor, merge_axes
 from oarlock.immutable import immutable
-from oarlock.ir.constants import strips
+from oarlock.ir.strips import strips
 
 _HUGE = 1 << 20  # Elements. A larger constant is read a strip at a time.
 _STRIP = 192  # A multiple of every panel's width.
