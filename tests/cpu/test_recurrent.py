@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from oarlock.ir.derivatives import pull_back
+from oarlock.autodiff import pull_back
 from oarlock.ir.ops.recurrent import GATES, Recurrent
 
 

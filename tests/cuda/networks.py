@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from oarlock.autodiff import pull_back
 from oarlock.ir import activations
-from oarlock.ir.derivatives import pull_back
 from oarlock.ir.ops.elementwise import FUNCTIONS
 from oarlock.ir.ops.indexing import GatherND, ScatterElements, ScatterND
 from oarlock.ir.ops.linear import Conv, ConvFilterGrad

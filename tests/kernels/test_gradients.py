@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from oarlock.autodiff import pull_back
 from oarlock.errors import ShapeError
-from oarlock.ir.derivatives import pull_back
 from oarlock.ir.ops.linear import Conv, ConvFilterGrad
 from oarlock.ir.ops.pooling import AdaptivePool, Pool
 from oarlock.ir.ops.random import Uniform

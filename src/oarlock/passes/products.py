@@ -58,7 +58,7 @@ def merge_sum_of_pads(g: Rewriter, op: Elementwise, *terms: Value) -> Value | No
 
 @rewrite(Reduce)
 def mean_before_product(g: Rewriter, op: Reduce, y: Value) -> Value | None:
-    """mean(conv(x))  ->  conv(mean(x)), over the pixels of a pointwise convolution that at least doubles the channels."""
+    """mean(conv(x))  ->  conv(mean(x)), over the pixels of a pointwise conv that at least doubles the channels."""
     conv = y.produced_by(Conv)
     if conv is None or op != Reduce("mean", tuple(range(1, y.rank - 1))):
         return None

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from oarlock.autodiff.arithmetic import gradient_from_result, softmax_gradient
 from oarlock.importers.formulas import SELU_ALPHA, SELU_SCALE
 from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
 from oarlock.importers.paddle.rules.activations import maxout_groups, mish_softplus
 from oarlock.importers.paddle.rules.common import PADDLE_2, along
 from oarlock.ir.builder import GraphBuilder, normal_axis
-from oarlock.ir.derivatives.arithmetic import gradient_from_result, softmax_gradient
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.reduction import ArgReduce
 

@@ -16,11 +16,11 @@ import inspect
 from collections.abc import Sequence
 from typing import Any
 
+from oarlock.autodiff import pull_back
 from oarlock.errors import UnsupportedError
 from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import SIGNATURES, Signature, legacy, pir
 from oarlock.ir.builder import GraphBuilder
-from oarlock.ir.derivatives import pull_back
 from oarlock.ir.graph import Value
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from oarlock.autodiff import pull_back
+from oarlock.autodiff.movement import gather_gradient
 from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
 from oarlock.importers.paddle.rules.common import Layout, along, channel_axis
@@ -12,8 +14,6 @@ from oarlock.importers.paddle.rules.random import dropped
 from oarlock.importers.paddle.rules.recurrent import Mode, layer, layer_output
 from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder
-from oarlock.ir.derivatives import pull_back
-from oarlock.ir.derivatives.movement import gather_gradient
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.indexing import ScatterND
 from oarlock.ir.types import BOOL, INT64

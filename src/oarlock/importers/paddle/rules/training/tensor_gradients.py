@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from oarlock.autodiff.tape import pull_back, unbroadcast, zeros_like
 from oarlock.errors import ShapeError
 from oarlock.importers.formulas import is_nan, vector_norm
 from oarlock.importers.paddle.frame import Context
@@ -14,7 +15,6 @@ from oarlock.importers.paddle.rules.common import FIRST_WITH_NEW_TIES, Layout, a
 from oarlock.importers.paddle.rules.elementwise import aligned
 from oarlock.importers.paddle.rules.reductions import reduced_axes
 from oarlock.ir.builder import GraphBuilder, Operand, normal_axis
-from oarlock.ir.derivatives.tape import pull_back, unbroadcast, zeros_like
 from oarlock.ir.dims import Dim
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.indexing import GatherElements, ScatterElements

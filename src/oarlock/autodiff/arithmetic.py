@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from oarlock.autodiff.tape import Applied, derivative
 from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder
-from oarlock.ir.derivatives.tape import Applied, derivative
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.elementwise import Cast, Elementwise
 from oarlock.ir.ops.reduction import Normalize, Reduce, Scan, Softmax

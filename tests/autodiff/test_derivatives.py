@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from oarlock import UnsupportedError
+from oarlock.autodiff import pull_back
 from oarlock.ir.builder import GraphBuilder
-from oarlock.ir.derivatives import pull_back
 from oarlock.ir.dims import Symbol
 from oarlock.ir.ops.elementwise import FUNCTIONS
 from oarlock.ir.ops.indexing import ScatterND

@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 import itertools
 
+from oarlock.autodiff.tape import Applied, derivative, pull_back
 from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder
-from oarlock.ir.derivatives.tape import Applied, derivative, pull_back
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.gradients import MaxPoolGrad, RecurrentGrad, ResampleGrad
 from oarlock.ir.ops.linear import Conv, ConvFilterGrad, ConvTranspose, MatMul

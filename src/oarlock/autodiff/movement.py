@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from oarlock.autodiff.tape import Applied, derivative, zeros_like
 from oarlock.errors import UnsupportedError
 from oarlock.ir.builder import GraphBuilder
-from oarlock.ir.derivatives.tape import Applied, derivative, zeros_like
 from oarlock.ir.dims import Dim
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.indexing import Gather, GatherElements, GatherND, ScatterElements, ScatterND

@@ -1,6 +1,0 @@
-"""Reverse-mode differentiation of a few IR ops at a time, which gives a file's gradient op from its forward rule."""
-
-from oarlock.ir.derivatives import arithmetic, layers, movement  # noqa: F401  (importing them registers them)
-from oarlock.ir.derivatives.tape import pull_back
-
-__all__ = ["pull_back"]
