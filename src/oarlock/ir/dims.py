@@ -48,6 +48,11 @@ class Expr:
         self.serial = next(_serials)
         self.symbols: frozenset[Symbol] = symbols_in(arguments)
 
+    @property
+    def operation(self) -> str:
+        """The name of `function`. A sum's arguments are a constant, and then a weight and a term in turn."""
+        return _OPERATIONS[self.function]
+
     def __add__(self, other: Dim) -> Dim:
         return _combine((1, self), (1, other)) if _is_dim(other) else NotImplemented
 
@@ -309,3 +314,16 @@ def _scale(dim: int, factor: float) -> int:
 
 def _broadcast(*dims: int) -> int:
     return next((dim for dim in dims if dim != 1), 1)
+
+
+_OPERATIONS: dict[Callable[..., int], str] = {
+    int: "symbol",
+    _linear: "sum",
+    _product: "product",
+    _quotient: "quotient",
+    least: "min",
+    most: "max",
+    _if_negative: "if_negative",
+    _scale: "scale",
+    _broadcast: "broadcast",
+}

@@ -106,3 +106,8 @@ class Graph:
     def use_counts(self) -> Counter[Value]:
         """How often each value is read. Being a result counts."""
         return Counter([*self.results, *(value for node in self.nodes for value in node.inputs)])
+
+    def __str__(self) -> str:
+        from oarlock.ir.printing import graph_text  # Late, since running a model never prints one.
+
+        return graph_text(self)

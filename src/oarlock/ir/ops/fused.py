@@ -81,6 +81,10 @@ class Fused(Op):
     def name(self) -> str:
         return f"{self.core.name}+{self.epilogue.name}"
 
+    def walk(self, operands: Sequence[Item], number: Callable[[Number], Item], step: Callable[..., Item]) -> Item:
+        """As a chain's, with the core as the first step."""
+        return self.epilogue.walk([step(self.core, *operands[: self.arity]), *operands[self.arity :]], number, step)
+
     def infer(self, *operands: TensorType) -> TensorType:
         return self.epilogue.infer(self.core.infer(*operands[: self.arity]), *operands[self.arity :])
 
@@ -102,6 +106,10 @@ class Piped(Op):
     @property
     def name(self) -> str:
         return f"{self.first.name} | {self.second.name}"
+
+    def walk(self, operands: Sequence[Item], number: Callable[[Number], Item], step: Callable[..., Item]) -> Item:
+        """As a chain's, with two steps."""
+        return step(self.second, step(self.first, *operands[: self.arity]), *operands[self.arity :])
 
     def infer(self, *operands: TensorType) -> TensorType:
         return self.second.infer(self.first.infer(*operands[: self.arity]), *operands[self.arity :])
