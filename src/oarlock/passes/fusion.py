@@ -13,6 +13,7 @@ from oarlock.ir.graph import Graph, Node, Value
 from oarlock.ir.ops.control import Control
 from oarlock.ir.ops.elementwise import Elementwise, Pointwise
 from oarlock.ir.ops.fused import Chain, Fused, Number, Piped
+from oarlock.passes.log import current_log
 from oarlock.passes.patterns import number
 
 _MOST_STEPS = 32  # Longer chains run out of registers, and are less often shared by two nodes.
@@ -57,7 +58,7 @@ def fuse(graph: Graph, can_chain: Callable[[Node], bool], takes_epilogue: Callab
         for value in node.inputs:
             readers[value].add(group)
 
-    nodes = []
+    nodes, log = [], current_log()
     for node in graph.nodes:
         if isinstance(node.op, Control):
             node.op = node.op.with_regions(lambda region: fuse(region, can_chain, takes_epilogue))
@@ -65,12 +66,14 @@ def fuse(graph: Graph, can_chain: Callable[[Node], bool], takes_epilogue: Callab
             nodes.append(node)
         elif groups[node].last is node:
             nodes.append(_merged(groups[node]))
+            if log is not None:
+                log.append(("fuse_epilogue" if groups[node].core else "fuse_chain", nodes[-1].origins))
     return Graph(graph.parameters, nodes, graph.results)
 
 
 def pipe(graph: Graph, can_pipe: Callable[[Node, Node], bool]) -> Graph:
     """Joins a node to the one that alone reads it, as its first operand, where the device has a kernel for the pair."""
-    uses, nodes = graph.use_counts(), dict[Node, None]()
+    uses, nodes, log = graph.use_counts(), dict[Node, None](), current_log()
     for node in graph.nodes:
         if isinstance(node.op, Control):
             node.op = node.op.with_regions(lambda region: pipe(region, can_pipe))
@@ -80,6 +83,8 @@ def pipe(graph: Graph, can_pipe: Callable[[Node, Node], bool]) -> Graph:
             joined = Node(op, (*first.inputs, *node.inputs[1:]), node.outputs, first.origins + node.origins)
             node = node.outputs[0].node = joined
             del nodes[first]
+            if log is not None:
+                log.append(("pipe", joined.origins))
         nodes[node] = None
     return Graph(graph.parameters, list(nodes), graph.results)
 

@@ -7,6 +7,7 @@ from oarlock.ir.ops.control import Control, While
 from oarlock.ir.ops.elementwise import Pointwise
 from oarlock.ir.ops.linear import Conv, MatMul
 from oarlock.ir.ops.movement import Reshape, Transpose
+from oarlock.passes.log import current_log
 
 # The loop may not run at all, so only ops that cannot fail on their data leave it.
 _MOVABLE = (Pointwise, MatMul, Conv, Reshape, Transpose)
@@ -38,6 +39,8 @@ def _taken_from(loop: Node, op: While) -> list[Node]:
         outside[inner], inner.node = Value(inner.type, moved, name=inner.name), None
         moved.outputs = (outside[inner],)
         taken.append(moved)
+    if (log := current_log()) is not None:
+        log += [("hoist", node.origins) for node in taken]
     body.nodes = left
     uses = body.use_counts()
     operands = {inner: outer for inner, outer in outside.items() if uses[inner]}

@@ -64,7 +64,10 @@ def merge_transposes(g: Rewriter, op: Transpose, x: Value) -> Value | None:
 
 @rewrite(Pointwise, Concat)
 def sink_through_operands(g: Rewriter, op: Pointwise | Concat, *operands: Value) -> Value | None:
-    """f(transpose(a), transpose(b))  ->  transpose(f(a, b))"""
+    """f(transpose(a), transpose(b))  ->  transpose(f(a, b))
+
+    Each operand gets the inverse transpose, so this ends only in a pass that has `merge_transposes` to cancel that.
+    """
     if (perm := _common_perm(operands)) is None:
         return None
     op = Concat(perm[op.axis]) if isinstance(op, Concat) else op

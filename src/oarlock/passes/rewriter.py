@@ -13,6 +13,7 @@ from oarlock.ir.emitter import Emitter
 from oarlock.ir.graph import Graph, Value
 from oarlock.ir.op import Op
 from oarlock.ir.ops.control import Control
+from oarlock.passes.log import current_log
 from oarlock.passes.prune import prune
 
 
@@ -22,6 +23,10 @@ class Rewrite:
 
     kinds: tuple[type[Op], ...]
     apply: Callable[..., Value | None]
+
+    @property
+    def name(self) -> str:
+        return self.apply.__name__
 
 
 def rewrite(*kinds: type[Op]) -> Callable[[Callable[..., Value | None]], Rewrite]:
@@ -41,6 +46,7 @@ class Rewriter(GraphBuilder):
             lambda kind: [each for each in rewrites if issubclass(kind, each.kinds)]
         )
         self._rewritten: dict[tuple[Op, tuple[Value, ...]], tuple[Value, ...]] = {}
+        self._log = current_log()
 
     def has_one_use(self, x: Value) -> bool:
         """Whether changing how `x` is made would leave no work done twice. Being a result counts as a use."""
@@ -59,8 +65,12 @@ class Rewriter(GraphBuilder):
 
     def _offer(self, op: Op, inputs: tuple[Value, ...]) -> tuple[Value] | None:
         if (candidates := self._rewrites_for(type(op))) and not all(value.constant for value in inputs):
+            log, origins = self._log, self.origins
+            position = len(log) if log else 0  # A rewrite is listed before those that it sets off.
             for candidate in candidates:
                 if result := candidate.apply(self, op, *inputs):
+                    if log is not None:
+                        log.insert(position, (candidate.name, origins))
                     return (result,)
         return None
 
