@@ -12,6 +12,7 @@ import pytest
 
 import oarlock
 from tests.api.classifier import FIXTURES, MAIN, MODEL, STARTUP
+from tests.docs.test_docs import blocks
 from tests.importers.paddle_programs import RECORDED, inference, op, variable
 from tests.inspection.models import branching_mindir, chain
 
@@ -101,6 +102,61 @@ def test_the_plan_is_what_runs(command):
     ]
     assert re.search(r"cpu +MatMul\S* +\w+ .*matmul_v2, elementwise_add, relu", command("inspect", MODEL, "--plan").out)
     assert "reference: Cast" in command("inspect", MODEL, "--plan", "--device", "reference").out
+
+
+def test_the_planned_ir_is_that_of_a_loaded_model(command):
+    report = command("inspect", MODEL, "--ir", "--json").report
+    plans = [oarlock.load(MODEL, device=device)._session.plan_ahead() for device in ("reference", "cpu")]
+    assert report["ir"] == {"imported": str(plans[0].graph), "planned": str(plans[1].graph)}
+    assert "fused {" in report["ir"]["planned"] and "fused {" not in report["ir"]["imported"]
+    assert "as imported:\n{imported}\n\nas planned:\n{planned}\n".format(**report["ir"]) in (
+        command("inspect", MODEL, "--ir").out
+    )
+    assert "rewrites" not in report
+
+
+def test_the_ir_in_the_docs_is_real(command):
+    assert blocks("docs/commands.md", "text") in command("inspect", MODEL, "--ir").out
+
+
+def test_rewrites_name_the_ops_of_the_file(command):
+    Path("m.pdmodel").write_bytes(chain(("matmul_v2", "a", "x", "x"), ("relu", "y", "a"), shape=(8, 8)))
+    report = command("inspect", "m.pdmodel", "--rewrites", "--json").report
+    sources = ["matmul_v2 (op 1, which writes 'a')", "relu (op 2, which writes 'y')"]
+    assert report["rewrites"] == [{"name": "fuse_epilogue", "sources": sources}] and "ir" not in report
+    assert f"0  fuse_epilogue  {sources[0]}, relu\n" in command("inspect", "m.pdmodel", "--rewrites").out
+    assert "rewrites applied: none" in command("inspect", "m.pdmodel", "--rewrites", "--device", "reference").out
+
+
+def test_the_ir_keeps_free_sizes_and_needs_no_shape(command):
+    Path("m.pdmodel").write_bytes(chain(("relu", "y\a\x1b[2J", "x"), ("tanh", "y", "y\a\x1b[2J"), shape=(-1, -1)))
+    for flags in ((), ("--shape", "3,5")):
+        outcome = command("inspect", "m.pdmodel", "--ir", *flags)
+        assert outcome.status == 0
+        assert r"%1: f32[n0,n1] = max(%0, 0.0)  # relu (op 1, which writes 'y\x07\x1b[2J')" in outcome.out
+
+
+def test_an_ir_whose_form_depends_on_a_size_needs_the_shape(command):
+    """Squeezing with no axes drops those of size 1, so the rank of the result depends on the sizes."""
+    Path("m.pdmodel").write_bytes(chain(("squeeze2", "y", "x"), shape=(-1, -1)))
+    outcome = command("inspect", "m.pdmodel", "--ir")
+    assert outcome.status == 1 and "choose its sizes with --shape" in outcome.err and "squeeze2" in outcome.out
+    assert "%1: f32[5] = reshape(%0)" in command("inspect", "m.pdmodel", "--ir", "--shape", "1,5").out
+
+
+def test_variables_without_values_are_inputs_of_the_ir(command):
+    shutil.copy(MODEL, "no_weights.pdmodel")
+    for path in (MAIN, "no_weights.pdmodel"):
+        planned = command("inspect", path, "--ir", "--json").report["ir"]["planned"]
+        assert re.search(r"input %\d+: f32\[4,8\]  # ", planned)
+    assert "uniform(" in command("inspect", STARTUP, "--ir").out
+
+
+@pytest.mark.parametrize("flag", ["--ir", "--rewrites"])
+def test_a_model_with_an_unsupported_op_has_a_summary_but_no_ir(command, flag):
+    Path("m.pdmodel").write_bytes(chain(("fft_c2c", "y", "x")))
+    outcome = command("inspect", "m.pdmodel", flag)
+    assert outcome.status == 1 and "unsupported: fft_c2c" in outcome.out and "cannot run: fft_c2c" in outcome.err
 
 
 @draws

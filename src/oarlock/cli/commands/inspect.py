@@ -19,9 +19,11 @@ from oarlock.cli.outputs import check_output
 from oarlock.cli.progress import working
 from oarlock.cli.terminal import megabytes, say, say_json, say_table, warn
 from oarlock.formats.atomic import replacing
+from oarlock.runtime.devices import open_devices
 from oarlock.runtime.feeds import conform, shown, unknown_name
 
 if TYPE_CHECKING:
+    from oarlock.inspection.graphs import GraphView
     from oarlock.inspection.plans import PlanView
     from oarlock.inspection.summary import Summary
 
@@ -29,6 +31,8 @@ if TYPE_CHECKING:
 def inspect(
     path: options.ModelPath,
     plan: Annotated[bool, typer.Option("--plan", help="List each instruction, with its kernel and device.")] = False,
+    ir: Annotated[bool, typer.Option("--ir", help="Print the IR, as imported and as planned.")] = False,
+    rewrites: Annotated[bool, typer.Option("--rewrites", help="List each rewrite, with the file's op.")] = False,
     html: Annotated[Path | None, typer.Option(help="Write a page here that draws the graph and the arena.")] = None,
     shape: options.Shape = None,
     inputs: options.Inputs = None,
@@ -39,13 +43,13 @@ def inspect(
     json: options.Json = False,
 ) -> None:
     """Show a model's inputs, outputs and ops, and what is unsupported."""
-    from oarlock.inspection import layout, page, plans
+    from oarlock.inspection import graphs, layout, page, plans
     from oarlock.inspection.summary import summarise
 
     shapes = options.parse_shapes(shape)
     if html:
         layout.check_installed()
-    view, obstacle = None, None
+    view, graph_view, obstacle = None, None, None
     with working("reading the model"):
         summary = summarise(path, params)
     if html:
@@ -57,10 +61,21 @@ def inspect(
         if shapes or inputs:
             raise
         feed, obstacle = {}, error
-    if not (obstacle or summary.is_refused or summary.source.unsupported()):
-        summary.measure({name: array.shape for name, array in feed.items()})
+    fed = None if obstacle else {name: array.shape for name, array in feed.items()}
+    if fed is not None and not (summary.is_refused or summary.source.unsupported()):
+        summary.measure(fed)
 
+    # The summary is worth seeing even if the rest fails, so these errors wait until it has been shown.
+    no_graphs: oarlock.OarlockError | None = None
     failure: oarlock.OarlockError | None = None
+    if ir or rewrites:
+        try:
+            with working("planning"):
+                devices = open_devices(options.devices(device), precision.value, threads)
+                graph_view = graphs.view_graphs(summary.source, devices, fed)
+            no_graphs = None if graph_view else obstacle
+        except oarlock.OarlockError as error:
+            no_graphs = error
     if plan or html:
         try:
             summary.source.check_supported()
@@ -78,11 +93,16 @@ def inspect(
             file.write(page.render_page(summary, facts, view, f"There is no plan: {failure}" if failure else ""))
 
     if json:
-        say_json(_as_json(summary, feed) | (_plan_as_json(view) if plan and view else {}))
+        report = _as_json(summary, feed) | (_plan_as_json(view) if plan and view else {})
+        say_json(report | (_graphs_as_json(graph_view, ir, rewrites) if graph_view else {}))
     else:
         _show(summary, facts)
+        if graph_view:
+            _show_graphs(graph_view, ir, rewrites)
         if plan and view:
             _show_plan(view)
+    if no_graphs:
+        raise no_graphs
     if failure and plan:
         raise failure
     if failure:
@@ -138,6 +158,20 @@ def _show(summary: "Summary", facts: dict[str, str]) -> None:
         say("unsupported: none")
 
 
+def _show_graphs(view: "GraphView", ir: bool, rewrites: bool) -> None:
+    from oarlock.ir.printing import origins_text
+
+    for title, graph in (("as imported:", view.imported), ("as planned:", view.planned)) if ir else ():
+        for line in ("", title, *str(graph).splitlines()):
+            say(line)
+    if rewrites:
+        say()
+        rows = ([str(n), name, origins_text(origins)] for n, (name, origins) in enumerate(view.rewrites))
+        say_table((">#", "rewrite", "source ops"), rows)
+        say()
+        say(f"rewrites applied: {counted([name for name, _ in view.rewrites]) or 'none'}")
+
+
 def _show_plan(view: "PlanView") -> None:
     ops = view.instructions.values()
     say()
@@ -168,6 +202,15 @@ def _as_json(summary: "Summary", feed: Feed) -> dict[str, Any]:
         "unsupported": dict(source.unsupported()),
         "problems": summary.problems,
     }
+
+
+def _graphs_as_json(view: "GraphView", ir: bool, rewrites: bool) -> dict[str, Any]:
+    report: dict[str, Any] = {}
+    if ir:
+        report["ir"] = {"imported": str(view.imported), "planned": str(view.planned)}
+    if rewrites:
+        report["rewrites"] = [{"name": name, "sources": list(map(str, origins))} for name, origins in view.rewrites]
+    return report
 
 
 def _plan_as_json(view: "PlanView") -> dict[str, Any]:
