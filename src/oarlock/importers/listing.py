@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
-from oarlock.importers.source import RANDOM_STATE, Source
-from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Origin, Value
-from oarlock.ir.types import ListType
 
 
 @dataclass(frozen=True)
@@ -29,18 +25,3 @@ class Assignment:
     name: str
     origin: Origin | None
     value: Value
-
-
-def assignments(source: Source, g: GraphBuilder, read: Callable[[str], Value]) -> list[Assignment]:
-    """Lowers the whole program, and gives every tensor outside branches and loops, each time that it is set."""
-    found: list[Assignment] = []
-
-    @cache
-    def noted(name: str) -> Value:
-        found.append(Assignment(name, None, read(name)))
-        return found[-1].value
-
-    for spec in source.inputs:
-        noted(spec.name)
-    source.lower_each_op(g, noted, found)
-    return [item for item in found if item.name != RANDOM_STATE and not isinstance(item.value.type, ListType)]

@@ -13,9 +13,10 @@ from oarlock.api.model import Model
 from oarlock.api.program import Program
 from oarlock.errors import FormatError, OarlockError
 from oarlock.importers import open_source
-from oarlock.importers.listing import Assignment, assignments
+from oarlock.importers.listing import Assignment
 from oarlock.importers.opening import Location
 from oarlock.importers.source import RANDOM_STATE, Declared, Source
+from oarlock.inspection.assignments import assignments
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Origin, Value
 from oarlock.ir.ops.control import Control

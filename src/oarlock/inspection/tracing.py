@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from oarlock.api.model import Model
-from oarlock.importers.listing import Assignment, Operation, assignments
+from oarlock.importers.listing import Assignment, Operation
 from oarlock.importers.source import Lowered, Source
+from oarlock.inspection.assignments import assignments
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Origin, Value
 from oarlock.runtime.session import Session

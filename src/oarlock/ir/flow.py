@@ -14,7 +14,7 @@ from oarlock.ir.types import BOOL, INT64, VARIES, ListType, TensorType
 
 Values: TypeAlias = "Sequence[Value | None]"
 Branch: TypeAlias = "Callable[[GraphBuilder], Values]"
-Body: TypeAlias = "Callable[[GraphBuilder, Values], tuple[Value, Values]]"
+LoopBody: TypeAlias = "Callable[[GraphBuilder, Values], tuple[Value, Values]]"
 
 _MOST_ATTEMPTS = 16
 
@@ -46,7 +46,7 @@ def join(
     return [results.get(n, a) for n, (a, _) in enumerate(pairs)]
 
 
-def loop(g: GraphBuilder, condition: Value, state: Values, body: Body) -> list[Value | None]:
+def loop(g: GraphBuilder, condition: Value, state: Values, body: LoopBody) -> list[Value | None]:
     """The state after `while condition: condition, state = body(region, state)`.
 
     The body is built again until the state's types settle, so it must have no other effect. A size that it changes

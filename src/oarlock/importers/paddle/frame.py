@@ -1,4 +1,4 @@
-"""Runs a block's steps on IR values in place of arrays, which builds its graph."""
+"""Runs a block's ops on IR values in place of arrays, which builds its graph."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from oarlock.errors import FormatError, ShapeError, UnsupportedError
 from oarlock.formats.paddle.program import Program, Variable
 from oarlock.immutable import immutable
 from oarlock.importers.paddle.arguments import from_attribute, from_tensors
-from oarlock.importers.paddle.binding import Body, Step
+from oarlock.importers.paddle.matching import Body, MatchedOp
 from oarlock.importers.paddle.registry import REQUIRED, Parameter
 from oarlock.importers.source import RANDOM_STATE, importing
 from oarlock.ir.builder import GraphBuilder
@@ -50,26 +50,26 @@ class Frame:
     def enter(self, g: GraphBuilder, body: Body, names: Sequence[str] = (), values: Sequence[Contents] = ()) -> Frame:
         """The variables after `body`, which starts with `names` set to `values`. This frame stays as it is."""
         inner = Frame(self.program, self.initial, self.values.new_child(dict(zip(names, values, strict=True))))
-        inner.run(g, body.steps)
+        inner.run(g, body.ops)
         return inner
 
-    def run(self, g: GraphBuilder, steps: Iterable[Step]) -> None:
-        for step in steps:
-            with importing(g, step.origin):
+    def run(self, g: GraphBuilder, ops: Iterable[MatchedOp]) -> None:
+        for op in ops:
+            with importing(g, op.origin):
                 try:
-                    self._run(g, step)
+                    self._run(g, op)
                 except _CONTRADICTIONS as error:
-                    problem = f"{step.origin} has attributes or operands that do not fit together ({error})"
+                    problem = f"{op.origin} has attributes or operands that do not fit together ({error})"
                     raise FormatError(f"{self.program.label}: {problem}") from error
 
-    def _run(self, g: GraphBuilder, step: Step) -> None:
-        if step.signature is None or step.problem:
-            raise UnsupportedError(step.problem or "oarlock cannot run this operator")
-        arguments = {parameter.name: self._argument(g, step, parameter) for parameter in step.signature.parameters}
-        if step.shape_note:
-            self.values[step.shape_note[0]] = self[step.shape_note[1]]
-        results = step.signature.rule(g, **arguments)
-        for names, result in zip(step.results, results if isinstance(results, tuple) else (results,)):
+    def _run(self, g: GraphBuilder, op: MatchedOp) -> None:
+        if op.signature is None or op.problem:
+            raise UnsupportedError(op.problem or "oarlock cannot run this operator")
+        arguments = {parameter.name: self._argument(g, op, parameter) for parameter in op.signature.parameters}
+        if op.shape_note:
+            self.values[op.shape_note[0]] = self[op.shape_note[1]]
+        results = op.signature.rule(g, **arguments)
+        for names, result in zip(op.results, results if isinstance(results, tuple) else (results,)):
             values = result if isinstance(result, list) else [result]
             if any(names) and result is not None and len(names) != len(values):
                 raise ShapeError(f"it makes {len(values)} tensors, but the file expects {len(names)}")
@@ -89,20 +89,20 @@ class Frame:
         shape = self.variable(name).shape
         return self.program.version < _FIRST_WITH_ONLY_TRUE_SCALARS and len(shape or ()) == 1 and shape != (0,)
 
-    def _argument(self, g: GraphBuilder, step: Step, parameter: Parameter) -> Any:
+    def _argument(self, g: GraphBuilder, op: MatchedOp, parameter: Parameter) -> Any:
         name, annotation = parameter.name, parameter.annotation
         if annotation == "Context":
-            return Context(self, step)
+            return Context(self, op)
         if annotation == "RandomState":
             return RandomState(self)
         try:
             argument = None
-            if name in step.inputs:
-                tensors = [self._operand(variable, annotation) for variable in step.inputs[name]]
+            if name in op.inputs:
+                tensors = [self._operand(variable, annotation) for variable in op.inputs[name]]
                 argument = from_tensors(g, annotation, tensors)
-            elif name in step.attributes:
-                assert step.signature
-                argument = from_attribute(step.signature.rule, annotation, step.attributes[name])
+            elif name in op.attributes:
+                assert op.signature
+                argument = from_attribute(op.signature.rule, annotation, op.attributes[name])
             return _default(parameter) if argument is None else argument
         except (ShapeError, UnsupportedError) as error:
             raise type(error)(f"{name}: {error}") from None
@@ -133,7 +133,7 @@ class Context:
     """What a rule may ask about its op, beyond operands and attributes. Results are numbered in the rule's order."""
 
     frame: Frame
-    step: Step
+    matched: MatchedOp
 
     @property
     def version(self) -> tuple[int, ...]:
@@ -152,7 +152,7 @@ class Context:
         return self.frame.variable(next(iter(self._names(result)), ""))
 
     def _names(self, result: int) -> tuple[str, ...]:
-        return self.step.results[result] if result < len(self.step.results) else ()
+        return self.matched.results[result] if result < len(self.matched.results) else ()
 
 
 @immutable

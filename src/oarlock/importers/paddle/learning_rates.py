@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from oarlock.importers.paddle.binding import Body, Step
+from oarlock.importers.paddle.matching import Body, MatchedOp
 from oarlock.importers.paddle.source import PaddleSource
 from oarlock.importers.source import Source
 
@@ -26,36 +26,36 @@ def learning_rates(source: Source) -> list[LearningRate]:
     """Each rate once, in the order in which the program first uses them."""
     if not isinstance(source, PaddleSource):
         return []
-    outermost = {name for step in source._body.steps for name in step.writes}
-    writers: dict[str, Step] = {}  # The latest so far.
+    outermost = {name for op in source._body.ops for name in op.writes}
+    writers: dict[str, MatchedOp] = {}  # The latest so far.
     is_settable: dict[str, bool] = {}
-    for step in _in_running_order(source._body):
-        for operand in step.inputs.get("learning_rate", ()):
+    for op in _in_running_order(source._body):
+        for operand in op.inputs.get("learning_rate", ()):
             name = _before_scaling(operand, writers)
             settable = name in source.variables and name not in writers
             is_settable.setdefault(name if settable else operand, settable)
-        for name in step.writes:
-            writers[name] = step
+        for name in op.writes:
+            writers[name] = op
     return [
         LearningRate(name, settable, name in writers, name in source.variables or name in outermost)
         for name, settable in is_settable.items()
     ]
 
 
-def _in_running_order(body: Body) -> Iterator[Step]:
-    for step in body.steps:
-        for inner in step.bodies:
+def _in_running_order(body: Body) -> Iterator[MatchedOp]:
+    for op in body.ops:
+        for inner in op.bodies:
             yield from _in_running_order(inner)
-        yield step
+        yield op
 
 
-def _before_scaling(name: str, writers: dict[str, Step]) -> str:
+def _before_scaling(name: str, writers: dict[str, MatchedOp]) -> str:
     """The variable of which `name` is a constant multiple."""
     seen = set()  # An op may overwrite its own operand.
-    while name not in seen and (step := writers.get(name)) and step.origin.type in _SCALING:
+    while name not in seen and (op := writers.get(name)) and op.origin.type in _SCALING:
         seen.add(name)
-        factors = [x for x in step.reads if x not in writers or writers[x].origin.type not in _CONSTANTS]
-        if len(factors) != 1 or step.attributes.get("bias") or "bias" in step.inputs:
+        factors = [x for x in op.reads if x not in writers or writers[x].origin.type not in _CONSTANTS]
+        if len(factors) != 1 or op.attributes.get("bias") or "bias" in op.inputs:
             break
         name = factors[0]
     return name

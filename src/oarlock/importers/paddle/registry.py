@@ -18,7 +18,7 @@ Rules live in `rules/`, in modules that `families` lists.
     size=A|B      `size` takes the first of these slots and attributes that is present, and lastly `size` itself.
     _=A|B         these slots and attributes do not change the result.
 
-Any other slot or attribute makes the op unsupported, unless `binding` knows it to be harmless.
+Any other slot or attribute makes the op unsupported, unless `matching` knows it to be harmless.
 
 **Annotations** say what a parameter arrives as, whether the file has an attribute, a tensor or a list of scalars:
 

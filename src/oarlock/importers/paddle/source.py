@@ -12,8 +12,9 @@ from oarlock.errors import FormatError, InputError
 from oarlock.formats.files import Blob
 from oarlock.formats.paddle.parameters import read_combined, read_separate
 from oarlock.formats.paddle.program import is_computable, numpy_dtype
-from oarlock.importers.paddle.binding import Body, Step, bind
+from oarlock.importers.paddle import families
 from oarlock.importers.paddle.frame import Frame
+from oarlock.importers.paddle.matching import Body, MatchedOp, match_rules
 from oarlock.importers.paddle.wiring import Wired
 from oarlock.importers.source import RANDOM_STATE, Declared, Lowered, Source
 from oarlock.ir.builder import GraphBuilder
@@ -28,13 +29,13 @@ class PaddleSource(Source):
     def __init__(self, wired: Wired) -> None:
         program = self._program = wired.program
         self._aliases, self._output_variables = wired.aliases, [variable for _, variable in wired.outputs]
-        self._body = bind(program.block, program.format)
+        self._body = match_rules(program.block, program.format, families.find)
         self.label, self.format, self.producer = program.label, program.format, program.producer
         self.op_counts = wired.op_counts
         self.stored = {name: variable for name, variable in program.variables.items() if variable.persistable}
         self.weights = {}
         state = {*self.stored, RANDOM_STATE}
-        self.written = frozenset(name for step in self._body.steps for name in step.writes if name in state)
+        self.written = frozenset(name for op in self._body.ops for name in op.writes if name in state)
         unset = self._read_before_written() if program.format == "ProgramDesc" else []
         self.inputs = [self._declared(name) for name in wired.inputs or unset]
         self.outputs = [self._declared(variable, name) for name, variable in wired.outputs]
@@ -54,10 +55,10 @@ class PaddleSource(Source):
 
     def unsupported(self) -> Mapping[str, str]:
         found: dict[str, str] = {}
-        for step in _walk(self._body):
-            if step.signature is None or step.problem:
-                where = f"first at {step.origin.where}"
-                found.setdefault(step.origin.type, f"{where}: {step.problem}" if step.problem else where)
+        for op in _walk(self._body):
+            if op.signature is None or op.problem:
+                where = f"first at {op.origin.where}"
+                found.setdefault(op.origin.type, f"{where}: {op.problem}" if op.problem else where)
         return found
 
     def custom_op_candidates(self) -> Iterable[str]:
@@ -65,12 +66,12 @@ class PaddleSource(Source):
             variables = [self._program.variables.get(name) for name in names]
             return len(names) == 1 and all(v and v.kind == "tensor" and is_computable(v.dtype) for v in variables)
 
-        unknown = [step for step in _walk(self._body) if step.signature is None]
-        unfit = {step.origin.type for step in unknown if step.problem or step.bodies}
+        unknown = [op for op in _walk(self._body) if op.signature is None]
+        unfit = {op.origin.type for op in unknown if op.problem or op.bodies}
         for op in self._program.block.walk():
             if not all(is_plain(names) for names in (*op.inputs.values(), *op.outputs.values()) if any(names)):
                 unfit.add(op.type)
-        return {step.origin.type for step in unknown} - unfit
+        return {op.origin.type for op in unknown} - unfit
 
     def lower(self, g: GraphBuilder, read: Callable[[str], Value], fetch: Sequence[str] | None) -> Lowered:
         names = self._output_variables if fetch is None else [self._fetchable(name) for name in fetch]
@@ -109,23 +110,23 @@ class PaddleSource(Source):
             raise InputError(f"cannot fetch {name!r}: {self.label} has no variable of that name")
         return variable
 
-    def _needed_for(self, names: Iterable[str]) -> list[Step]:
-        """The steps that lead to `names` or have effects, so that an input that only others read need not be fed."""
-        needed, steps = {*names, *self.written}, []
-        for step in reversed(self._body.steps):
-            if step.bodies or not step.writes or not needed.isdisjoint(step.writes):
-                needed.update(step.reads)
-                steps.append(step)
-        return steps[::-1]
+    def _needed_for(self, names: Iterable[str]) -> list[MatchedOp]:
+        """The ops that lead to `names` or have effects, so that an input that only others read need not be fed."""
+        needed, ops = {*names, *self.written}, []
+        for op in reversed(self._body.ops):
+            if op.bodies or not op.writes or not needed.isdisjoint(op.writes):
+                needed.update(op.reads)
+                ops.append(op)
+        return ops[::-1]
 
     def _read_before_written(self) -> list[str]:
         """The inputs of a program that has no feed ops."""
         variables, written = self._program.variables, set[str]()
         found: set[str] = set()
-        for step in self._body.steps:
-            carried = step.writes if step.bodies else ()  # A branch or a loop may set these before it reads them.
-            found.update(name for name in step.reads if name not in written and name not in carried)
-            written.update(step.writes)
+        for op in self._body.ops:
+            carried = op.writes if op.bodies else ()  # A branch or a loop may set these before it reads them.
+            found.update(name for name in op.reads if name not in written and name not in carried)
+            written.update(op.writes)
         made = {name for op in self._program.block.walk() for names in op.outputs.values() for name in names}
         found -= made - written  # Results that their ops' rules do not give.
         temporaries = {name: v for name, v in variables.items() if v.kind == "tensor" and not v.persistable}
@@ -138,8 +139,8 @@ class PaddleSource(Source):
         return Declared(shown or name, dtype, variable.shape)
 
 
-def _walk(body: Body) -> Iterator[Step]:
-    for step in body.steps:
-        yield step
-        for inner in step.bodies:
+def _walk(body: Body) -> Iterator[MatchedOp]:
+    for op in body.ops:
+        yield op
+        for inner in op.bodies:
             yield from _walk(inner)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from oarlock.errors import ShapeError, UnsupportedError
-from oarlock.importers.paddle.binding import Body, Step
 from oarlock.importers.paddle.frame import Contents, Context
+from oarlock.importers.paddle.matching import Body, MatchedOp
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
 from oarlock.importers.paddle.rules.slicing import BOUNDS, backward_end
 from oarlock.ir import dims, flow
@@ -42,7 +42,7 @@ def assert_(g: GraphBuilder, condition: Value) -> None:
 
 @legacy("conditional_block conditional_block_infer", "condition=Cond _=Input|skip_eager_deletion_vars ->")
 def conditional_block(g: GraphBuilder, op: Context, condition: Value, *, is_scalar_condition: bool = False) -> None:
-    (body,) = op.step.bodies
+    (body,) = op.matched.bodies
     if not is_scalar_condition:  # Runs unless the tensor is empty.
         condition = g.elementwise("gt", g.size_tensor(condition.size), 0)
     _branch(g, op, condition, body, None)
@@ -50,7 +50,7 @@ def conditional_block(g: GraphBuilder, op: Context, condition: Value, *, is_scal
 
 @pir("if")
 def if_(g: GraphBuilder, op: Context, condition: Value) -> list[Contents]:
-    then, otherwise = op.step.bodies
+    then, otherwise = op.matched.bodies
     return _branch(g, op, condition, then, otherwise)
 
 
@@ -81,20 +81,20 @@ def select_input(g: GraphBuilder, x: list[Contents], mask: Value) -> Contents:
 
 @legacy("while", "condition=Condition _=X|skip_eager_deletion_vars ->")
 def legacy_while(g: GraphBuilder, op: Context, condition: Value) -> None:
-    _loop(g, op, condition, [], op.step.inputs["condition"])
+    _loop(g, op, condition, [], op.matched.inputs["condition"])
 
 
 @pir("while")
 def while_(g: GraphBuilder, op: Context, condition: Value, state: list[Contents]) -> list[Contents]:
-    return _loop(g, op, condition, state, op.step.bodies[0].block.results)
+    return _loop(g, op, condition, state, op.matched.bodies[0].block.results)
 
 
 def _loop(
     g: GraphBuilder, op: Context, condition: Value, arguments: flow.Values, yielded: Sequence[str]
 ) -> list[Contents]:
     """`yielded` names the next condition and arguments. The outer variables that the body writes are state too."""
-    (body,) = op.step.bodies
-    if _loop_depth(op.step) > DEEPEST_LOOPS:
+    (body,) = op.matched.bodies
+    if _loop_depth(op.matched) > DEEPEST_LOOPS:
         raise UnsupportedError(f"it nests loops more than {DEEPEST_LOOPS} deep")
 
     def turn(region: GraphBuilder, state: flow.Values) -> tuple[Value, flow.Values]:
@@ -109,9 +109,9 @@ def _loop(
     return results[: len(arguments)]
 
 
-def _loop_depth(step: Step) -> int:
-    inner = (_loop_depth(inner) for body in step.bodies for inner in body.steps if inner.bodies)
-    return (step.origin.type == "while") + max(inner, default=0)
+def _loop_depth(op: MatchedOp) -> int:
+    inner = (_loop_depth(inner) for body in op.bodies for inner in body.ops if inner.bodies)
+    return (op.origin.type == "while") + max(inner, default=0)
 
 
 @pir("create_array", "_=dtype")

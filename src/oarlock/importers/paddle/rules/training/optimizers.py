@@ -30,7 +30,7 @@ _ADAM_STATE = "moment1 moment2 moment2_max beta1_pow beta2_pow master_param"
 _ADAM_SLOTS = "ParamOut Moment1Out Moment2Out Moment2MaxOut Beta1PowOut Beta2PowOut MasterParamOut"
 
 
-class _Step:
+class _Update:
     """What all optimizers share. A half-precision parameter may have a float32 master, which takes the step for it."""
 
     def __init__(self, g: GraphBuilder, param: Value, master: Value | None, grad: Value, rate: Value) -> None:
@@ -46,7 +46,7 @@ class _Step:
         g, share = self._g, self.number(kept)
         return g.add(g.mul(old, share), g.mul(new, g.sub(1, share)))
 
-    def taken(self, change: Value, *state: Value | None) -> Updated:
+    def applied(self, change: Value, *state: Value | None) -> Updated:
         """The parameter less `change`, then `state`, then the master."""
         weights = self._g.sub(self.weights, change)
         return self._g.cast(weights, self._param.dtype), *state, weights if self._has_master else None
@@ -59,8 +59,8 @@ def _unless(g: GraphBuilder, keeps: Value, old: Sequence[Value | None], new: Upd
 @legacy("sgd", f"{_MASTER} -> ParamOut MasterParamOut")
 @pir("sgd_", f"{_MASTER} -> param master_param")
 def sgd(g: GraphBuilder, param: Value, learning_rate: Value, grad: Value, master_param: Value | None) -> Updated:
-    step = _Step(g, param, master_param, grad, learning_rate)
-    return step.taken(g.mul(step.grad, step.rate))
+    update = _Update(g, param, master_param, grad, learning_rate)
+    return update.applied(g.mul(update.grad, update.rate))
 
 
 @legacy("momentum", f"{_MASTER} -> ParamOut VelocityOut MasterParamOut")
@@ -79,12 +79,12 @@ def momentum(
     regularization_coeff: float = 0.0,
     rescale_grad: float = 1.0,
 ) -> Updated:
-    step = _Step(g, param, master_param, grad, learning_rate)
-    grad = g.mul(step.grad, rescale_grad)
+    update = _Update(g, param, master_param, grad, learning_rate)
+    grad = g.mul(update.grad, rescale_grad)
     if regularization_method:
-        grad = g.add(grad, g.mul(step.weights, regularization_coeff))
+        grad = g.add(grad, g.mul(update.weights, regularization_coeff))
     velocity = g.add(g.mul(velocity, mu), grad)
-    return step.taken(g.mul(g.add(grad, g.mul(velocity, mu)) if use_nesterov else velocity, step.rate), velocity)
+    return update.applied(g.mul(g.add(grad, g.mul(velocity, mu)) if use_nesterov else velocity, update.rate), velocity)
 
 
 @legacy("adam", f"{_ADAM} -> {_ADAM_SLOTS}")
@@ -114,20 +114,21 @@ def adam(
     use_global_beta_pow: bool = False,
     amsgrad: bool = False,
 ) -> Updated:
-    step = _Step(g, param, master_param, grad, g.mul(learning_rate, lr_ratio))
+    update = _Update(g, param, master_param, grad, g.mul(learning_rate, lr_ratio))
     old = param, moment1, moment2, moment2_max, beta1_pow, beta2_pow, master_param
-    first, second = step.average(moment1, step.grad, beta1), step.average(moment2, g.mul(step.grad, step.grad), beta2)
+    first = update.average(moment1, update.grad, beta1)
+    second = update.average(moment2, g.mul(update.grad, update.grad), beta2)
     largest = g.maximum(moment2_max, second) if amsgrad and moment2_max else None
     powers = [
         power if use_global_beta_pow else g.mul(power, scalar(g, beta, power.dtype))
         for power, beta in ((beta1_pow, beta1), (beta2_pow, beta2))
     ]
-    is_sparse = op.frame.variable(op.step.inputs["grad"][0]).is_sparse
+    is_sparse = op.frame.variable(op.matched.inputs["grad"][0]).is_sparse
     power1, power2 = powers if is_sparse else (beta1_pow, beta2_pow)
-    correction = g.elementwise("sqrt", g.sub(1, step.number(power2)))
-    rate = g.div(g.mul(step.rate, correction), g.sub(1, step.number(power1)))
+    correction = g.elementwise("sqrt", g.sub(1, update.number(power2)))
+    rate = g.div(g.mul(update.rate, correction), g.sub(1, update.number(power1)))
     unlisted = g.elementwise("not", listed_rows(g, grad)) if is_sparse else None
-    margin = step.number(epsilon)
+    margin = update.number(epsilon)
     if op.version >= PADDLE_2:  # Paddle 1 adds epsilon before it corrects the second moment's bias.
         margin = g.mul(g.where(unlisted, 1, correction) if unlisted else correction, margin)
     change = g.mul(g.div(first, g.add(g.elementwise("sqrt", largest or second), margin)), rate)
@@ -135,8 +136,8 @@ def adam(
     if lazy_mode and unlisted:
         change, moments = g.where(unlisted, 0, change), _unless(g, unlisted, old[1:], moments)
     if with_decay:
-        step.weights = g.mul(step.weights, g.sub(1, g.mul(step.rate, coeff)))
-    new = step.taken(change, *moments, *powers)
+        update.weights = g.mul(update.weights, g.sub(1, g.mul(update.rate, coeff)))
+    new = update.applied(change, *moments, *powers)
     return _unless(g, scalar(g, skip_update, BOOL), old, new) if skip_update else new
 
 
@@ -152,9 +153,9 @@ def adagrad(
     *,
     epsilon: float = 1e-6,
 ) -> Updated:
-    step = _Step(g, param, master_param, grad, learning_rate)
-    moment = g.add(moment, g.mul(step.grad, step.grad))
-    return step.taken(g.div(g.mul(step.grad, step.rate), g.add(g.elementwise("sqrt", moment), epsilon)), moment)
+    update = _Update(g, param, master_param, grad, learning_rate)
+    moment = g.add(moment, g.mul(update.grad, update.grad))
+    return update.applied(g.div(g.mul(update.grad, update.rate), g.add(g.elementwise("sqrt", moment), epsilon)), moment)
 
 
 @legacy("rmsprop", f"{_MASTER} -> ParamOut MomentOut MeanSquareOut MeanGradOut MasterParamOut")
@@ -174,13 +175,13 @@ def rmsprop(
     momentum: float = 0.0,
     centered: bool = False,
 ) -> Updated:
-    step = _Step(g, param, master_param, grad, learning_rate)
-    mean_square = step.average(mean_square, g.mul(step.grad, step.grad), decay)
-    mean_grad = step.average(mean_grad, step.grad, decay) if centered and mean_grad else None
+    update = _Update(g, param, master_param, grad, learning_rate)
+    mean_square = update.average(mean_square, g.mul(update.grad, update.grad), decay)
+    mean_grad = update.average(mean_grad, update.grad, decay) if centered and mean_grad else None
     variance = g.sub(mean_square, g.mul(mean_grad, mean_grad)) if mean_grad else mean_square
-    push = g.div(g.mul(step.grad, step.rate), g.elementwise("sqrt", g.add(variance, epsilon)))
+    push = g.div(g.mul(update.grad, update.rate), g.elementwise("sqrt", g.add(variance, epsilon)))
     moment = g.add(g.mul(moment, momentum), push)
-    return step.taken(moment, moment, mean_square, mean_grad)
+    return update.applied(moment, moment, mean_square, mean_grad)
 
 
 @legacy("adadelta", f"{_MASTER} -> ParamOut AvgSquaredGradOut AvgSquaredUpdateOut MasterParamOut")
@@ -197,10 +198,12 @@ def adadelta(
     rho: float = 0.95,
     epsilon: float = 1e-6,
 ) -> Updated:
-    step = _Step(g, param, master_param, grad, learning_rate or g.constant(1.0))
-    squares = step.average(avg_squared_grad, g.mul(step.grad, step.grad), rho)
-    update = g.mul(step.grad, g.elementwise("sqrt", g.div(g.add(avg_squared_update, epsilon), g.add(squares, epsilon))))
-    return step.taken(g.mul(update, step.rate), squares, step.average(avg_squared_update, g.mul(update, update), rho))
+    update = _Update(g, param, master_param, grad, learning_rate or g.constant(1.0))
+    squares = update.average(avg_squared_grad, g.mul(update.grad, update.grad), rho)
+    ratio = g.div(g.add(avg_squared_update, epsilon), g.add(squares, epsilon))
+    delta = g.mul(update.grad, g.elementwise("sqrt", ratio))
+    change = g.mul(delta, update.rate)
+    return update.applied(change, squares, update.average(avg_squared_update, g.mul(delta, delta), rho))
 
 
 @legacy("adamax", f"{_MASTER} -> ParamOut MomentOut InfNormOut MasterParamOut")
@@ -219,11 +222,11 @@ def adamax(
     beta2: float = 0.999,
     epsilon: float = 1e-8,
 ) -> Updated:
-    step = _Step(g, param, master_param, grad, learning_rate)
-    moment = step.average(moment, step.grad, beta1)
-    inf_norm = g.maximum(g.elementwise("abs", step.grad), g.add(g.mul(inf_norm, beta2), epsilon))
-    rate = g.div(step.rate, g.sub(1, step.number(beta1_pow)))
-    return step.taken(g.mul(g.div(moment, inf_norm), rate), moment, inf_norm)
+    update = _Update(g, param, master_param, grad, learning_rate)
+    moment = update.average(moment, update.grad, beta1)
+    inf_norm = g.maximum(g.elementwise("abs", update.grad), g.add(g.mul(inf_norm, beta2), epsilon))
+    rate = g.div(update.rate, g.sub(1, update.number(beta1_pow)))
+    return update.applied(g.mul(g.div(moment, inf_norm), rate), moment, inf_norm)
 
 
 @legacy("lamb", f"{_MASTER} -> ParamOut Moment1Out Moment2Out Beta1PowOut Beta2PowOut MasterParamOut")
@@ -247,19 +250,20 @@ def lamb(
     always_adapt: bool = False,
 ) -> Updated:
     """Adam's step, scaled to the length of the parameter. From Paddle 2.6, one that does not decay is not scaled."""
-    step = _Step(g, param, master_param, grad, learning_rate)
-    first, second = step.average(moment1, step.grad, beta1), step.average(moment2, g.mul(step.grad, step.grad), beta2)
+    update = _Update(g, param, master_param, grad, learning_rate)
+    first = update.average(moment1, update.grad, beta1)
+    second = update.average(moment2, g.mul(update.grad, update.grad), beta2)
     mean, square = first, second
     if op.version >= PADDLE_2:  # Paddle 1 does not correct the moments' bias.
         mean, square = (
-            g.div(x, g.sub(1, step.number(power))) for x, power in ((first, beta1_pow), (second, beta2_pow))
+            g.div(x, g.sub(1, update.number(power))) for x, power in ((first, beta1_pow), (second, beta2_pow))
         )
-    push = g.add(g.div(mean, g.add(g.elementwise("sqrt", square), epsilon)), g.mul(step.weights, weight_decay))
-    rate = step.rate
+    push = g.add(g.div(mean, g.add(g.elementwise("sqrt", square), epsilon)), g.mul(update.weights, weight_decay))
+    rate = update.rate
     if weight_decay or always_adapt or op.version < (2, 6):
-        size, length = (vector_norm(g, x, 2, range(x.rank)) for x in (step.weights, push))
+        size, length = (vector_norm(g, x, 2, range(x.rank)) for x in (update.weights, push))
         rate = g.mul(rate, g.where(g.elementwise("gt", g.minimum(size, length), 0), g.div(size, length), 1))
-    return step.taken(g.mul(push, rate), first, second, g.mul(beta1_pow, beta1), g.mul(beta2_pow, beta2))
+    return update.applied(g.mul(push, rate), first, second, g.mul(beta1_pow, beta1), g.mul(beta2_pow, beta2))
 
 
 def _each(count: int, *lists: Sequence[Any]) -> list[tuple[Any, ...]]:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
 from oarlock.formats.paddle.program import OMITTED, Block, Format, Operation, Slots
-from oarlock.importers.paddle import families
 from oarlock.importers.paddle.registry import Signature
 from oarlock.importers.source import RANDOM_STATE
 from oarlock.ir.graph import Origin
+
+Lookup = Callable[[Format, str], Signature | None]  # Gives the rule for a type of op.
 
 # Notes for other tools, and choices of device, library or algorithm.
 _HARMLESS = frozenset({
@@ -41,8 +43,8 @@ _REFUSED = (
 
 
 @dataclass(slots=True)
-class Step:
-    """An op, ready to be lowered."""
+class MatchedOp:
+    """An op of the file with its rule, ready to be lowered."""
 
     origin: Origin
     signature: Signature | None
@@ -59,45 +61,47 @@ class Step:
 @dataclass(slots=True)
 class Body:
     block: Block
-    steps: list[Step]
+    ops: list[MatchedOp]
     reads: tuple[str, ...]  # Outer variables only.
     writes: tuple[str, ...]
 
 
-def bind(block: Block, format_: Format) -> Body:
-    steps = [_step(op, format_) for op in block.operations]
-    reads = dict.fromkeys([*(name for step in steps for name in step.reads), *block.results])
-    writes = dict.fromkeys(name for step in steps for name in step.writes)
-    return Body(block, steps, *(tuple(name for name in used if name not in block.locals) for used in (reads, writes)))
+def match_rules(block: Block, format_: Format, find: Lookup) -> Body:
+    """The caller supplies `find`, because the rules that it loads import this module."""
+    ops = [_matched(op, format_, find) for op in block.operations]
+    reads = dict.fromkeys([*(name for op in ops for name in op.reads), *block.results])
+    writes = dict.fromkeys(name for op in ops for name in op.writes)
+    return Body(block, ops, *(tuple(name for name in used if name not in block.locals) for used in (reads, writes)))
 
 
-def _step(op: Operation, format_: Format) -> Step:
+def _matched(op: Operation, format_: Format, find: Lookup) -> MatchedOp:
     written = [name for names in op.outputs.values() for name in names if name]
     origin = Origin(op.type, f"{op.where}, which writes {written[0]!r}" if written else op.where)
-    step = Step(origin, families.find(format_, op.type), bodies=tuple(bind(block, format_) for block in op.blocks))
+    bodies = tuple(match_rules(block, format_, find) for block in op.blocks)
+    matched = MatchedOp(origin, find(format_, op.type), bodies=bodies)
     draws = False
-    if signature := step.signature:
+    if signature := matched.signature:
         inert = signature.inert is not None and signature.inert(op.attributes)
         draws = signature.draws and not inert
-        _bind_parameters(step, signature, op, format_)
-        _bind_results(step, signature, op, format_, inert)
+        _match_parameters(matched, signature, op, format_)
+        _match_results(matched, signature, op, format_, inert)
     else:
-        step.problem = next((reason for pattern, reason in _REFUSED if re.fullmatch(pattern, op.type)), "")
-        step.inputs, step.results = op.inputs, [tuple(written)]
-    reads = [name for names in step.inputs.values() for name in names]
-    writes = [name for names in step.results for name in names]
-    for body in step.bodies:
+        matched.problem = next((reason for pattern, reason in _REFUSED if re.fullmatch(pattern, op.type)), "")
+        matched.inputs, matched.results = op.inputs, [tuple(written)]
+    reads = [name for names in matched.inputs.values() for name in names]
+    writes = [name for names in matched.results for name in names]
+    for body in matched.bodies:
         reads += body.reads
         writes += body.writes
     if draws:
         writes.append(RANDOM_STATE)
-    if step.shape_note:
-        writes.append(step.shape_note[0])
-    step.reads, step.writes = (tuple(filter(None, dict.fromkeys(names))) for names in (reads, writes))
-    return step
+    if matched.shape_note:
+        writes.append(matched.shape_note[0])
+    matched.reads, matched.writes = (tuple(filter(None, dict.fromkeys(names))) for names in (reads, writes))
+    return matched
 
 
-def _bind_parameters(step: Step, signature: Signature, op: Operation, format_: Format) -> None:
+def _match_parameters(matched: MatchedOp, signature: Signature, op: Operation, format_: Format) -> None:
     if format_ == "PIR":
         names = dict(enumerate(signature.operands))
         slots = {names.get(int(slot), f"number {slot}"): variables for slot, variables in op.inputs.items()}
@@ -107,10 +111,10 @@ def _bind_parameters(step: Step, signature: Signature, op: Operation, format_: F
     for parameter in signature.parameters:
         for source in parameter.sources:
             if source in slots:
-                step.inputs[parameter.name] = slots[source]
+                matched.inputs[parameter.name] = slots[source]
                 break
             if source in op.attributes:
-                step.attributes[parameter.name] = op.attributes[source]
+                matched.attributes[parameter.name] = op.attributes[source]
                 break
     unknown = [f"the input {slot!r}" for slot in slots if slot not in signature.known]
     unknown += [
@@ -119,7 +123,7 @@ def _bind_parameters(step: Step, signature: Signature, op: Operation, format_: F
         if not _is_idle(name, op.attributes[name])
     ]
     if unknown:
-        step.problem = f"it has {' and '.join(unknown)}"
+        matched.problem = f"it has {' and '.join(unknown)}"
 
 
 def _is_idle(name: str, value: Any) -> bool:
@@ -129,17 +133,17 @@ def _is_idle(name: str, value: Any) -> bool:
     return (name.startswith(_FUSION) and not value) or _QUANTISATION_NOTES.fullmatch(name) is not None
 
 
-def _bind_results(step: Step, signature: Signature, op: Operation, format_: Format, inert: bool) -> None:
+def _match_results(matched: MatchedOp, signature: Signature, op: Operation, format_: Format, inert: bool) -> None:
     if format_ == "PIR":
-        step.results = list(op.outputs.values())
+        matched.results = list(op.outputs.values())
     else:
         loosely = {_snake_case(slot): names for slot, names in op.outputs.items()}  # Newer ops write `out` for `Out`.
-        step.results = [op.outputs.get(slot) or loosely.get(_snake_case(slot), ()) for slot in signature.results]
+        matched.results = [op.outputs.get(slot) or loosely.get(_snake_case(slot), ()) for slot in signature.results]
         if "XShape" in op.outputs and "X" in op.inputs and "XShape" not in signature.results:
-            step.shape_note = op.outputs["XShape"][0], op.inputs["X"][0]
+            matched.shape_note = op.outputs["XShape"][0], op.inputs["X"][0]
     if inert:  # Its first result may well overwrite its first operand, as any op's may.
         operands = set(op.inputs.values())
-        step.results[1:] = [() if names in operands else names for names in step.results[1:]]
+        matched.results[1:] = [() if names in operands else names for names in matched.results[1:]]
 
 
 @lru_cache(maxsize=1024)
