@@ -62,3 +62,14 @@ def test_a_size_is_scaled_only_by_a_finite_number(size, factor):
 def test_a_scaled_size_may_be_negative(size, factor):
     n = Symbol(nonnegative=size >= 0)
     assert Sizes({n: size})[dims.maximum(dims.scale_dim(n, factor), 0)] == 0
+
+
+@pytest.mark.parametrize("divisor", [-3, -1, 1, 2, 3])
+def test_division_rounds_as_its_name_says(divisor):
+    size = Symbol(nonnegative=False)
+    for number in range(-7, 8):
+        sizes, exact = Sizes({size: number}), number / divisor
+        assert sizes[dims.signed_ceil_div(size, divisor)] == dims.signed_ceil_div(number, divisor) == math.ceil(exact)
+        if divisor > 0:
+            assert sizes[dims.ceil_div(size, divisor)] == math.ceil(exact)
+            assert sizes[dims.div_toward_zero(size, divisor)] == math.trunc(exact)

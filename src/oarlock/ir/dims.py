@@ -160,7 +160,19 @@ def product(dims: Iterable[Dim]) -> Dim:
 
 
 def ceil_div(a: Dim, b: Dim) -> Dim:
+    """`a / b` rounded up, for a positive `b`."""
     return (a + b - 1) // b
+
+
+def signed_ceil_div(a: Dim, b: Dim) -> Dim:
+    """`ceil_div` for a `b` of either sign. Prefer that one, whose result can be proved not to be negative."""
+    opposite = -a // b  # Rounding the opposite down rounds the quotient up.
+    return -opposite
+
+
+def div_toward_zero(a: Dim, b: Dim) -> Dim:
+    """`a / b` as C divides integers, for a positive `b`."""
+    return if_negative(a, signed_ceil_div(a, b), a // b)
 
 
 def minimum(a: Dim, b: Dim) -> Dim:

@@ -9,7 +9,7 @@ import numpy as np
 
 from oarlock.errors import ShapeError
 from oarlock.immutable import immutable
-from oarlock.ir.dims import Dim, Expr, Shape, differ, is_negative, product
+from oarlock.ir.dims import Dim, Expr, Shape, ceil_div, differ, is_negative, product
 from oarlock.ir.op import Op
 from oarlock.ir.recording import cached
 from oarlock.ir.types import TensorType, broadcast_shapes, check_float, check_same_dtype, widened
@@ -82,7 +82,7 @@ class Sliding(Op):
             at, pixels = [slice(None)], [slice(None)]
             for t, n, count, s, d, (before, _) in zip(tap, image, positions, self.strides, self.dilations, pads):
                 offset = t * d - before
-                first, end = max(-(offset // s), 0), min((n - 1 - offset) // s + 1, count)
+                first, end = ceil_div(max(-offset, 0), s), min((n - 1 - offset) // s + 1, count)
                 at.append(slice(first, end))
                 pixels.append(slice(first * s + offset, (end - 1) * s + offset + 1, s))
             if all(span.start < span.stop for span in at[1:]):

@@ -9,7 +9,7 @@ import numpy as np
 
 from oarlock.errors import ShapeError
 from oarlock.immutable import immutable
-from oarlock.ir.dims import Dim, Shape, is_negative, product
+from oarlock.ir.dims import Dim, Shape, ceil_div, is_negative, product
 from oarlock.ir.op import Op
 from oarlock.ir.ops.linear import Sliding
 from oarlock.ir.types import TensorType, check_float, widened
@@ -77,7 +77,8 @@ class AdaptivePool(Op):
     def bounds(self, axis: int, length: int) -> tuple[np.ndarray, np.ndarray]:
         """Where each window along a spatial axis starts and ends."""
         size: Any = self.size[axis]
-        return np.arange(size) * length // size, -(np.arange(1, size + 1) * -length // size)
+        edges: Any = np.arange(size + 1) * length
+        return edges[:-1] // size, np.asarray(ceil_div(edges[1:], size))
 
     def reference(self, x: np.ndarray) -> np.ndarray:
         x = widened(x)

@@ -63,7 +63,7 @@ def steps(g: GraphBuilder, start: Operand, limit: Operand, delta: Operand, maxle
         (count,) = g.sizes(g.cast(g.elementwise("ceil", g.cast(distance, first.dtype)), INT64))
     else:
         (low,), (high,), (stride,) = map(g.sizes, (first, end, step))
-        count = high - low if stride == 1 else -((low - high) // stride)
+        count = high - low if stride == 1 else dims.signed_ceil_div(high - low, stride)
     return g.add(g.mul(g.iota(dims.maximum(count, 0), first.dtype), step), first)
 
 

@@ -130,7 +130,8 @@ def arange(g: GraphBuilder, start: Value, end: Value, step: Value, *, dtype: np.
         ratio = g.div(g.sub(scalar(g, end, start.dtype), g.reshape(start, ())), scalar(g, step, start.dtype))
         (length,) = g.sizes(g.cast(g.elementwise("ceil", g.cast(ratio, FLOAT64)), INT64))
     else:
-        length = dims.ceil_div(last - first, stride) if dims.is_nonnegative(stride) else -((first - last) // stride)
+        divide = dims.ceil_div if dims.is_nonnegative(stride) else dims.signed_ceil_div
+        length = divide(last - first, stride)
     counts = g.iota(dims.maximum(length, 0), dtype if (first, stride) == (0, 1) else exact)
     if (first, stride) == (0, 1):
         return counts

@@ -103,7 +103,7 @@ def _divided_toward_zero(g: GraphBuilder, x: Value, y: Value) -> Value:
     if tops is None or bottoms is None or not all(dims.is_nonnegative(bottom - 1) for bottom in bottoms.flat):
         return g.div(x, y)
     broadcast_shapes(x.shape, y.shape)
-    quotient = np.frompyfunc(lambda a, b: dims.if_negative(a, -(-a // b), a // b), 2, 1)
+    quotient = np.frompyfunc(dims.div_toward_zero, 2, 1)
     return g.size_tensor(quotient(tops, bottoms), x.dtype)
 
 

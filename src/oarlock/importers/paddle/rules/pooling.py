@@ -62,7 +62,7 @@ def _positions(length: Dim, reach: Dim, stride: int) -> Dim:
     slack = length - reach
     if stride == 1 or dims.is_nonnegative(1 - reach):
         return slack // stride + 1
-    return dims.if_negative(slack, -(-slack // stride), slack // stride) + 1
+    return dims.div_toward_zero(slack, stride) + 1
 
 
 def pooled(g: GraphBuilder, op: Pool | AdaptivePool, image: Value) -> Value:
