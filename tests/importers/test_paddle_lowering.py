@@ -153,7 +153,6 @@ def test_signatures_name_only_what_their_rules_take():
     for table in registry.SIGNATURES.values():
         for name, signature in table.items():
             assert signature.defaults.keys() <= {parameter.name for parameter in signature.parameters}, name
-            assert all(isinstance(parameter.annotation, str) for parameter in signature.parameters), name
 
 
 def test_supported_ops_are_listed_by_format():

@@ -52,9 +52,10 @@ def add_rule(name: str, parameters: Sequence[Parameter], outputs: Sequence[str],
 
 
 def _annotated(parameter: Parameter) -> Parameter:
+    """The user's own annotation can be anything, so it is replaced and never read."""
     if parameter.kind == Parameter.KEYWORD_ONLY:
-        return parameter.replace(annotation="Any")
-    return parameter.replace(annotation="Value" if parameter.default is Parameter.empty else "Value | None")
+        return parameter.replace(annotation=Any)
+    return parameter.replace(annotation=Value if parameter.default is Parameter.empty else Value | None)
 
 
 def _plain(name: str, attribute: Any) -> Any:

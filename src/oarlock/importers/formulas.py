@@ -1,6 +1,7 @@
-"""What both frameworks compute alike, and so the rules of both importers share."""
+"""What both frameworks compute alike, and so the rules of both importers share.
 
-from __future__ import annotations
+Some serve directly as importers' rules, so their annotations are not postponed.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -15,7 +16,7 @@ from oarlock.ir.ops.indexing import GatherElements
 from oarlock.ir.ops.reduction import Accumulate
 from oarlock.ir.types import BOOL, FLOAT32, INT64
 
-Pads: TypeAlias = "tuple[tuple[Dim, Dim], ...]"  # Before and after, for each spatial axis.
+Pads: TypeAlias = tuple[tuple[Dim, Dim], ...]  # Before and after, for each spatial axis.
 
 SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from oarlock.errors import InputError, ShapeError, UnsupportedError
+from oarlock.immutable import immutable
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.constants import Stored
 from oarlock.ir.graph import Origin, Value
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 RANDOM_STATE = "@random"  # The scope variable, int64 [seed, counter], that random ops read and write.
 
 
-@dataclass(frozen=True)
+@immutable
 class Declared:
     """A variable as its file declares it. `None` is a free size, or in place of the shape an unknown rank."""
 

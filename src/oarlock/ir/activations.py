@@ -1,6 +1,7 @@
-"""Activations as chains of element-wise ops. Fusion makes each chain one loop, or part of its producer's."""
+"""Activations as chains of element-wise ops. Fusion makes each chain one loop, or part of its producer's.
 
-from __future__ import annotations
+Some serve directly as importers' rules, so their annotations are not postponed.
+"""
 
 import math
 

@@ -21,8 +21,8 @@ from oarlock.ir.ops.reduction import Reduce, ReduceKind
 from oarlock.ir.ops.sizes import Iota, ReadSizes
 from oarlock.ir.types import INT64
 
-Operand: TypeAlias = "Value | Expr | float"
-Span: TypeAlias = "tuple[Dim, Dim, Dim]"  # Start, size and step along one axis.
+Operand: TypeAlias = Value | Expr | float
+Span: TypeAlias = tuple[Dim, Dim, Dim]  # Start, size and step along one axis.
 
 
 class NeedsFixedSizes(Exception):

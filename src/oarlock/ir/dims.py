@@ -23,9 +23,6 @@ import numpy as np
 from oarlock.errors import ShapeError
 from oarlock.ir.recording import cached, least, most, replayed
 
-Dim: TypeAlias = "int | Expr"
-Shape: TypeAlias = "tuple[Dim, ...]"
-
 UNBOUNDED = 2**31 - 1  # No size reaches this; files write it, or more, for "to the end".
 
 _serials = itertools.count()
@@ -91,6 +88,10 @@ class Expr:
 
     def __repr__(self) -> str:
         return "?"
+
+
+Dim: TypeAlias = int | Expr
+Shape: TypeAlias = tuple[Dim, ...]
 
 
 class Symbol(Expr):

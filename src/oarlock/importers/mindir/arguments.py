@@ -9,17 +9,17 @@ import numpy as np
 
 from oarlock.errors import ShapeError, UnsupportedError
 from oarlock.formats.mindir.records import Opaque
-from oarlock.ir.builder import GraphBuilder
+from oarlock.ir.builder import GraphBuilder, Operand
 from oarlock.ir.dims import Dim, Expr
 from oarlock.ir.graph import Value
 from oarlock.ir.types import BOOL, FLOAT32, INT64
 
-Dims: TypeAlias = "tuple[Dim, ...]"  # Sizes, which may be symbolic.
-Ints: TypeAlias = "tuple[int, ...]"  # Numbers on which the graph's form depends, such as axes.
-Floats: TypeAlias = "tuple[float, ...]"
-Values: TypeAlias = "tuple[Value, ...]"
-Items: TypeAlias = "tuple[Any, ...]"
-Option: TypeAlias = "str | int"  # A name as an attribute, and its number as an input.
+Dims: TypeAlias = tuple[Dim, ...]  # Sizes, which may be symbolic.
+Ints: TypeAlias = tuple[int, ...]  # Numbers on which the graph's form depends, such as axes.
+Floats: TypeAlias = tuple[float, ...]
+Values: TypeAlias = tuple[Value, ...]
+Items: TypeAlias = tuple[Any, ...]
+Option: TypeAlias = str | int  # A name as an attribute, and its number as an input.
 
 
 _TYPE_IDS = {
@@ -116,20 +116,22 @@ def _expect(item: Any, kind: Any, wanted: str) -> Any:
     return item
 
 
-CONVERTERS: dict[str, Callable[[GraphBuilder, Any], Any]] = {
-    "Any": lambda g, item: item,
-    "Value": as_tensor,
-    "Values": lambda g, item: tuple(as_tensor(g, part) for part in _as_items(g, item)),
-    "Operand": as_operand,
-    "Items": _as_items,
-    "Dims": as_dims,
-    "Dim": lambda g, item: _only(as_dims(g, item)),
-    "Ints": _as_ints,
-    "int": lambda g, item: _only(_as_ints(g, item)),
-    "bool": lambda g, item: bool(_only(_as_ints(g, item))),
-    "Floats": _as_floats,
-    "float": lambda g, item: _only(_as_floats(g, item)),
-    "str": lambda g, item: _expect(item, str, "text"),
-    "Option": lambda g, item: _expect(item, str | int, "an option"),
-    "np.dtype": _as_dtype,
+# By the annotation of a rule's parameter.
+CONVERTERS: dict[Any, Callable[[GraphBuilder, Any], Any]] = {
+    Any: lambda g, item: item,
+    Value: as_tensor,
+    Values: lambda g, item: tuple(as_tensor(g, part) for part in _as_items(g, item)),
+    Operand: as_operand,
+    Items: _as_items,
+    Dims: as_dims,
+    Dim: lambda g, item: _only(as_dims(g, item)),
+    Ints: _as_ints,
+    int: lambda g, item: _only(_as_ints(g, item)),
+    bool: lambda g, item: bool(_only(_as_ints(g, item))),
+    Floats: _as_floats,
+    float: lambda g, item: _only(_as_floats(g, item)),
+    str: lambda g, item: _expect(item, str, "text"),
+    Option: lambda g, item: _expect(item, str | int, "an option"),
+    np.dtype: _as_dtype,
 }
+OPTIONAL = {kind | None: converter for kind, converter in CONVERTERS.items()}

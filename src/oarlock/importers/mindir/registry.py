@@ -5,6 +5,7 @@
 
 Inputs fill the parameters in order, and attributes fill the rest by name. So one rule serves every release, though
 2.x has turned most attributes into trailing inputs. Each argument is converted to what its annotation asks for.
+Annotations must be types and not text, so a module of rules has no `from __future__ import annotations`.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from oarlock.errors import ShapeError, UnsupportedError
-from oarlock.importers.mindir.arguments import CONVERTERS
+from oarlock.importers.mindir.arguments import CONVERTERS, OPTIONAL
 from oarlock.ir.builder import GraphBuilder
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -80,12 +81,12 @@ def mindir_op(names: str, ignores: str = "", writes: str = "") -> Callable[[Func
 
 def _converted(g: GraphBuilder, parameter: inspect.Parameter, item: Any) -> Any:
     """`None` means that the argument was left out."""
-    kind = parameter.annotation.removesuffix(" | None")
+    kind = parameter.annotation
     if item is None and parameter.default is not parameter.empty:
         return parameter.default
-    if item is None and kind != parameter.annotation:
+    if item is None and kind in OPTIONAL:
         return None
     try:
-        return CONVERTERS[kind](g, item)
+        return (CONVERTERS.get(kind) or OPTIONAL[kind])(g, item)
     except (ShapeError, UnsupportedError) as error:
         raise type(error)(f"argument {parameter.name!r}: {error}") from None

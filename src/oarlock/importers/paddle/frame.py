@@ -5,20 +5,18 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 from oarlock.errors import FormatError, ShapeError, UnsupportedError
 from oarlock.formats.paddle.program import Program, Variable
 from oarlock.immutable import immutable
-from oarlock.importers.paddle.arguments import from_attribute, from_tensors
+from oarlock.importers.paddle.arguments import Contents, from_attribute, from_tensors
 from oarlock.importers.paddle.matching import Body, MatchedOp
-from oarlock.importers.paddle.registry import REQUIRED, Parameter
+from oarlock.importers.paddle.registry import REQUIRED, Form, Parameter, Supplied
 from oarlock.importers.source import RANDOM_STATE, importing
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Value
 from oarlock.ir.types import ListType
-
-Contents: TypeAlias = Value | None  # A tensor or a tensor array. None is an unset variable, or an empty array.
 
 _UNDECLARED = Variable("other")
 _FIRST_WITH_ONLY_TRUE_SCALARS = (2, 6)
@@ -90,30 +88,29 @@ class Frame:
         return self.program.version < _FIRST_WITH_ONLY_TRUE_SCALARS and len(shape or ()) == 1 and shape != (0,)
 
     def _argument(self, g: GraphBuilder, op: MatchedOp, parameter: Parameter) -> Any:
-        name, annotation = parameter.name, parameter.annotation
-        if annotation == "Context":
+        name, form = parameter.name, parameter.form
+        if form.element is Context:
             return Context(self, op)
-        if annotation == "RandomState":
+        if form.element is RandomState:
             return RandomState(self)
         try:
             argument = None
             if name in op.inputs:
-                tensors = [self._operand(variable, annotation) for variable in op.inputs[name]]
-                argument = from_tensors(g, annotation, tensors)
+                tensors = [self._operand(variable, form) for variable in op.inputs[name]]
+                argument = from_tensors(g, form, tensors)
             elif name in op.attributes:
-                assert op.signature
-                argument = from_attribute(op.signature.rule, annotation, op.attributes[name])
+                argument = from_attribute(form, op.attributes[name])
             return _default(parameter) if argument is None else argument
         except (ShapeError, UnsupportedError) as error:
             raise type(error)(f"{name}: {error}") from None
 
-    def _operand(self, name: str, annotation: str) -> Contents:
+    def _operand(self, name: str, form: Form) -> Contents:
         value = self[name] if name else None
-        if "Contents" in annotation:
+        if form.element is Contents:
             return value
         if self.variable(name).kind == "array" or (value and isinstance(value.type, ListType)):
             raise UnsupportedError(f"{name!r} is a tensor array, which this operator cannot take")
-        if value is None and annotation != "list[Value | None]":
+        if value is None and not form.has_gaps:
             raise UnsupportedError(f"{name!r} has no value here")
         return value
 
@@ -121,15 +118,16 @@ class Frame:
 def _default(parameter: Parameter) -> Any:
     if parameter.default is not REQUIRED:
         return parameter.default
-    if parameter.annotation.endswith(("| None", "Contents")):
+    form = parameter.form
+    if form.is_optional or (form.element is Contents and not form.is_list):
         return None
-    if parameter.annotation.startswith(("list[Value", "list[Contents")):
+    if form.is_list and form.element in (Value, Contents):
         return []
     raise ShapeError("it is missing or empty")
 
 
 @immutable
-class Context:
+class Context(Supplied):
     """What a rule may ask about its op, beyond operands and attributes. Results are numbered in the rule's order."""
 
     frame: Frame
@@ -156,10 +154,11 @@ class Context:
 
 
 @immutable
-class RandomState:
+class RandomState(Supplied):
     """The scope's int64 [seed, counter]. A rule that draws reads `value`, and advances it."""
 
     frame: Frame
+    is_random = True
 
     @property
     def value(self) -> Value:

@@ -32,7 +32,8 @@ Any other slot or attribute makes the op unsupported, unless `matching` knows it
     Context                 the producer's version, and which results are wanted.
     RandomState             the scope's random state. The op then counts as writing it.
 
-With `| None`, an absent one is None. Annotations are read as text, so the module must postpone their evaluation.
+With `| None`, an absent one is None. Annotations must be types and not text, so a module of rules has no
+`from __future__ import annotations`.
 
 **Results** are one value or a tuple, in PIR's order; a list result is a Python list. Build them all, since unread ones
 are pruned. One that is None, or left off the end, is an error only if something reads it. The text after the arrow is
@@ -51,9 +52,11 @@ A scalar that an older Paddle gave the shape [1] is reshaped for you.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
-from functools import cached_property
-from typing import Any, TypeAlias, TypeVar
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, cached_property, reduce
+from types import NoneType, UnionType
+from typing import Any, Literal, TypeAlias, TypeVar, Union, get_args, get_origin
 
 from oarlock.formats.paddle.program import Format
 from oarlock.immutable import immutable
@@ -62,13 +65,50 @@ Rule = TypeVar("Rule", bound=Callable[..., Any])
 Test: TypeAlias = Callable[[Mapping[str, Any]], bool]
 
 REQUIRED = inspect.Parameter.empty
-SUPPLIED = ("Context", "RandomState")  # Annotations of the parameters that do not come from the file.
+
+
+class Supplied:
+    """The base of the arguments that do not come from the file."""
+
+    is_random = False  # A rule that takes it draws random numbers.
+
+
+@immutable
+class Form:
+    """A parameter's annotation, taken apart. `list[int] | None` is an optional list whose element is `int`."""
+
+    element: Any
+    is_list: bool
+    is_optional: bool
+    has_gaps: bool  # Elements of the list may be None.
+    choices: tuple[Any, ...]  # If the element is a `Literal`.
+    is_supplied: bool
+
+
+@cache
+def _form_of(annotation: Any) -> Form:
+    if isinstance(annotation, str):
+        raise TypeError(f"a rule's annotation is the text {annotation!r}; its module must not postpone annotations")
+    whole, is_optional = _without_none(annotation)
+    is_list = get_origin(whole) in (list, Sequence)
+    element, has_gaps = _without_none(get_args(whole)[0]) if is_list else (whole, False)
+    choices = get_args(element) if get_origin(element) is Literal else ()
+    is_supplied = isinstance(element, type) and issubclass(element, Supplied)
+    return Form(element, is_list, is_optional, has_gaps, choices, is_supplied)
+
+
+def _without_none(annotation: Any) -> tuple[Any, bool]:
+    """The annotation less any `| None`, and whether it had one."""
+    members = get_args(annotation) if get_origin(annotation) in (UnionType, Union) else ()
+    if NoneType not in members:
+        return annotation, False
+    return reduce(operator.or_, [member for member in members if member is not NoneType]), True
 
 
 @immutable
 class Parameter:
     name: str
-    annotation: str
+    form: Form
     sources: tuple[str, ...]  # Slots and attributes, in order of preference.
     default: Any
 
@@ -89,24 +129,24 @@ class Signature:
     @cached_property
     def operands(self) -> tuple[str, ...]:
         named = tuple(word for word in self._words if "=" not in word)
-        positional = (p for p in self._declared if p.kind != p.KEYWORD_ONLY and p.annotation not in SUPPLIED)
+        positional = (p for p in self._declared if p.kind != p.KEYWORD_ONLY and not _form_of(p.annotation).is_supplied)
         return named or tuple(parameter.name for parameter in positional)
 
     @cached_property
     def parameters(self) -> tuple[Parameter, ...]:
         return tuple(
-            Parameter(p.name, p.annotation, (*self._aliases(p.name), p.name), self.defaults.get(p.name, p.default))
+            Parameter(p.name, _form_of(p.annotation), self._sources(p.name), self.defaults.get(p.name, p.default))
             for p in self._declared
         )
 
     @cached_property
     def known(self) -> frozenset[str]:
         """Every slot and attribute that is handled or ignored."""
-        return frozenset(["_", *self._aliases("_"), *(name for p in self.parameters for name in p.sources)])
+        return frozenset([*self._sources("_"), *(name for p in self.parameters for name in p.sources)])
 
     @cached_property
     def draws(self) -> bool:
-        return any(parameter.annotation == "RandomState" for parameter in self.parameters)
+        return any(p.form.is_supplied and p.form.element.is_random for p in self.parameters)
 
     @cached_property
     def _words(self) -> list[str]:
@@ -116,9 +156,9 @@ class Signature:
     def _declared(self) -> list[inspect.Parameter]:
         return list(inspect.signature(self.rule).parameters.values())[1:]
 
-    def _aliases(self, name: str) -> list[str]:
+    def _sources(self, name: str) -> tuple[str, ...]:
         pairs = (word.split("=") for word in self._words if "=" in word)
-        return [alias for target, aliases in pairs if target == name for alias in aliases.split("|")]
+        return *(alias for target, aliases in pairs if target == name for alias in aliases.split("|")), name
 
 
 SIGNATURES: dict[Format, dict[str, Signature]] = {"ProgramDesc": {}, "PIR": {}}

@@ -1,7 +1,5 @@
 """Element-wise arithmetic, comparisons and logic, with MindSpore's promotion of mixed dtypes."""
 
-from __future__ import annotations
-
 import math
 from functools import reduce
 

@@ -1,7 +1,5 @@
 """Operators that trade an image's pixels for channels or for batch entries."""
 
-from __future__ import annotations
-
 from oarlock.importers.mindir.arguments import Dims, Ints, Option
 from oarlock.importers.mindir.registry import mindir_op
 from oarlock.importers.mindir.rules.padding import pad

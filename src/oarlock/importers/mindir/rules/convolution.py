@@ -1,7 +1,5 @@
 """Convolutions. Filters are [filters, channels / groups, *window], and in NHWC have their channels last."""
 
-from __future__ import annotations
-
 from oarlock.importers.formulas import Pads
 from oarlock.importers.mindir.arguments import Dims, Ints, Option, is_channels_last, option
 from oarlock.importers.mindir.registry import mindir_op

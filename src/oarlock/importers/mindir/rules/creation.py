@@ -1,7 +1,5 @@
 """Operators that make a tensor from sizes and numbers."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Sampling at places that are data, and choosing among boxes."""
 
-from __future__ import annotations
-
 import math
 
 from oarlock.importers.formulas import affine_places, grid_in_pixels, lattice

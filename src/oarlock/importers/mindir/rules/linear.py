@@ -1,7 +1,5 @@
 """Matrix products, and the recurrent layer that is built on them."""
 
-from __future__ import annotations
-
 from oarlock.errors import UnsupportedError
 from oarlock.importers.einsum import einsum
 from oarlock.importers.mindir.arguments import Values

@@ -1,7 +1,5 @@
 """Operators that copy, reshape, reorder, join or split."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from oarlock.errors import ShapeError

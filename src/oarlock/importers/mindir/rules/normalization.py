@@ -1,7 +1,5 @@
 """Biases and normalisation, as chains that passes fold and fuse. Statistics for training are left out."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Padding. A negative amount crops."""
 
-from __future__ import annotations
-
 from oarlock.errors import ShapeError
 from oarlock.importers.mindir.arguments import Dims, Option, option
 from oarlock.importers.mindir.registry import mindir_op

@@ -1,7 +1,5 @@
 """Operators on Python's numbers and sequences, which is how a graph works out shapes. Few outlive the import."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Iterable
 from functools import partial, reduce

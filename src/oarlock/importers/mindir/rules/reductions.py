@@ -1,7 +1,5 @@
 """Reductions, scans and sorting."""
 
-from __future__ import annotations
-
 from typing import Any, Literal
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Reading and replacing slices."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from oarlock.errors import ShapeError

@@ -3,8 +3,6 @@
 Each entry of the subscript becomes a tensor of indices. `tuple_index_types` gives the entries' kinds.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from oarlock.errors import UnsupportedError

@@ -1,7 +1,5 @@
 """What convolution, pooling and resizing share: layouts, and the geometry of a sliding window."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

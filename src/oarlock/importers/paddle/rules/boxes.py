@@ -1,7 +1,5 @@
 """Ops that make, encode and decode boxes. A box is [left, top, right, bottom], and a point or a size is [x, y]."""
 
-from __future__ import annotations
-
 import math
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """Small things that rules of several families need."""
 
-from __future__ import annotations
-
 from typing import Any, Literal
 
 from oarlock.ir.builder import GraphBuilder, Operand

@@ -1,11 +1,10 @@
 """Copies, branches, loops and tensor arrays."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from oarlock.errors import ShapeError, UnsupportedError
-from oarlock.importers.paddle.frame import Contents, Context
+from oarlock.importers.paddle.arguments import Contents
+from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.matching import Body, MatchedOp
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
 from oarlock.importers.paddle.rules.slicing import BOUNDS, backward_end

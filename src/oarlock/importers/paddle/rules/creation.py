@@ -1,7 +1,5 @@
 """Ops that make tensors from numbers: constants, ranges and masks."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

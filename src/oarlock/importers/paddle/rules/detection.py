@@ -4,8 +4,6 @@ Every size stays independent of the data until the last step, which drops the un
 minus infinity marks a box that is out.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 

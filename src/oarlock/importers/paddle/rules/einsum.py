@@ -1,7 +1,5 @@
 """Einstein summation."""
 
-from __future__ import annotations
-
 from oarlock.importers.einsum import einsum
 from oarlock.importers.paddle.registry import paddle_op
 from oarlock.ir.builder import GraphBuilder

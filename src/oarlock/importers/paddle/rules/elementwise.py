@@ -1,7 +1,5 @@
 """Arithmetic, comparisons and logic, element by element."""
 
-from __future__ import annotations
-
 import functools
 import math
 from typing import Any

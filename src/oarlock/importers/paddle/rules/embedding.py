@@ -1,7 +1,5 @@
 """Embedding tables."""
 
-from __future__ import annotations
-
 from oarlock.importers.paddle.registry import legacy, paddle_op
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Value

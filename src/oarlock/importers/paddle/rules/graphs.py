@@ -1,7 +1,5 @@
 """Message passing for graph networks, and pooling by segment."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 from oarlock.importers.paddle.registry import paddle_op

@@ -1,7 +1,5 @@
 """Ops that pad images, or move pixels between space and channels."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 import numpy as np

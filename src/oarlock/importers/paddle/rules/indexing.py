@@ -1,7 +1,5 @@
 """Ops that pick or place elements by index or mask."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 from oarlock.importers.formulas import count_before

@@ -1,7 +1,5 @@
 """Linear algebra, as thin-plate splines and pose models use it."""
 
-from __future__ import annotations
-
 import functools
 
 from oarlock.errors import ShapeError

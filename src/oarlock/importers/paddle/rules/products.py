@@ -1,7 +1,5 @@
 """Matrix products and their relatives."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 from oarlock.importers.paddle.frame import Context

@@ -1,7 +1,5 @@
 """Dropout, initialisers and other ops that draw random numbers. Their values are not Paddle's, but their laws are."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal

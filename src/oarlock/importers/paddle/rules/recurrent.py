@@ -1,7 +1,5 @@
 """Recurrent layers, which are time-major."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 

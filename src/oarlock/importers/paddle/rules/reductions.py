@@ -1,7 +1,5 @@
 """Reductions, norms and running totals."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """The ops of older detectors: pooling over whole pixels of a region, dense priors and overlaps."""
 
-from __future__ import annotations
-
 import itertools
 import math
 

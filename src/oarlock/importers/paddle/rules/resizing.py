@@ -1,7 +1,5 @@
 """Resizing of images, in one to three dimensions."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal

@@ -1,7 +1,5 @@
 """Ops that read images between their pixels."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 from oarlock.errors import ShapeError

@@ -1,7 +1,5 @@
 """Ops that give the same elements another shape or order, or that join, split and repeat tensors."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from oarlock.errors import ShapeError

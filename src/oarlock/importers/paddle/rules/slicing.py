@@ -4,8 +4,6 @@ An index that depends on data, such as a loop's counter, stays a tensor where it
 loop's body a new shape on every turn.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any

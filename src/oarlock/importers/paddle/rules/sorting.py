@@ -1,7 +1,5 @@
 """Ops that sort, search and find distinct elements, and Viterbi decoding."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from oarlock.importers.formulas import count_before

@@ -1,7 +1,5 @@
 """Medians, modes, histograms and running extremes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """The fused ops of transformers. Paddle exports them anywhere, but runs most of them only on a GPU."""
 
-from __future__ import annotations
-
 import math
 
 from oarlock.errors import UnsupportedError

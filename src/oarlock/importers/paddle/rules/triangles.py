@@ -1,7 +1,5 @@
 """Triangles and diagonals of matrices."""
 
-from __future__ import annotations
-
 import functools
 
 from oarlock.importers.formulas import diagonals, take_diagonal

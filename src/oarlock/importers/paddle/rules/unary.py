@@ -1,7 +1,5 @@
 """Mathematical functions of one tensor."""
 
-from __future__ import annotations
-
 import math
 
 from oarlock.importers.formulas import as_float

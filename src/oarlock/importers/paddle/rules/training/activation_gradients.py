@@ -1,7 +1,5 @@
 """Gradients of activations that are given only the result, or whose forward form has a kink that they lack."""
 
-from __future__ import annotations
-
 from oarlock.autodiff.arithmetic import gradient_from_result, softmax_gradient
 from oarlock.importers.formulas import SELU_ALPHA, SELU_SCALE
 from oarlock.importers.paddle.frame import Context

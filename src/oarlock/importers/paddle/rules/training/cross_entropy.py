@@ -1,9 +1,7 @@
 """Losses over classes, and their gradients. A hard label is compared with a counter, never spread into a one-hot."""
 
-from __future__ import annotations
-
 import math
-from typing import Literal
+from typing import Literal, Self
 
 from oarlock.errors import ShapeError
 from oarlock.immutable import immutable
@@ -30,7 +28,7 @@ class _Labels:
     counted: Value
 
     @classmethod
-    def checked(cls, g: GraphBuilder, label: Value, scores: Value, axis: int, ignore_index: int) -> _Labels:
+    def checked(cls, g: GraphBuilder, label: Value, scores: Value, axis: int, ignore_index: int) -> Self:
         axis = normal_axis(axis, scores.rank)
         if label.dtype.kind == "f":
             raise ShapeError(f"hard labels must be integers, but are {label.type}")

@@ -3,8 +3,6 @@
 A path goes through a row's labels, with a blank on each side of each one. These are its states.
 """
 
-from __future__ import annotations
-
 from oarlock.errors import UnsupportedError
 from oarlock.importers.paddle.registry import paddle_op
 from oarlock.ir import flow

@@ -10,8 +10,6 @@ This needs a gradient op that is given the forward op's operands. Where it lacks
 alias such as `x=out_grad` stands in.
 """
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Sequence
 from typing import Any
@@ -55,7 +53,6 @@ class _Derived:
 
     def __init__(self, forward: Signature, varied: Sequence[str]) -> None:
         self._rule, self._varied = forward.rule, varied
-        self.__globals__ = forward.rule.__globals__  # Where its annotations' names are looked up.
 
     @property
     def __signature__(self) -> inspect.Signature:
@@ -63,8 +60,8 @@ class _Derived:
         return inspect.Signature(
             [
                 *inspect.signature(self._rule).parameters.values(),
-                inspect.Parameter("gradient_op", keyword, annotation="Context"),
-                inspect.Parameter("out_grad", keyword, annotation="list[Value | None]"),
+                inspect.Parameter("gradient_op", keyword, annotation=Context),
+                inspect.Parameter("out_grad", keyword, annotation=list[Value | None]),
             ]
         )
 

@@ -1,7 +1,5 @@
 """Gradients of the layers that keep something for them: batch norm, embeddings and recurrent layers."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from oarlock.autodiff import pull_back

@@ -1,7 +1,5 @@
 """Losses that compare element with element, and their gradients."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 from oarlock.importers.paddle.frame import Context

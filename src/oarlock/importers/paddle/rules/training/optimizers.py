@@ -5,8 +5,6 @@ Adam's lazy mode. Its sparse Adam also advances the powers of beta before it use
 rows that are listed.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, Literal
 

@@ -1,7 +1,5 @@
 """Gradients of shape ops that are not given their operands, and of ops with their own way at ties and zeros."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 
