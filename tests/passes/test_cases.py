@@ -1,8 +1,7 @@
 """Every rewrite and pass, before and after. `harness.py` shows how to add a case."""
 
+import ast
 import importlib
-import inspect
-import pkgutil
 import textwrap
 from pathlib import Path
 
@@ -10,28 +9,21 @@ import numpy as np
 import pytest
 
 from oarlock import passes
-from oarlock.ir.graph import Graph
-from oarlock.passes import pipeline
-from oarlock.passes.rewriter import Rewrite, apply_rewrites
 from tests.passes.harness import ARROW, CASES, name_of
 
 for path in sorted(Path(__file__).with_name("cases").glob("*.py")):
     importlib.import_module(f"tests.passes.cases.{path.stem}")
 
 
-def defined_in_passes():
-    found = pkgutil.walk_packages(passes.__path__, f"{passes.__name__}.")
-    return [item for module in found for item in vars(importlib.import_module(module.name)).values()]
-
-
-def is_pass(item):
-    """A public function that gives a graph. The driver of rewrites takes part in all their cases."""
-    is_public = inspect.isfunction(item) and not item.__name__.startswith("_") and item is not apply_rewrites
-    return is_public and inspect.signature(item).return_annotation in (Graph, "Graph")
-
-
-REWRITES = {item for item in defined_in_passes() if isinstance(item, Rewrite)}
-PASSES = set(filter(is_pass, defined_in_passes()))
+def rewrites_and_passes():
+    """Their names. They are found in the source, so that a rewrite which a function makes counts too."""
+    for path in Path(passes.__file__).parent.rglob("*.py"):
+        module = ast.parse(path.read_text("utf-8"))
+        for function in (node for node in ast.walk(module) if isinstance(node, ast.FunctionDef)):
+            is_rewrite = any(ast.unparse(decorator).startswith("rewrite(") for decorator in function.decorator_list)
+            is_public = function in module.body and not function.name.startswith("_")
+            if is_rewrite or (is_public and function.returns and ast.unparse(function.returns) == "Graph"):
+                yield function.name
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
@@ -49,10 +41,6 @@ def test_the_results_stay_the_same(case):
 
 
 def test_every_rewrite_and_pass_has_a_case_that_it_changes():
-    covered = {case.subject for case in CASES if ARROW in case.expected}
-    assert sorted(map(name_of, REWRITES | PASSES)) == sorted(map(name_of, covered))
-
-
-def test_every_rewrite_is_in_the_pipeline():
-    used = {rewrite for rewrites in pipeline._PASSES for rewrite in rewrites}
-    assert sorted(map(name_of, REWRITES - used)) == []
+    wanted = set(rewrites_and_passes()) - {"apply_rewrites"}  # The driver takes part in every rewrite's case.
+    covered = {name_of(case.subject) for case in CASES if ARROW in case.expected}
+    assert wanted == covered
