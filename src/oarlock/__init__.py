@@ -7,6 +7,8 @@ from oarlock.api.custom import register_op
 from oarlock.api.executor import Executor
 from oarlock.api.model import Model, load
 from oarlock.api.program import Program, TensorSpec, load_program
+from oarlock.api.quantizing import quantize
+from oarlock.api.recipe import Recipe
 from oarlock.api.scope import Scope
 from oarlock.errors import DeviceError, FormatError, InputError, OarlockError, UnsupportedError
 from oarlock.runtime.cost import Cost, OpCost
@@ -23,10 +25,12 @@ __all__ = [
     "OarlockError",
     "OpCost",
     "Program",
+    "Recipe",
     "Scope",
     "TensorSpec",
     "UnsupportedError",
     "load",
     "load_program",
+    "quantize",
     "register_op",
 ]

@@ -6,7 +6,7 @@ from oarlock.backends.cpu.codegen.target import host_target
 from oarlock.backends.cpu.kernels.registry import LOWERINGS
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.types import FLOAT32, TensorType
-from oarlock.passes.rewriter import apply_rewrites as run_rules
+from oarlock.passes.rewriter import apply_rewrites
 from tests.docs.test_docs import blocks
 from tests.kernels.harness import Bench
 
@@ -27,4 +27,4 @@ def test_the_kernel_matches_the_op(added):
 def test_the_rewrite_drops_the_offset(added):
     g = GraphBuilder()
     result = g.apply(added["Differences"](), g.add(g.parameter(TensorType(FLOAT32, (5,))), 3))
-    assert [node.op.name for node in run_rules(g.finish([result]), [added["drop_offset"]]).nodes] == ["Differences"]
+    assert [node.op.name for node in apply_rewrites(g.finish([result]), [added["drop_offset"]]).nodes] == ["Differences"]

@@ -140,7 +140,7 @@ def test_a_dropped_model_lets_go_of_its_file_and_its_memory(device, tmp_path):
     model = oarlock.load(save(tmp_path), device=device)
     check(model)
     session = model._session
-    file, held = session.source.weights["w"].blob._file, list(map(weakref.ref, [session, *session._devices]))
+    file, held = session.source.weights["w"].blob._file, list(map(weakref.ref, [session, *session.devices]))
 
     del model, session
     gc.collect()

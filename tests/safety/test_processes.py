@@ -75,7 +75,7 @@ def test_a_long_stretch_of_kernels_can_be_interrupted(threads):
         names = ["x", *[f"t{{n}}" for n in range(999)], "y"]
         products = [op("matmul_v2", {{"X": a, "Y": "x"}}, {{"Out": b}}) for a, b in zip(names, names[1:])]
         model = oarlock.load(inference([variable(name, (6000, 6000)) for name in names], products), threads={threads})
-        pool, main = model._session._devices[0]._pool, threading.get_ident()
+        pool, main = model._session.devices[0]._pool, threading.get_ident()
         lead, ctrl_c = pool._lead, threading.Timer(0.1, signal.pthread_kill, [main, signal.SIGINT])
         pool._lead = lambda *given: (ctrl_c.start(), lead(*given))
         signal.signal(signal.SIGINT, signal.default_int_handler)

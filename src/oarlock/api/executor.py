@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from oarlock.api.program import Program
+from oarlock.api.recipe import PrecisionLike, resolve_precision
 from oarlock.api.scope import Scope
 from oarlock.errors import InputError
 from oarlock.importers.source import RANDOM_STATE
@@ -34,7 +35,7 @@ class Executor:
         startup: Program | None = None,
         scope: Scope | None = None,
         device: str | Sequence[str] = "cpu",
-        precision: str = "fp32",
+        precision: PrecisionLike = "fp32",
         threads: int | None = None,
         seed: int | None = None,
     ) -> None:
@@ -45,7 +46,9 @@ class Executor:
         if not isinstance(seed, int | np.integer | None):
             raise InputError(f"seed must be a whole number or None, not {seed!r}")
         self._scope = Scope() if scope is None else scope
-        devices, variables = open_devices(device, precision, threads), self._scope._variables
+        variables = self._scope._variables
+        precision = resolve_precision(precision, main._source, variables)
+        devices = open_devices(device, precision, threads)
         trial = Variables()  # The scope changes only once the startup program has run through.
         before = variables.visible()
         trial.own = before.copy()
@@ -54,7 +57,7 @@ class Executor:
         if startup is not None:
             Session(startup._source, trial, devices).run({}, ())
         variables.update({name: entry for name, entry in trial.own.items() if entry is not before.get(name)})
-        self._session = Session(main._source, variables, devices)
+        self._session = Session(main._source, variables, devices, precision)
         for source in (program._source for program in (main, startup) if program):
             variables.declare({name: source.variables[name].dtype for name in source.persistables})
 

@@ -10,6 +10,7 @@ import numpy as np
 from oarlock import importers
 from oarlock.api.executor import Executor
 from oarlock.api.program import File, Program, TensorSpec
+from oarlock.api.recipe import PrecisionLike
 from oarlock.api.scope import Scope
 from oarlock.errors import FormatError, InputError
 from oarlock.runtime.cost import Cost
@@ -21,9 +22,10 @@ class Model:
     """A loaded model, from `load`. Threads may share it, and it pickles with its weights."""
 
     def __init__(self, program: Program, placement: Mapping[str, Any], scope: Scope | None = None) -> None:
-        self._program, self._placement = program, placement
         self._executor = Executor(program, scope=scope, **placement)
         self._session = self._executor._session
+        # A pickle carries the recipe itself, as the receiver may not have its file.
+        self._program, self._placement = program, {**placement, "precision": self._session.precision}
         self._names = [spec.name for spec in program.inputs]
         self._outputs = program.outputs
         if plan := self._session.plan_ahead():  # Faults show now, and the IR knows shapes better than the file does.
@@ -72,7 +74,7 @@ def load(
     path: File,
     params: File | None = None,
     device: str | Sequence[str] = "cpu",
-    precision: str = "fp32",
+    precision: PrecisionLike = "fp32",
     threads: int | None = None,
 ) -> Model:
     """Opens a model for inference.

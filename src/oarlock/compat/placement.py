@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from oarlock.engine.cores import usable_cores
 from oarlock.errors import DeviceError
+from oarlock.passes.precision import FULL
 from oarlock.runtime.devices import open_devices, open_tested_gpu
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ def override(**settings: Any) -> None:
     """Takes `oarlock.load`'s device, precision and threads. Those that are None stay the client's choice."""
     chosen = {name: value for name, value in settings.items() if value is not None}
     if "device" in chosen:
-        open_devices(chosen["device"], "fp32", settings.get("threads"))  # Fails now, where no client can swallow it.
+        open_devices(chosen["device"], FULL, settings.get("threads"))  # Fails now, where no client can swallow it.
     os.environ[_OVERRIDES] = json.dumps(chosen)
 
 

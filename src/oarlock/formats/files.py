@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 import os
 import stat
@@ -162,6 +163,13 @@ def read_bytes(blob: Blob, offset: int, count: int, what: str = "a record") -> b
     data = bytearray(count)
     blob.read_into(offset, memoryview(data))
     return bytes(data)
+
+
+def digest_of(blob: Blob) -> bytes:
+    digest = hashlib.sha256()
+    for start in _chunks(0, blob.size):
+        digest.update(read_bytes(blob, start, min(_CHUNK, blob.size - start)))
+    return digest.digest()
 
 
 @dataclass(frozen=True, eq=False)

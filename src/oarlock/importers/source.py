@@ -60,6 +60,10 @@ class Source(ABC):
         return self.weights.keys()
 
     @abstractmethod
+    def program_digest(self) -> bytes:
+        """The SHA-256 of the file that holds the program."""
+
+    @abstractmethod
     def unsupported(self) -> Mapping[str, str]:
         """Each op type that has no rule, with where it first occurs and, if there is one, the reason."""
 
@@ -98,6 +102,26 @@ class Source(ABC):
             candidates = ", ".join(sorted(self.custom_op_candidates()))
             advice = f" In Python, you can supply these as custom ops: {candidates}." if candidates else ""
             raise UnsupportedError(f"{self.label} uses operators that oarlock cannot run: {listing}.{advice}")
+
+
+class Tapped(Source):
+    """The base of programs that are another one, but whose `lower` gives other values."""
+
+    def __init__(self, source: Source) -> None:
+        vars(self).update(vars(source))
+        self.tapped = source
+
+    def program_digest(self) -> bytes:
+        return self.tapped.program_digest()
+
+    def unsupported(self) -> Mapping[str, str]:
+        return self.tapped.unsupported()
+
+    def operations(self) -> tuple[list[Operation], list[str]]:
+        return self.tapped.operations()
+
+    def lower_each_op(self, g: GraphBuilder, read: Callable[[str], Value], found: list[Assignment]) -> None:
+        self.tapped.lower_each_op(g, read, found)
 
 
 @contextmanager

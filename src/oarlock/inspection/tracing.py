@@ -8,8 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from oarlock.api.model import Model
-from oarlock.importers.listing import Assignment, Operation
-from oarlock.importers.source import Lowered, Source
+from oarlock.importers.source import Lowered, Source, Tapped
 from oarlock.inspection.assignments import assignments
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Origin, Value
@@ -23,25 +22,16 @@ class Variable:
     array: np.ndarray
 
 
-class _Tapped(Source):
+class _EveryVariable(Tapped):
     """A program whose outputs are its variables, from the `first` on. Ops before that are free to fuse."""
 
     def __init__(self, source: Source, first: int) -> None:
-        vars(self).update(vars(source))
-        self._source, self._first = source, first
+        super().__init__(source)
+        self._first = first
         self.taps: list[tuple[str, Origin | None]] = []
 
-    def unsupported(self) -> Mapping[str, str]:
-        return self._source.unsupported()
-
-    def operations(self) -> tuple[list[Operation], list[str]]:
-        return self._source.operations()
-
-    def lower_each_op(self, g: GraphBuilder, read: Callable[[str], Value], found: list[Assignment]) -> None:
-        self._source.lower_each_op(g, read, found)
-
     def lower(self, g: GraphBuilder, read: Callable[[str], Value], fetch: Sequence[str] | None) -> Lowered:
-        found = assignments(self._source, g, read)[self._first :]
+        found = assignments(self.tapped, g, read)[self._first :]
         self.taps = [(item.name, item.origin) for item in found]
         return Lowered([item.value for item in found])
 
@@ -50,8 +40,9 @@ def trace(
     model: Model, feed: Mapping[str, np.ndarray], *, on_reference: bool = False, first: int = 0
 ) -> list[Variable]:
     """The variables in program order. The model's own state stays as it is."""
-    tapped = _Tapped(model._session.source, first)
-    arrays = Session(tapped, model.scope._variables, [] if on_reference else model._session._devices).run(feed, None)
+    tapped = _EveryVariable(model._session.source, first)
+    devices = [] if on_reference else model._session.devices
+    arrays = Session(tapped, model.scope._variables, devices, model._session.precision).run(feed, None)
     return [Variable(name, origin, array) for (name, origin), array in zip(tapped.taps, arrays, strict=True)]
 
 
@@ -59,5 +50,8 @@ def outputs(model: Model, feed: Mapping[str, np.ndarray], *, on_reference: bool 
     """As `predict` computes them, but the model's state stays as it is."""
     variables = model.scope._variables
     with variables.provisionally():
-        arrays = (Session(model._session.source, variables, []) if on_reference else model._session).run(feed, None)
+        session = model._session
+        arrays = (Session(session.source, variables, [], session.precision) if on_reference else session).run(
+            feed, None
+        )
     return [Variable(spec.name, None, array) for spec, array in zip(model.outputs, arrays)]

@@ -21,7 +21,7 @@ from oarlock.ir.ops.elementwise import Cast, Elementwise
 from oarlock.ir.ops.indexing import Gather
 from oarlock.ir.ops.movement import Broadcast
 from oarlock.ir.ops.sizes import SizeTensor
-from oarlock.ir.types import INT32, INT64, ListType, TensorType
+from oarlock.ir.types import INT32, INT64, ListType, TensorType, converted
 
 _MOST_SIZES = 64  # Elements in a tensor that may hold symbolic sizes.
 _LONGEST_RECIPE = 32  # Ops that reading one derived constant may run.
@@ -62,7 +62,7 @@ class Emitter:
             dtype = INT64  # Python's integers, as NumPy 1 takes them on Windows.
         if dtype is not None and array.dtype != dtype:
             with np.errstate(all="ignore"):
-                array = array.astype(dtype)
+                array = converted(array, np.dtype(dtype))
         type_ = TensorType(array.dtype, array.shape)
         if array.size > _MOST_SIZES:
             return Value(type_, constant=Literal(array))
@@ -100,7 +100,7 @@ class Emitter:
         key = (op, inputs)
         if key not in self._made:
             types = op.result_types([value.type for value in inputs])
-            may_fold = not inputs or inputs[0].constant
+            may_fold = op.is_foldable and (not inputs or inputs[0].constant)
             folded = (may_fold and self._fold(op, inputs, types)) or self._fold_sizes(op, inputs, types)
             self._made[key] = folded or self.emit(op, inputs, types)
         return self._made[key]

@@ -24,6 +24,7 @@ class Origin:
 
     type: str
     where: str = ""  # In the file's own terms, such as "op 12, which writes 'fc_0.tmp_1'".
+    name: str = ""  # Of the variable that it writes, by which a recipe knows it.
 
     def __str__(self) -> str:
         return f"{self.type} ({self.where})" if self.where else self.type

@@ -27,6 +27,7 @@ class Op:
 
     moves_data: ClassVar[bool] = False  # Only rearranges elements, so it can rearrange symbolic sizes too.
     has_effect: ClassVar[bool] = False  # Kept even when nothing reads its results.
+    is_foldable: ClassVar[bool] = True  # Worked out while planning, if its operands are constants.
     is_foreign: ClassVar[bool] = False  # Runs the user's code, so a constant that it makes is never left as a recipe.
 
     if TYPE_CHECKING:

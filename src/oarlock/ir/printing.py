@@ -23,7 +23,7 @@ import numpy as np
 from oarlock.ir.constants import Stored
 from oarlock.ir.dims import Dim, Expr, Symbol, expressions_in
 from oarlock.ir.op import Op
-from oarlock.ir.types import VARIES, ListType, TensorType
+from oarlock.ir.types import BFLOAT16, FLOAT32, VARIES, ListType, TensorType, converted
 
 _MOST_SHOWN = 8  # Elements. A larger constant is never read.
 _LONGEST_SIZE = 12  # Characters. A longer expression gets a name, or sizes would grow with the depth of the network.
@@ -244,10 +244,10 @@ class _Printer:
 
 
 def _op_name(op: Op) -> str:
-    """A class's name in snake case. An op that names itself keeps that name."""
-    if op.name != type(op).__name__:
+    """A class's name in snake case. An op that names itself keeps that name, but not one that it borrows."""
+    if op.name != type(op).__name__ and not hasattr(op, "inner"):
         return op.name
-    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", op.name.replace("MatMul", "Matmul")).lower()
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(op).__name__.replace("MatMul", "Matmul")).lower()
 
 
 def _is_same(item: Any, default: Any) -> bool:
@@ -255,11 +255,14 @@ def _is_same(item: Any, default: Any) -> bool:
 
 
 def _dtype(dtype: np.dtype) -> str:
+    if dtype == BFLOAT16:
+        return "bf16"
     return "bool" if dtype.kind == "b" else f"{dtype.kind}{8 * dtype.itemsize}"
 
 
 def _elements(array: np.ndarray) -> str:
     """Flat. A float has the fewest digits that identify it in its own dtype, whatever NumPy's print options are."""
+    array = converted(array, FLOAT32) if array.dtype == BFLOAT16 else array
     is_float = array.dtype.kind == "f"
     texts = [str(float(np.format_float_scientific(x)) if is_float else x.item()) for x in array.flat]
     return f"[{','.join(texts)}]" if array.ndim else texts[0]

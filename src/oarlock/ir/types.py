@@ -13,6 +13,9 @@ from oarlock.ir.dims import Dim, Expr, Shape, broadcast_dims, differ, product
 
 BOOL, INT32, INT64 = np.dtype(np.bool_), np.dtype(np.int32), np.dtype(np.int64)
 FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
+INT8, UINT8, INT16, UINT16, UINT32 = map(np.dtype, ("int8", "uint8", "int16", "uint16", "uint32"))
+# The upper half of a float32. NumPy has no such number, so it can move these but only `converted` can read them.
+BFLOAT16 = np.dtype([("bfloat16", UINT16)])
 
 VARIES = -1  # In a `ListType`, a size that need not be the same for every element.
 
@@ -42,7 +45,7 @@ class TensorType:
         return TensorType(dtype, self.shape)
 
     def __str__(self) -> str:
-        return f"{self.dtype}{list(self.shape)}"
+        return f"{dtype_name(self.dtype)}{list(self.shape)}"
 
 
 @dataclass(unsafe_hash=True, slots=True)
@@ -117,3 +120,25 @@ def check_indices(x: TensorType) -> None:
 def widened(x: np.ndarray) -> np.ndarray:
     """Half precision is only a way to store numbers: sums are taken in float32."""
     return x.astype(FLOAT32) if x.dtype == FLOAT16 else x
+
+
+def dtype_name(dtype: np.dtype) -> str:
+    return "bfloat16" if dtype == BFLOAT16 else str(dtype)
+
+
+def converted(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """`astype`, also from and to bfloat16, where ties round to even."""
+    if x.dtype == dtype:
+        return x
+    if x.dtype == BFLOAT16:
+        return np.asarray(x.view(UINT16).astype(UINT32) << UINT32.type(16)).view(FLOAT32).astype(dtype, copy=False)
+    if dtype != BFLOAT16:
+        return x.astype(dtype)
+    floats = np.atleast_1d(x.astype(FLOAT32, copy=False))
+    bits = floats.view(UINT32)
+    rounded = (bits >> 16) & 1
+    rounded += 0x7FFF
+    rounded += bits
+    rounded >>= 16
+    rounded[np.isnan(floats)] = 0x7FC0
+    return rounded.astype(UINT16).view(BFLOAT16).reshape(x.shape)

@@ -13,6 +13,8 @@ from oarlock.ir.graph import Graph, Node, Value
 from oarlock.ir.ops.control import Control
 from oarlock.ir.ops.elementwise import Elementwise, Pointwise
 from oarlock.ir.ops.fused import Chain, Fused, Number, Piped
+from oarlock.ir.ops.narrow import Quantize
+from oarlock.ir.types import BFLOAT16
 from oarlock.passes.log import current_log
 from oarlock.passes.patterns import number
 
@@ -47,12 +49,7 @@ def fuse(graph: Graph, can_chain: Callable[[Node], bool], takes_epilogue: Callab
             group.operands = (group.operands | set(node.inputs)) - set(node.outputs)
             groups[node] = group
         else:
-            if (
-                group
-                and not group.core
-                and takes_epilogue(node)
-                and group.last.outputs[0].dtype == node.outputs[0].dtype
-            ):
+            if group and not group.core and takes_epilogue(node) and _can_store(node, group.last):
                 group.core, groups[node] = node, group
             group = None
         for value in node.inputs:
@@ -95,6 +92,12 @@ def _sole_reader(node: Node, readers: dict[Value, set[_Group | None]]) -> _Group
         return None
     (group,) = readers[node.outputs[0]]
     return group if group and not _is_stretched(node.outputs[0].shape, group.last.outputs[0].shape) else None
+
+
+def _can_store(core: Node, last: Node) -> bool:
+    """A kernel stores its own dtype, or a narrow one that is meant for a product."""
+    is_bytes = isinstance(last.op, Quantize) and last.outputs[0].dtype.itemsize == 1
+    return is_bytes or last.outputs[0].dtype in (core.outputs[0].dtype, BFLOAT16)
 
 
 def _is_stretched(shape: Shape, to: Shape) -> bool:

@@ -7,10 +7,11 @@ from oarlock.ir.ops.control import Control, While
 from oarlock.ir.ops.elementwise import Pointwise
 from oarlock.ir.ops.linear import Conv, MatMul
 from oarlock.ir.ops.movement import Reshape, Transpose
+from oarlock.ir.ops.narrow import Narrow
 from oarlock.passes.log import current_log
 
 # The loop may not run at all, so only ops that cannot fail on their data leave it.
-_MOVABLE = (Pointwise, MatMul, Conv, Reshape, Transpose)
+_MOVABLE = (Pointwise, MatMul, Conv, Narrow, Reshape, Transpose)
 
 
 def hoist(graph: Graph) -> Graph:

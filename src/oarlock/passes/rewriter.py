@@ -64,7 +64,8 @@ class Rewriter(GraphBuilder):
         return self._rewritten[key]
 
     def _offer(self, op: Op, inputs: tuple[Value, ...]) -> tuple[Value] | None:
-        if (candidates := self._rewrites_for(type(op))) and not all(value.constant for value in inputs):
+        candidates = self._rewrites_for(type(op))
+        if candidates and not (op.is_foldable and all(value.constant for value in inputs)):
             log, origins = self._log, self.origins
             position = len(log) if log else 0  # A rewrite is listed before those that it sets off.
             for candidate in candidates:

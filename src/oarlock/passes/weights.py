@@ -10,13 +10,14 @@ from oarlock.ir.graph import Value
 from oarlock.ir.ops.elementwise import Elementwise
 from oarlock.ir.ops.linear import Conv, ConvTranspose, MatMul
 from oarlock.ir.ops.movement import Pad
+from oarlock.ir.ops.narrow import IntegerProduct
 from oarlock.passes.patterns import is_per_channel, made_by, number
 from oarlock.passes.rewriter import Rewriter, rewrite
 
 
 def _is_layer(g: Rewriter, y: Value) -> bool:
     """Whether `y` is a linear function, with constant weights, that nothing else reads."""
-    is_linear = y.node is not None and isinstance(y.node.op, Conv | ConvTranspose | MatMul)
+    is_linear = y.node is not None and isinstance(y.node.op, Conv | ConvTranspose | MatMul | IntegerProduct)
     return is_linear and y.operands[1].is_constant and y.dtype.kind == "f" and g.has_one_use(y)
 
 
@@ -46,13 +47,14 @@ def fold_scale(g: Rewriter, op: Elementwise, *operands: Value) -> Value | None:
     ):
         return None
     assert y.node
-    (x, w), layer, per_filter = y.operands, y.node.op, g.reshape(factors, (-1,))
+    # The last operand is the weights or, for integers, their scale.
+    (*unscaled, w), layer, per_filter = y.operands, y.node.op, g.reshape(factors, (-1,))
     if isinstance(layer, ConvTranspose) and factors.size != 1:  # Its results' channels are the filters' inner axis.
         by_group = g.transpose(g.reshape(factors, (layer.groups, -1, 1)), (1, 0, 2))
         spread = g.broadcast(by_group, (w.shape[-2], layer.groups, w.shape[-1] // layer.groups))
         per_filter = g.reshape(spread, w.shape[-2:])
     g.absorb(y, operands[0])
-    scaled = g.apply(layer, x, g.elementwise(op.function, w, per_filter))
+    scaled = g.apply(layer, *unscaled, g.elementwise(op.function, w, per_filter))
     return g.add(scaled, g.elementwise(op.function, bias, factors)) if bias else scaled
 
 

@@ -9,15 +9,14 @@ from typing import TYPE_CHECKING
 from oarlock.backends.device import REFERENCE, Device
 from oarlock.errors import DeviceError, InputError
 from oarlock.limits import MOST_THREADS
+from oarlock.passes.precision import Precision
 
 if TYPE_CHECKING:
     from oarlock.backends.cuda.execution.gpu import Gpu
 
 
-def open_devices(names: str | Sequence[str], precision: str, threads: int | None) -> list[Device]:
+def open_devices(names: str | Sequence[str], precision: Precision, threads: int | None) -> list[Device]:
     """The devices to try, in order. The reference is not among them: it takes whatever they leave."""
-    if precision not in ("fp32", "fp16"):
-        raise InputError(f"precision must be 'fp32' or 'fp16', not {precision!r}")
     if threads is not None and (type(threads) is not int or not 1 <= threads <= MOST_THREADS):
         raise InputError(f"threads must be a whole number from 1 to {MOST_THREADS}, or None, not {threads!r}")
     wanted = list(names) if isinstance(names, list | tuple) else [names]
@@ -36,15 +35,15 @@ def open_devices(names: str | Sequence[str], precision: str, threads: int | None
     return devices
 
 
-def _open(name: str, precision: str, threads: int | None) -> Device:
+def _open(name: str, precision: Precision, threads: int | None) -> Device:
     """Each back end is loaded on demand."""
     if name == "cpu":
         from oarlock.backends.cpu import CpuDevice
 
-        return CpuDevice(threads)
+        return CpuDevice(threads, precision=precision)
     from oarlock.backends.cuda import CudaDevice
 
-    return CudaDevice(open_tested_gpu(int(name.partition(":")[2] or 0), precision), precision == "fp16")
+    return CudaDevice(open_tested_gpu(int(name.partition(":")[2] or 0), precision.floats), precision.floats == "fp16")
 
 
 def open_tested_gpu(ordinal: int, precision: str = "fp32") -> Gpu:

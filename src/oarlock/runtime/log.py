@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from oarlock.backends.device import REFERENCE, Device, Instance
 from oarlock.ir.graph import Graph, Node
-from oarlock.ir.ops.control import Control
+from oarlock.ir.ops.control import all_nodes
 from oarlock.ir.types import TensorType
 from oarlock.runtime.cost import Meter, signature
 
@@ -22,9 +22,9 @@ def is_on() -> bool:
 
 def describe_plan(label: str, lowered: Graph, prepared: Graph, devices: Sequence[Device]) -> None:
     _debug(f"planning {label}")
-    for node in _nodes(lowered):
+    for node in all_nodes(lowered):
         _debug(f"created {node.op.name}: {_declared(node)}")
-    for node in _nodes(prepared):
+    for node in all_nodes(prepared):
         device = next((device.name for device in devices if device.has_kernel(node)), REFERENCE)
         _debug(f"placed {node.op.name} on {device}: {_declared(node)}")
 
@@ -39,13 +39,6 @@ class LoggingMeter(Meter):
     def record(self, device: str, instance: Instance, kernel: str, seconds: float) -> None:
         work = _described(instance.node, instance.inputs, instance.outputs)
         _debug(f"ran {instance.op.name} on {device} with {kernel} in {seconds * 1e3:.3f} ms: {work}")
-
-
-def _nodes(graph: Graph) -> Iterator[Node]:
-    for node in graph.nodes:
-        yield node
-        for region in node.op.regions if isinstance(node.op, Control) else ():
-            yield from _nodes(region)
 
 
 def _declared(node: Node) -> str:

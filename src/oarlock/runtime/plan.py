@@ -15,7 +15,10 @@ from oarlock.ir.constants import Held, Stored
 from oarlock.ir.dims import Symbol
 from oarlock.ir.graph import Value
 from oarlock.ir.types import ListType, TensorType
+from oarlock.passes.precision import FULL, Precision
 from oarlock.passes.prune import prune
+from oarlock.passes.recipes import with_integers
+from oarlock.passes.rewriter import apply_rewrites
 from oarlock.runtime import log
 from oarlock.runtime.cost import Meter
 from oarlock.runtime.feeds import conform
@@ -37,6 +40,7 @@ class Plan:
         variables: Variables,
         changing: Collection[str],
         devices: Sequence[Device],
+        precision: Precision = FULL,
     ) -> None:
         self._source, self._feeds, self._variables, self._changing = source, feeds, variables, changing
         self._takes_residents = any(device.has_memory for device in devices)
@@ -63,6 +67,8 @@ class Plan:
         self.fetched_types = [value.type for value in lowered.fetched]
         if any(value.dtype.kind == "f" for value in written.values()):
             devices = [device.for_training() for device in devices]
+        elif precision.integers:
+            graph = apply_rewrites(graph, [with_integers(precision.integers)])
         self.graph = devices[0].prepare(graph) if devices else graph
         self._schedule = Schedule(self.graph, devices, len(written))
         self._is_logged = log.is_on()  # Asked once, so that runs pay nothing for a log that is off.

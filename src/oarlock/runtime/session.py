@@ -14,6 +14,7 @@ from oarlock.importers.source import Source
 from oarlock.ir.builder import NeedsFixedSizes
 from oarlock.ir.constants import Stored
 from oarlock.locks import ForkSafeLock
+from oarlock.passes.precision import FULL, Precision
 from oarlock.runtime.cost import Cost, Meter
 from oarlock.runtime.feeds import conform, unknown_name
 from oarlock.runtime.lru_cache import LruCache
@@ -29,9 +30,12 @@ _EXHAUSTION = (MemoryError, RecursionError)
 class Session:
     """Threads may run it at the same time. Only runs that write variables take turns."""
 
-    def __init__(self, source: Source, variables: Variables, devices: Sequence[Device]) -> None:
+    def __init__(
+        self, source: Source, variables: Variables, devices: Sequence[Device], precision: Precision = FULL
+    ) -> None:
         source.check_supported()
-        self.source, self._variables, self._devices = source, variables, devices
+        self.source, self._variables, self.devices = source, variables, devices
+        self.precision = precision
         self._plans: LruCache[Plan] = LruCache(_PLANS)
         self._needs_fixed_sizes: set[Hashable] = set()
         self._changing = set(source.written)
@@ -40,7 +44,7 @@ class Session:
 
     def run(self, feed: Mapping[str, Any], fetch: Fetch) -> list[np.ndarray]:
         try:
-            arrays = self._conformed(feed)
+            arrays = self.conformed(feed)
             plan, state = self._plan_and_state(arrays, fetch)
             if not plan.written:
                 return plan.run(arrays, state)[0]
@@ -63,7 +67,7 @@ class Session:
     def observe(self, feed: Mapping[str, Any], fetch: Fetch, meter: Meter | None = None) -> Plan:
         """Runs the plan for this feed and gives it. No variable changes."""
         try:
-            arrays = self._conformed(feed)
+            arrays = self.conformed(feed)
             plan, state = self._plan_and_state(arrays, fetch)
             plan.run(arrays, state, meter)
         except _EXHAUSTION as error:
@@ -71,7 +75,7 @@ class Session:
         return plan
 
     def release_memory(self) -> int:
-        return sum(device.release_memory() for device in self._devices)
+        return sum(device.release_memory() for device in self.devices)
 
     def plan_ahead(self) -> Plan | None:
         """The plan for the model's own inputs and outputs, unless it depends on their sizes."""
@@ -86,7 +90,7 @@ class Session:
             return UnsupportedError(f"{self.source.label} nests its blocks or its sizes too deeply for Python's stack")
         return InputError(f"{self.source.label} needs more memory for these inputs than there is")
 
-    def _conformed(self, feed: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    def conformed(self, feed: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """The feed under the file's own names, with the inputs that come from the scope."""
         arrays = {}
         for name, given in feed.items():
@@ -129,7 +133,7 @@ class Session:
         with self._planning.current:
             if plan := self._plans.get(key):
                 return plan
-            plan = Plan(self.source, shapes, fetch, self._variables, self._changing, self._devices)
+            plan = Plan(self.source, shapes, fetch, self._variables, self._changing, self.devices, self.precision)
             return self._plans.put(key, plan)
 
 

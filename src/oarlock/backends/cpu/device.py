@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, partial
 
 from oarlock.backends.cpu.codegen.compiler import Compiler, compiler_for
 from oarlock.backends.cpu.codegen.dispatcher import Lead, Serve
 from oarlock.backends.cpu.codegen.target import Target, host_target
 from oarlock.backends.cpu.kernels import families
+from oarlock.backends.cpu.kernels.conv.winograd import prefers_winograd
 from oarlock.backends.cpu.kernels.pipes import can_pipe
 from oarlock.backends.cpu.segment import CpuSegment
 from oarlock.backends.device import Device, Segment
@@ -18,7 +19,11 @@ from oarlock.ir.graph import Graph, Node
 from oarlock.ir.ops.elementwise import Cast
 from oarlock.ir.types import FLOAT16, FLOAT64
 from oarlock.passes.fusion import fuse, pipe
-from oarlock.passes.pipeline import optimise
+from oarlock.passes.hoisting import hoist
+from oarlock.passes.pipeline import is_quantised, optimise
+from oarlock.passes.precision import FULL, Precision, narrow_early, narrow_weights, widen_in_each_reader
+from oarlock.passes.prune import prune
+from oarlock.passes.rewriter import apply_rewrites
 
 
 @cache
@@ -29,15 +34,25 @@ def pool_for(compiler: Compiler) -> ThreadPool:
 class CpuDevice(Device):
     name = "cpu"
 
-    def __init__(self, threads: int | None = None, target: Target | None = None) -> None:
+    def __init__(self, threads: int | None = None, target: Target | None = None, precision: Precision = FULL) -> None:
         self._compiler = compiler_for(target or host_target())
         self._pool, self._threads = pool_for(self._compiler), threads or usable_cores()
+        self._precision = precision
+
+    def for_training(self) -> Device:
+        return CpuDevice(self._threads, self._compiler.target)
 
     def release_memory(self) -> int:
         return CONTEXTS.release()
 
     def prepare(self, graph: Graph) -> Graph:
-        graph = optimise(graph)
+        target = self._compiler.target
+        graph = optimise(graph, target.activations if target.int8_dot else None)
+        if self._precision.floats != "fp32":
+            narrowing = narrow_weights(self._precision, bool(target.bf16_dot), partial(prefers_winograd, target))
+            graph = apply_rewrites(hoist(apply_rewrites(graph, narrowing)), [narrow_early])
+        if self._precision.floats != "fp32" or is_quantised(graph):
+            graph = prune(widen_in_each_reader(graph))
         return pipe(fuse(graph, self._can_chain, families.takes_epilogue), can_pipe)
 
     def has_kernel(self, node: Node) -> bool:

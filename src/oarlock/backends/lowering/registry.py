@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from oarlock.immutable import immutable
 from oarlock.ir.graph import Node
 from oarlock.ir.op import Op
 from oarlock.ir.ops.fused import Fused
+from oarlock.ir.ops.narrow import Narrow, inner_of
 from oarlock.ir.types import FLOAT32, ListType, TensorType
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -46,10 +47,15 @@ class Lowerings(dict[type[Op], Lowering]):
         return register
 
     def has_kernel(self, node: Node) -> bool:
-        if isinstance(node.op, Fused):
+        if isinstance(node.op, Fused | Narrow):  # The device's own passes made it.
             return True
         lowering, types = self.get(type(node.op)), [value.type for value in node.inputs]
         return bool(lowering and not any(isinstance(x, ListType) for x in types) and lowering.accepts(node.op, *types))
 
     def takes_epilogue(self, node: Node) -> bool:
-        return self.has_kernel(node) and self[type(node.op)].takes_epilogue
+        return self.has_kernel(node) and self[type(inner_of(node.op))].takes_epilogue
+
+    def lower(self, b: Any, op: Op, operands: Sequence[Any]) -> Any:
+        """A `Narrow` op goes to its inner op's lowering, which sees what it is from the operands."""
+        inner = inner_of(op)
+        return self[type(inner)].lower(b, inner, *operands)

@@ -12,7 +12,7 @@ from oarlock.backends.lowering.extents import extents
 from oarlock.backends.lowering.registry import Lowerings
 from oarlock.backends.lowering.tensor import Tensor
 from oarlock.ir.graph import Graph, Node, Value
-from oarlock.ir.ops.fused import Chain, Fused, may_stretch
+from oarlock.ir.ops.fused import Fused, may_stretch
 from oarlock.ir.ops.movement import Concat
 from oarlock.ir.types import TensorType
 
@@ -61,11 +61,11 @@ class Walk:
                 core = op.core.infer(*instance.inputs[: op.arity])
                 if core.shape != instance.outputs[0].shape:  # A free size was 1, so the epilogue goes on its own.
                     destination, b.destination, b.instance = b.destination, None, replace(instance, outputs=[core])
-                    y = self._lowerings[type(op.core)].lower(b, op.core, *operands)
+                    y = self._lowerings.lower(b, op.core, operands)
                     b.destination, b.instance = destination, instance
-                    return self._lowerings[Chain].lower(b, op.epilogue, y, *others)
+                    return self._lowerings.lower(b, op.epilogue, [y, *others])
             b.epilogue, op = (op.epilogue, others), op.core
-        return self._lowerings[type(op)].lower(b, op, *operands)
+        return self._lowerings.lower(b, op, operands)
 
 
 class _Concatenations:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import oarlock
+from oarlock.api.recipe import resolve_precision
 from oarlock.backends.device import REFERENCE
 from oarlock.cli import options
 from oarlock.cli.arrays import Feed, read_feed, with_dummies
@@ -21,6 +22,7 @@ from oarlock.cli.terminal import megabytes, say, say_json, say_table, warn
 from oarlock.formats.atomic import replacing
 from oarlock.runtime.devices import open_devices
 from oarlock.runtime.feeds import conform, shown, unknown_name
+from oarlock.runtime.variables import Variables
 
 if TYPE_CHECKING:
     from oarlock.inspection.graphs import GraphView
@@ -71,7 +73,8 @@ def inspect(
     if ir or rewrites:
         try:
             with working("planning"):
-                devices = open_devices(options.devices(device), precision.value, threads)
+                chosen = resolve_precision(precision.value, summary.source, Variables())
+                devices = open_devices(options.devices(device), chosen, threads)
                 graph_view = graphs.view_graphs(summary.source, devices, fed)
             no_graphs = None if graph_view else obstacle
         except oarlock.OarlockError as error:

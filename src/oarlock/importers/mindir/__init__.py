@@ -10,4 +10,4 @@ __all__ = ["open_mindir", "supported_ops"]
 
 
 def open_mindir(blob: Blob) -> Source:
-    return MindIRSource(read_mindir(blob))
+    return MindIRSource(read_mindir(blob), blob)

@@ -39,7 +39,9 @@ def supported_ops() -> list[str]:
 
 
 def origin_of(node: Node) -> Origin:
-    return Origin(node.operator or "call", f"{node.output!r} in {node.scope}" if node.scope else repr(node.output))
+    return Origin(
+        node.operator or "call", f"{node.output!r} in {node.scope}" if node.scope else repr(node.output), node.output
+    )
 
 
 class _Failed(Exception):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from oarlock.errors import InputError, UnsupportedError
-from oarlock.formats.files import FileTensor
+from oarlock.formats.files import Blob, FileTensor, digest_of
 from oarlock.formats.mindir.records import Model, Node, Opaque, Recorded, RecordedType
 from oarlock.importers.mindir.arguments import as_tensor, flattened, number_dtype
 from oarlock.importers.mindir.calls import CallGraph
@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 class MindIRSource(Source):
     format = "MindIR"
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, file: Blob) -> None:
+        self._file = file
         self._model, self._calls = model, CallGraph(model)
         self._operators = [node for function in model.functions.values() for node in function.nodes if node.operator]
         self.label, self.producer = model.label, f"MindSpore {model.release}"
@@ -93,8 +94,11 @@ class MindIRSource(Source):
 
         listing.lower_each_op(g, self, self._model, self._calls, read, found)
 
+    def program_digest(self) -> bytes:
+        return digest_of(self._file)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return MindIRSource, (self._model,)
+        return MindIRSource, (self._model, self._file)
 
     def _node_value(self, g: GraphBuilder, evaluator: Evaluator, name: str) -> Value:
         """A node goes by its full name, or by what follows its graph's name."""

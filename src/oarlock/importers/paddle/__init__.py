@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+
 from oarlock.formats.paddle.pir import read_pir
 from oarlock.formats.paddle.program_desc import read_program_desc
 from oarlock.importers.paddle.families import load_all
@@ -12,9 +14,11 @@ from oarlock.importers.paddle.wiring import ARRAY_OPS, WIRING_OPS, wire_pir, wir
 
 def open_paddle(data: bytes, label: str, is_json: bool) -> PaddleSource:
     """A program without its weights, which `attach` adds."""
-    if is_json:
-        return PaddleSource(wire_pir(read_pir(data, label)))
-    return PaddleSource(wire_program_desc(read_program_desc(data, label)))
+    source = PaddleSource(
+        wire_pir(read_pir(data, label)) if is_json else wire_program_desc(read_program_desc(data, label))
+    )
+    source.digest = hashlib.sha256(data).digest()
+    return source
 
 
 def supported_ops() -> dict[str, list[str]]:

@@ -76,7 +76,7 @@ def match_rules(block: Block, format_: Format, find: Lookup) -> Body:
 
 def _matched(op: Operation, format_: Format, find: Lookup) -> MatchedOp:
     written = [name for names in op.outputs.values() for name in names if name]
-    origin = Origin(op.type, f"{op.where}, which writes {written[0]!r}" if written else op.where)
+    origin = Origin(op.type, f"{op.where}, which writes {written[0]!r}" if written else op.where, *written[:1])
     bodies = tuple(match_rules(block, format_, find) for block in op.blocks)
     matched = MatchedOp(origin, find(format_, op.type), bodies=bodies)
     draws = False

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 
 class PaddleSource(Source):
+    digest: bytes  # Set by whoever read the file.
+
     def __init__(self, wired: Wired) -> None:
         program = self._program = wired.program
         self._aliases, self._output_variables = wired.aliases, [variable for _, variable in wired.outputs]
@@ -95,11 +97,14 @@ class PaddleSource(Source):
 
         listing.lower_each_op(g, self._body, self._frame(read), found)
 
+    def program_digest(self) -> bytes:
+        return self.digest
+
     def __reduce__(self) -> tuple[Any, ...]:
         inputs = [spec.name for spec in self.inputs]
         outputs = [(spec.name, variable) for spec, variable in zip(self.outputs, self._output_variables)]
         wired = Wired(self._program, self.op_counts, inputs, outputs, self._aliases)
-        return PaddleSource, (wired,), {"weights": self.weights}
+        return PaddleSource, (wired,), {"weights": self.weights, "digest": self.digest}
 
     def _frame(self, read: Callable[[str], Value]) -> Frame:
         return Frame(self._program, cache(lambda name: read(name) if name in self.variables else None), ChainMap())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import ClassVar, Self
 
@@ -11,7 +11,7 @@ import numpy as np
 from oarlock.errors import InputError, ShapeError
 from oarlock.immutable import immutable
 from oarlock.ir.dims import Expr, Shape, Symbol, differ, expressions_in
-from oarlock.ir.graph import Graph
+from oarlock.ir.graph import Graph, Node
 from oarlock.ir.op import Op
 from oarlock.ir.ops.indexing import index_error
 from oarlock.ir.types import BOOL, INT64, VARIES, ListType, TensorType, check_axis, check_same_dtype
@@ -215,3 +215,11 @@ class ListJoin(FromList):
             return np.stack(elements, self.axis) if self.stack else np.concatenate(elements, self.axis)
         except ValueError:
             raise InputError(f"cannot join tensors of shapes {sorted({x.shape for x in elements})}") from None
+
+
+def all_nodes(graph: Graph) -> Iterator[Node]:
+    """With those of its regions, each after the node that holds it."""
+    for node in graph.nodes:
+        yield node
+        for region in node.op.regions if isinstance(node.op, Control) else ():
+            yield from all_nodes(region)

@@ -11,7 +11,7 @@ from oarlock.errors import ShapeError
 from oarlock.immutable import immutable
 from oarlock.ir.dims import Dim
 from oarlock.ir.op import Op
-from oarlock.ir.types import BOOL, TensorType, broadcast_shapes, check_same_dtype, widened
+from oarlock.ir.types import BOOL, TensorType, broadcast_shapes, check_same_dtype, converted, widened
 
 
 @immutable
@@ -124,4 +124,4 @@ class Cast(Pointwise):
         return x.with_dtype(self.dtype)
 
     def reference(self, x: np.ndarray) -> np.ndarray:
-        return x.astype(self.dtype)
+        return converted(x, self.dtype)

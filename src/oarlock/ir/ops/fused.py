@@ -13,6 +13,7 @@ from oarlock.ir.dims import Dim
 from oarlock.ir.graph import Node
 from oarlock.ir.op import Op
 from oarlock.ir.ops.elementwise import Pointwise
+from oarlock.ir.ops.narrow import Narrow, inner_of
 from oarlock.ir.types import TensorType, broadcast_shapes
 
 Item = TypeVar("Item")
@@ -127,10 +128,17 @@ def _result(op: Op, *arrays: np.ndarray) -> np.ndarray:
 
 
 def core_of(op: Op) -> Op:
-    return op.core if isinstance(op, Fused) else op
+    """The op without its epilogue, and whatever its operands' dtypes."""
+    return inner_of(op.core if isinstance(op, Fused) else op)
+
+
+def is_narrow(op: Op) -> bool:
+    return isinstance(op.core if isinstance(op, Fused) else op, Narrow)
 
 
 def may_stretch(node: Node) -> bool:
     """Whether an epilogue's operand could, for some input size, be larger than the result that it is applied to."""
     op = node.op
-    return isinstance(op, Fused) and op.core.infer(*[x.type for x in node.inputs[: op.arity]]) != node.outputs[0].type
+    if not isinstance(op, Fused):
+        return False
+    return op.core.infer(*[x.type for x in node.inputs[: op.arity]]).shape != node.outputs[0].shape

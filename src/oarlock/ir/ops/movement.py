@@ -150,4 +150,6 @@ class Pad(Op):
 
     def reference(self, x: np.ndarray, fill: np.ndarray) -> np.ndarray:
         pads: Any = self.pads
-        return np.pad(x, pads, constant_values=fill) if self.mode == "constant" else np.pad(x, pads, self.mode)
+        bits = f"u{x.itemsize}"  # NumPy cannot pad bfloat16.
+        fills: Any = {"constant_values": fill.view(bits)} if self.mode == "constant" else {}
+        return np.pad(x.view(bits), pads, self.mode, **fills).view(x.dtype)

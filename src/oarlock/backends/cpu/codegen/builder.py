@@ -40,6 +40,7 @@ class Builder(Code):
     def __init__(self, target: Target) -> None:
         super().__init__()
         self.target, self.lanes = target, target.lanes
+        self.converts_halves, self.converts_bfloats = target.converts_halves, target.bf16_dot == "avx512"
         self.argument_words: dict[str, str] = {}  # What a kernel reads from its argument block, in order, and how.
         self._parameters: list[str] = []
         self._entry: list[str] = []

@@ -9,29 +9,49 @@ from oarlock.backends.cpu.codegen import maths
 from oarlock.backends.cpu.codegen.values import Code, Val
 from oarlock.ir.ops.elementwise import Cast, Elementwise, Pointwise
 from oarlock.ir.ops.fused import Chain
-from oarlock.ir.types import FLOAT32, FLOAT64
+from oarlock.ir.ops.narrow import Dequantize, Quantize
+from oarlock.ir.types import BFLOAT16, FLOAT32, FLOAT64, INT32
 
 # After these, a last bit that is rounded otherwise than in the frameworks can become a large difference.
-_JUMPS = {"floor", "ceil", "trunc", "rint", "floordiv", "mod", "eq", "ne", "Cast"}
+_JUMPS = {"floor", "ceil", "trunc", "rint", "floordiv", "mod", "eq", "ne"}
+_JUST_UNDER_HALF = 0.5 - 2.0**-25  # A half itself would carry the float just below a half up to 1.
 
 
 def evaluate(k: Code, chain: Chain, operands: Sequence[Val]) -> Val:
     """Steps on scalars stay scalar, so work on a broadcast operand is not repeated in every lane."""
-    k.contracts = not any(op.name in _JUMPS for op, _ in chain.steps)
-    result = chain.walk(operands, lambda number: k.constant(number.value, number.dtype), _step)
-    k.contracts = False
-    return result
+    with k.contracting(not any(_jumps(op) for op, _ in chain.steps)):
+        return chain.walk(operands, lambda number: k.constant(number.value, number.dtype), _step)
+
+
+def _jumps(op: Pointwise) -> bool:
+    return op.name in _JUMPS or (isinstance(op, Cast) and op.dtype != BFLOAT16)
 
 
 def _step(op: Pointwise, *operands: Val) -> Val:
     if isinstance(op, Cast):
         return operands[0].to(op.dtype)
+    if isinstance(op, Quantize):
+        return _quantize(op, *operands)
+    if isinstance(op, Dequantize):
+        return (operands[0].to(FLOAT32) - operands[2]) * operands[1]
     assert isinstance(op, Elementwise)
     if operands[0].dtype == FLOAT32 and op.function in _ON_FLOAT32:
         return _ON_FLOAT32[op.function](*operands)
     if op.function in _FUNCTIONS:
         return _FUNCTIONS[op.function](*operands)
     return _from_c_library(op.function, *operands)
+
+
+def _quantize(op: Quantize, x: Val, factor: Val, zero_point: Val) -> Val:
+    k = x.code
+    if op.ties == "away":
+        steps = x * factor
+        y = k.intrinsic("trunc", steps + k.intrinsic("copysign", _JUST_UNDER_HALF, steps)) + zero_point
+    else:
+        y = k.fma(x, factor, zero_point)
+    y = k.minimum(k.select(y > op.low, y, op.low), op.high)
+    # Adding this rounds to a whole number, and leaves it in the low bits.
+    return ((y + 1.5 * 2**23).bits_as(INT32) - 0x4B400000).to(op.dtype)
 
 
 def _from_c_library(name: str, *operands: Val) -> Val:

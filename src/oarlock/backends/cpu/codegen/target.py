@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Literal
 
+import numpy as np
 from llvmlite import binding as llvm
 
 from oarlock.errors import DeviceError
 from oarlock.immutable import immutable
+from oarlock.ir.types import INT8, UINT8
 
 _AVX512 = {"avx512f", "avx512vl", "avx512dq", "avx512bw"}
 
@@ -24,6 +28,14 @@ class Target:
     registers: int
     converts_halves: bool  # In hardware. The JIT has no run-time library to do it instead.
     l2_bytes: int
+    # The instructions for dot products of narrow numbers. With "", float32 arithmetic is the faster.
+    bf16_dot: Literal["", "avx512", "bfdot"] = ""
+    int8_dot: Literal["", "vnni", "pmaddwd", "sdot"] = ""
+
+    @property
+    def activations(self) -> np.dtype:
+        """The bytes that `int8_dot` multiplies by signed weights."""
+        return INT8 if self.int8_dot == "sdot" else UINT8
 
     @property
     def is_x86(self) -> bool:
@@ -48,14 +60,32 @@ def _target(limit: str) -> Target:
         features = llvm.FeatureMap()
     present = {name for name, has in features.items() if has}
     if triple.startswith(("aarch64", "arm64")):
-        return Target("neon", triple, cpu, features.flatten(), 4, 32, True, l2_bytes)
+        neon = Target("neon", triple, cpu, features.flatten(), 4, 32, True, l2_bytes)
+        is_apple = "apple" in triple  # LLVM lists no features there, but every such CPU has `sdot`.
+        neon = replace(neon, int8_dot="sdot") if "dotprod" in present or is_apple else neon
+        return replace(neon, bf16_dot="bfdot") if "bf16" in present else neon
     if not triple.startswith("x86_64"):
         raise DeviceError(f"the cpu device supports x86-64 and AArch64, not {triple}; use device='reference'")
     if limit == "avx512" and present >= _AVX512:
-        return Target("avx512", triple, cpu, features.flatten(), 16, 32, True, l2_bytes)
+        avx512 = Target("avx512", triple, cpu, features.flatten(), 16, 32, True, l2_bytes)
+        avx512 = replace(avx512, int8_dot="vnni") if "avx512vnni" in present else avx512
+        # On the Xeons that have AMX, the vector instruction for bfloat16 has half the rate of float32.
+        return replace(avx512, bf16_dot="avx512") if "avx512bf16" in present and "amx-bf16" not in present else avx512
     if limit != "sse2" and present >= {"avx2", "fma"}:
         features.update({name: False for name in features if name.startswith(("avx512", "avx10", "amx"))})
-        return Target("avx2", triple, cpu, features.flatten(), 8, 16, "f16c" in present, l2_bytes)
+        has_vnni = "avxvnni" in present and limit != "avx2"
+        return Target(
+            "avx2",
+            triple,
+            cpu,
+            features.flatten(),
+            8,
+            16,
+            "f16c" in present,
+            l2_bytes,
+            "",
+            "vnni" if has_vnni else "pmaddwd",
+        )
     return Target("sse2", triple, "x86-64", "", 4, 16, False, l2_bytes)
 
 

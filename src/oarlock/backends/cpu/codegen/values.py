@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from oarlock.ir.types import BOOL, FLOAT16, FLOAT32, INT32, INT64
+from oarlock.ir.types import BFLOAT16, BOOL, FLOAT16, FLOAT32, INT16, INT32, INT64, UINT8, UINT16, UINT32
 
-UINT8, UINT64 = np.dtype(np.uint8), np.dtype(np.uint64)
+UINT64 = np.dtype(np.uint64)
 Like: TypeAlias = "Val | float"
 
 _FLOATS = {2: "half", 4: "float", 8: "double"}
@@ -27,8 +29,16 @@ class Code:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.declarations: set[str] = set()
-        self.contracts = False  # Whether a product and a sum may become one instruction, with one rounding.
+        self.contracts = False
+        self.converts_halves = self.converts_bfloats = False  # Whether the CPU has instructions for that.
         self._names = 0
+
+    @contextmanager
+    def contracting(self, allowed: bool = True) -> Iterator[None]:
+        """Inside, a product and a sum may become one instruction, with one rounding."""
+        self.contracts = allowed
+        yield
+        self.contracts = False
 
     def fresh(self, prefix: str) -> str:
         self._names += 1
@@ -207,8 +217,14 @@ class Val:
         old, grows = self.dtype, dtype.itemsize > self.dtype.itemsize or self.dtype == BOOL
         if dtype == old:
             return self
-        if FLOAT16 in (old, dtype) and FLOAT32 not in (old, dtype):
+        if (FLOAT16 in (old, dtype) or BFLOAT16 in (old, dtype)) and FLOAT32 not in (old, dtype):
             return self.to(FLOAT32).to(dtype)
+        if old == BFLOAT16:
+            return (self.bits_as(UINT16).to(UINT32) << 16).bits_as(FLOAT32)
+        if dtype == BFLOAT16:
+            return self._to_bfloat16()
+        if old == FLOAT16 and not self.code.converts_halves:
+            return self._from_half()
         if dtype == BOOL:
             return self.differs(0)
         if old.kind == "f" and dtype.kind != "f":
@@ -222,6 +238,21 @@ class Val:
         else:
             opcode = "trunc" if dtype.itemsize < old.itemsize else "bitcast"
         return self.code.value(f"{opcode} {self} to {type_name(dtype, self.lanes)}", dtype, self.lanes)
+
+    def _to_bfloat16(self) -> Val:
+        k, bits = self.code, self.bits_as(UINT32)
+        if k.converts_bfloats and self.lanes >= 8:
+            type_ = f"<{self.lanes} x bfloat>"
+            rounded = k.external(f"llvm.x86.avx512bf16.cvtneps2bf16.{self.lanes * 32}", type_, str(self))
+            return k.value(f"bitcast {type_} {rounded} to {type_name(BFLOAT16, self.lanes)}", BFLOAT16, self.lanes)
+        upper = (bits + (bits >> 16 & 1) + 0x7FFF) >> 16
+        return k.select(self.differs(self), 0x7FC0, upper).to(UINT16).bits_as(BFLOAT16)
+
+    def _from_half(self) -> Val:
+        """Moves the bits into place and corrects the exponent. Numbers under 6e-5 become 0."""
+        k, bits = self.code, self.bits_as(INT16).to(INT32) << 13 & ~0x70000000
+        is_finite = (bits & 0x0F800000).differs(0x0F800000)
+        return k.select(is_finite, bits.bits_as(FLOAT32) * 2.0**112, (bits | 0x70000000).bits_as(FLOAT32))
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,7 @@ from oarlock.backends.lowering.registry import on_anything
 from oarlock.backends.lowering.tensor import Tensor
 from oarlock.ir.graph import Node
 from oarlock.ir.op import Op
-from oarlock.ir.ops.fused import Piped, core_of, may_stretch
+from oarlock.ir.ops.fused import Piped, core_of, is_narrow, may_stretch
 from oarlock.ir.ops.linear import Conv
 from oarlock.ir.ops.pooling import Pool
 from oarlock.ir.ops.reduction import Reduce
@@ -29,8 +29,8 @@ _PIPES: dict[type[Op], tuple[Callable[[Node, Node], bool], Callable[..., Tensor]
 
 def can_pipe(first: Node, second: Node) -> bool:
     pipe = _PIPES.get(type(core_of(second.op)))
-    is_float = second.inputs[0].dtype == FLOAT32
-    return bool(pipe and is_float and pipe[0](first, second)) and not (may_stretch(first) or may_stretch(second))
+    fits = second.inputs[0].dtype == FLOAT32 or (isinstance(core_of(second.op), Conv) and is_narrow(second.op))
+    return bool(pipe and fits and pipe[0](first, second)) and not (may_stretch(first) or may_stretch(second))
 
 
 @lowers(Piped, accepts=on_anything)

@@ -12,6 +12,7 @@ from oarlock.backends.lowering.extents import Extent, fixed, fixed_shape
 from oarlock.backends.lowering.tensor import Buffer, Tensor
 from oarlock.engine.weights import WEIGHTS, Fill, Packing
 from oarlock.ir.constants import SMALL, Filled, Stored
+from oarlock.ir.strips import read_whole
 from oarlock.ir.types import FLOAT32
 
 _WORTH_ALIGNING = 1 << 20  # Bytes. Anything larger that is read as it is, such as an embedding, is not copied.
@@ -92,4 +93,4 @@ def _copy(constant: Stored, array: np.ndarray) -> None:
 
 
 def _read_dense(constant: Stored) -> np.ndarray:
-    return np.ascontiguousarray(constant.read()).view()  # A view, so that the store's key does not keep it alive.
+    return read_whole(constant).view()  # A view, so that the store's key does not keep it alive.

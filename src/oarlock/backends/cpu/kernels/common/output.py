@@ -19,8 +19,10 @@ from oarlock.backends.lowering.extents import Extent, Extents, product
 from oarlock.backends.lowering.lifetimes import overwrite_if_dead
 from oarlock.backends.lowering.tensor import Tensor
 from oarlock.backends.lowering.views import as_rows
+from oarlock.engine.memory import LINE
 from oarlock.immutable import immutable
 from oarlock.ir.ops.fused import Chain
+from oarlock.ir.types import FLOAT32
 
 Varies = Literal["never", "by column", "by row", "by both"]
 
@@ -37,6 +39,11 @@ class Epilogue:
     chain: Chain | None = None
     operands: tuple[tuple[np.dtype, Varies], ...] = ()
 
+    @property
+    def dtype(self) -> np.dtype:
+        """Of what is stored."""
+        return self.chain.dtype if self.chain else FLOAT32
+
     def row(self, k: KernelBuilder, args: OutputArguments, index: Val, place: Ptr | None = None) -> "OutputRow":
         """A row of the output. With a `place`, it is stored there instead of in the matrix."""
         operands: list[Any] = []
@@ -46,7 +53,7 @@ class Epilogue:
                     operands.append(args.operands[n].start.of(dtype)[0])
             else:
                 operands.append(args.operands[n].row(0 if varies == "by column" else index, dtype))
-        return OutputRow(k, self, args, place or args.matrix.row(index), operands)
+        return OutputRow(k, self, args, place.of(self.dtype) if place else args.matrix.row(index, self.dtype), operands)
 
 
 @immutable
@@ -71,12 +78,15 @@ class OutputRow:
             x = evaluate(self.k, chain, [x, *others])
         return x
 
-    def prefetch(self, column: Val, rows_ahead: int) -> None:
-        """Asks for what a later row will touch."""
-        (self.place + rows_ahead * self.args.matrix.stride + column).prefetch()
+    def prefetch(self, column: Val, rows_ahead: int, done: int = 0) -> None:
+        """Asks for what a later row will touch. The `done` columns before this one were asked for already."""
+        streams = [(self.place, self.args.matrix.stride)]
         for n, (operand, (_, varies)) in enumerate(zip(self.operands, self.epilogue.operands)):
             if varies == "by both":
-                (operand + rows_ahead * self.args.operands[n].stride + column).prefetch()
+                streams.append((operand, self.args.operands[n].stride))
+        for row, stride in streams:
+            if done * row.dtype.itemsize % LINE == 0:
+                (row + rows_ahead * stride + column).prefetch()
 
     def next(self) -> "OutputRow":
         operands = [

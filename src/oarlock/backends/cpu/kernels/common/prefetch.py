@@ -8,13 +8,13 @@ from typing import Self
 
 from oarlock.backends.cpu.codegen.arguments import Arguments, Int, Pointer
 from oarlock.backends.cpu.codegen.builder import Builder, Index
-from oarlock.backends.cpu.codegen.values import UINT8, Ptr, Val
+from oarlock.backends.cpu.codegen.values import Ptr, Val
 from oarlock.backends.cpu.launching.builder import LaunchBuilder
 from oarlock.backends.lowering.extents import Extent, ceil_div, replayed
 from oarlock.backends.lowering.tensor import Tensor
 from oarlock.engine.memory import LINE
 from oarlock.immutable import immutable
-from oarlock.ir.types import INT64
+from oarlock.ir.types import INT64, UINT8
 
 _FRACTION = 16  # Rates of bytes are fixed-point numbers, with this many bits after the point.
 _WEIGHTS, _WEIGHTS_STEP, _INPUT, _INPUT_STEP = range(4)
@@ -84,7 +84,9 @@ class Stream:
     @classmethod
     def of(cls, x: Tensor, lines_ahead: Extent = 0) -> Self:
         """`x` has rows, or images of lines. One that is not channels-last has no front and back, and spans nothing."""
-        return cls(x, x.shape[0] * x.strides[0] * (x.strides[-1] == 1), lines_ahead * x.strides[1])
+        per_word = 4 // x.dtype.itemsize or 1
+        spanned, lead = x.shape[0] * x.strides[0] * (x.strides[-1] == 1), lines_ahead * x.strides[1]
+        return cls(x, spanned // per_word, lead // per_word)
 
     def arguments(self, b: LaunchBuilder, rows: Extent, at_once: Extent, steps: Extent) -> StreamArguments:
         """The result has so many `rows`. Some are read `at_once`, and each takes so many `steps` of depth."""

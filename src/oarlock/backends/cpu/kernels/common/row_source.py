@@ -7,6 +7,8 @@ need never exist. Such a layer is a row source in turn. `store_rows` launches th
 from abc import abstractmethod
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from oarlock.backends.cpu.codegen.arguments import Arguments, BoundSubroutine, Call, Closure, Int, Ints, KernelBuilder
 from oarlock.backends.cpu.codegen.builder import Index
 from oarlock.backends.cpu.codegen.kernel import Args, Kernel, Subroutine, Task
@@ -17,7 +19,7 @@ from oarlock.backends.cpu.launching.builder import LaunchBuilder, items_per_task
 from oarlock.backends.lowering.extents import Extent, Extents, Real, ceil, ceil_div
 from oarlock.backends.lowering.tensor import Tensor
 from oarlock.immutable import immutable
-from oarlock.ir.types import INT64
+from oarlock.ir.types import FLOAT32, INT64, UINT8
 
 _WARM_UP_SHARE = 24  # A task should be at least this many times as long as the work that it repeats.
 
@@ -56,7 +58,8 @@ class RowSource:
     closure: BoundSubroutine | None  # None stands for rows that are in memory already.
     name: str  # For profiles.
     rows: Extent
-    stride: Extent  # Floats between the rows that it writes.
+    stride: Extent  # Elements between the rows that it writes.
+    dtype: np.dtype = FLOAT32
     cycles: Real  # For each row.
     multiple: Extent = 1  # Of the rows that may be asked for, such as the pixels in a line.
     chunk: Extent = 1  # As many rows as it likes to be asked for.
@@ -69,13 +72,18 @@ class RowSource:
     offsets: Tensor | None = None  # If given, a row is only an address, and its elements lie these many bytes on.
     stream: Stream | None = None  # What it reads from memory, for a product after it to prefetch.
 
+    @property
+    def words(self) -> Extent:
+        """The stride in 32-bit words, which is whole where the rows go to another layer."""
+        return self.stride * self.dtype.itemsize // 4
+
     def scratch_for(self, rows: Extent) -> Extent:
         return self.scratch + scratch_floats(ceil(rows * self.scratch_per_row))
 
 
 class StoreRowsArguments(Arguments):
     source: Closure
-    out: Matrix
+    out: Matrix  # Of bytes.
     rows: Int
     rows_per_band: Int
     bands: Int
@@ -99,7 +107,7 @@ class StoreRows(Kernel[StoreRowsArguments]):
             k.scratch.of(INT64)[args.cursors[n]] = 0
         first = band * args.rows_per_band
         count = k.minimum(args.rows - first, args.rows_per_band)
-        request_rows(k, args.source, first, count, args.out.row(first), matrix, part)
+        request_rows(k, args.source, first, count, args.out.row(first, UINT8), matrix, part)
 
 
 def store_rows(b: LaunchBuilder, source: RowSource, out: Tensor) -> None:
@@ -110,7 +118,7 @@ def store_rows(b: LaunchBuilder, source: RowSource, out: Tensor) -> None:
     bands = ceil_div(chunks, chunks_per_band)
     args = StoreRowsArguments(
         source=source.closure,
-        out=Matrix(start=out, stride=source.stride),
+        out=Matrix(start=out, stride=source.stride * source.dtype.itemsize),
         rows=source.rows,
         rows_per_band=chunks_per_band * source.chunk,
         bands=bands,

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from oarlock.backends.cpu.kernels.common.output import Output, plain_output, result_output
 from oarlock.backends.cpu.kernels.common.row_source import RowSource, store_rows
 from oarlock.backends.cpu.kernels.conv.convolution import convolution
@@ -20,9 +22,10 @@ from oarlock.ir.dims import is_static
 from oarlock.ir.graph import Node
 from oarlock.ir.ops.fused import Chain, Fused, Piped, core_of
 from oarlock.ir.ops.linear import Conv
+from oarlock.ir.types import FLOAT32
 
 _POINTWISE = Conv((1, 1), (1, 1), ((0, 0), (0, 0)), 1)
-_MOST_WEIGHTS = 32768  # In the layers that feed another. Each band reads them all.
+_MOST_WEIGHTS = 32768  # Words, in the layers that feed another. Each band reads them all.
 _BYTES_PER_CYCLE = 8  # What it costs to pass a tensor through memory.
 _TASKS_PER_THREAD = 2
 _FEWEST_LINES = 4  # For each thread. A product can share out single rows, unless they come in lines.
@@ -44,9 +47,11 @@ def can_follow(first: Node, second: Node) -> bool:
             continue
         if not isinstance(core, Conv) or len(shape := operands[0].shape) != 4 or not is_static(shape):
             return False
-        if not is_depthwise(core, shape) and (core.groups > 1 or suits_winograd(core, shape)):
+        if not is_depthwise(core, shape) and (
+            core.groups > 1 or (suits_winograd(core, shape) and operands[0].dtype == FLOAT32)
+        ):
             return False
-        weights += math.prod(shape)
+        weights += math.prod(shape) * operands[0].dtype.itemsize // 4
     return weights <= _MOST_WEIGHTS
 
 
@@ -64,6 +69,16 @@ class _Stage:
     image: Extents
     result: Extents
     is_stored: bool = True
+
+    @property
+    def arity(self) -> int:
+        """How many of the operands are the convolution's own. The rest are its epilogue's."""
+        return self.op.arity - 1 if isinstance(self.op, Fused) else len(self.operands)
+
+    @property
+    def dtype(self) -> np.dtype:
+        chain = self.op.epilogue if isinstance(self.op, Fused) else self.op
+        return chain.dtype if isinstance(chain, Chain) else FLOAT32
 
     @property
     def is_depthwise(self) -> bool:
@@ -87,14 +102,14 @@ def in_bands(b: LaunchBuilder, op: Piped, first: Tensor, *others: Tensor) -> Ten
     read = [first]  # By the launch that is being put together.
     for stage in stages:
         if stage is stages[-1]:
-            b.epilogue = (stage.op.epilogue, stage.operands[1:]) if isinstance(stage.op, Fused) else None
+            b.epilogue = (stage.op.epilogue, stage.operands[stage.arity :]) if isinstance(stage.op, Fused) else None
             output = result_output(b, *read, stage.operands[0])
         else:
             output = _inner_output(b, stage)
         if isinstance(stage.op, Chain):
             x = mapped_rows(b, stage.op, [first, *stage.operands], output)
         else:
-            x = convolution(b, core_of(stage.op), x, stage.image, stage.operands[0], output)
+            x = convolution(b, core_of(stage.op), x, stage.image, stage.operands[: stage.arity], output)
         read += stage.operands
         if stage.is_stored:
             store_rows(b, x, output.tensor)
@@ -109,11 +124,11 @@ def _result_shape(op: Any, image: Extents, operands: Sequence[Tensor]) -> Any:
 
 
 def _inner_output(b: LaunchBuilder, stage: _Stage) -> Output:
-    output = plain_output(b.empty(stage.result))
+    output = plain_output(b.empty(stage.result, stage.dtype))
     if not stage.is_stored:
         output.is_stored, output.stride = False, round_up(stage.result[3], b.target.lanes)
     if isinstance(stage.op, Fused):
-        output.add_epilogue(b, stage.op.epilogue, stage.operands[1:], stage.result)
+        output.add_epilogue(b, stage.op.epilogue, stage.operands[stage.arity :], stage.result)
     return output
 
 
@@ -124,12 +139,12 @@ def _choose_cuts(b: LaunchBuilder, stages: Sequence[_Stage]) -> None:
     overlap, held, lines = 0, 0, math.prod(current(stages[-1].result[:2]))
     for stage, reader in zip(stages[-2::-1], stages[:0:-1]):
         images, height, width, channels = current(stage.result)
-        nbytes = images * height * width * channels * 4
+        nbytes = images * height * width * channels * stage.dtype.itemsize
         if reader.is_depthwise:
             conv: Any = core_of(reader.op)
             rows = fixed(reader.operands[0].shape[0])
             overlap = overlap * conv.strides[0] + max((rows - 1) * conv.dilations[0] + 1 - conv.strides[0], 0)
-            held += ring_lines(conv, rows) * width * channels * 4
+            held += ring_lines(conv, rows) * width * channels * stage.dtype.itemsize
             could_gain = nbytes > half_l2 * b.threads and held < half_l2
         else:
             could_gain = not stage.is_depthwise or lines >= _FEWEST_LINES * b.threads

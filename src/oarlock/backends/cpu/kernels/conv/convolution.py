@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from oarlock.backends.cpu.kernels.common.row_source import RowSource, store_rows
 from oarlock.backends.cpu.kernels.conv.depthwise import depthwise, is_depthwise
 from oarlock.backends.cpu.kernels.conv.windows import windows
 from oarlock.backends.cpu.kernels.conv.winograd import best_tile_side, launch_winograd
+from oarlock.backends.cpu.kernels.gemm.arithmetic import Arithmetic, Quantization, in_words
 from oarlock.backends.cpu.kernels.gemm.packing import pack
 from oarlock.backends.cpu.kernels.gemm.panels import panel_layout
 from oarlock.backends.cpu.kernels.gemm.product import Batch, gemm
@@ -24,46 +26,50 @@ from oarlock.ir.ops.linear import Conv
 
 
 @lowers(Conv, takes_epilogue=True)
-def conv(b: LaunchBuilder, op: Conv, x: Tensor, w: Tensor) -> Tensor:
+def conv(b: LaunchBuilder, op: Conv, x: Tensor, w: Tensor, *quantization: Tensor) -> Tensor:
     output = result_output(b, x, w)
-    launch_conv(b, op, x, w, output, output.tensor.shape, best_tile_side(b, op, w, output.tensor.shape))
+    if side := best_tile_side(b, op, w, b.result_shape):
+        launch_winograd(b, op, x, w, output, b.result_shape, side)
+    else:
+        store_rows(b, convolution(b, op, x, x.shape, [w, *quantization], output), output.tensor)
     return output.tensor
 
 
-def launch_conv(b: LaunchBuilder, op: Conv, x: Tensor, w: Tensor, output: Output, shape: Extents, side: int) -> None:
-    """With Winograd's tiles of `side`, or directly if that is 0."""
-    if side:
-        launch_winograd(b, op, x, w, output, shape, side)
-    else:
-        store_rows(b, convolution(b, op, x, x.shape, w, output), output.tensor)
-
-
 def convolution(
-    b: LaunchBuilder, op: Any, x: Tensor | RowSource, image: Extents, w: Tensor, output: Output
+    b: LaunchBuilder, op: Any, x: Tensor | RowSource, image: Extents, operands: Sequence[Tensor], output: Output
 ) -> RowSource:
-    """`image` is the shape of `x`, which may be a row source for a depthwise or a pointwise convolution."""
-    *window, channels, filters = w.shape
+    """The direct way. `image` is the shape of `x`, which may be a row source if it is depthwise or pointwise.
+
+    The `operands` are the filters and, for integers, their quantization.
+    """
+    w, quantization = operands[0], Quantization(*operands[1:]) if operands[1:] else None
     if is_depthwise(op, w.shape):
-        return depthwise(b, op, x, image, w, output)
+        return depthwise(b, op, x, image, w, quantization, output)
     # Each group is a matrix product: the image's windows by the group's filters.
-    shape, per_group, depth = output.tensor.shape, filters // op.groups, channels * product(window)
+    (*window, channels, filters), shape, arithmetic = w.shape, output.tensor.shape, Arithmetic(x.dtype, w.dtype)
+    words, per_group = channels // arithmetic.per_word, filters // op.groups
     if isinstance(x, Tensor):
-        is_pixel = depth == channels and shape[:-1] == image[:-1] and not any(map(any, op.pads))
-        x = as_rows(b, x) if is_pixel else windows(b, op, x, fixed_shape(window), shape[1:-1])
-    packed = _pack_filters(b, w, op.groups)
-    groups = Batch(1, op.groups, (0, channels), (0, packed.strides[0]), (0, 0), per_group)
-    return gemm(b, x, packed, panel_layout(b.target, per_group), depth, output, groups)
+        if product(window) == 1 and shape[:-1] == image[:-1] and not any(map(any, op.pads)):
+            x = as_rows(b, in_words(b, x))
+        else:
+            padding = quantization.padding(b, x.dtype, op.groups) if quantization else None
+            x = windows(b, op, in_words(b, x), fixed_shape(window), shape[1:-1], padding)
+    packed, layout = _pack_filters(b, w, op.groups, arithmetic), panel_layout(b.target, per_group, arithmetic)
+    groups = Batch(1, op.groups, (0, words), (0, packed.strides[0]), (0, 0), per_group)
+    rescaling = (quantization.corrections(b, w, op.groups), quantization.scale) if quantization else None
+    return gemm(b, x, packed, layout, words * product(window), output, groups, rescaling=rescaling)
 
 
-def _pack_filters(b: LaunchBuilder, w: Tensor, groups: int) -> Tensor:
+def _pack_filters(b: LaunchBuilder, w: Tensor, groups: int, arithmetic: Arithmetic) -> Tensor:
     """[..., filters] as the panels of each group."""
     shape = product(w.shape[:-1]), groups, w.shape[-1] // groups
     if not w.buffer.constant:
         return pack(b, reshape(b, w, shape).transposed((1, 0, 2)))
     w, (depth, _, filters) = fixed_view(w), fixed_shape(shape)
-    layout = panel_layout(b.target, filters)
+    layout = panel_layout(b.target, filters, arithmetic)
 
     def fill(packed: np.ndarray) -> None:
         layout.fill(packed, read_constant(w).reshape(depth, groups, filters).transpose(1, 0, 2))
 
-    return b.constants.packed(w, (layout, groups), (groups, depth * fixed(layout.padded)), fill)
+    size = depth // arithmetic.per_word * fixed(layout.padded)
+    return b.constants.packed(w, (layout, groups), (groups, size), fill, dtype=arithmetic.panel_dtype)

@@ -17,6 +17,7 @@ from oarlock.backends.cpu.kernels.common.row_source import (
     request_rows,
     scratch_floats,
 )
+from oarlock.backends.cpu.kernels.gemm.arithmetic import Quantization
 from oarlock.backends.cpu.kernels.tensor.copy import copy
 from oarlock.backends.cpu.launching.builder import LaunchBuilder
 from oarlock.backends.cpu.launching.constants import fixed_view, read_constant
@@ -26,7 +27,7 @@ from oarlock.backends.lowering.views import with_dense_rows
 from oarlock.immutable import immutable
 from oarlock.ir.dims import is_static
 from oarlock.ir.ops.linear import Conv
-from oarlock.ir.types import FLOAT32, INT64
+from oarlock.ir.types import FLOAT32, INT32, INT64, UINT8
 
 _MOST_TAPS = 32  # They are unrolled.
 _BAND = 8  # Lines that go together, so that the input rows which they share are read from L1.
@@ -53,6 +54,7 @@ class DepthwiseArguments(Arguments):
     find_pixels: Closure
     geometry: LineGeometry
     w: Pointer
+    zero_point: Pointer  # Of each channel, for integers.
     window_rows: Int
     row_dilation: Int
     channels: Int
@@ -71,12 +73,13 @@ class Depthwise(RowSubroutine[DepthwiseArguments]):
     dilation: int
     pixels: int  # Of the result, that are summed together.
     is_narrow: bool  # Whether the channels are less than a vector. Otherwise the last vector overlaps its neighbour.
+    dtype: np.dtype  # Of the input, which is widened as it is loaded.
     epilogue: Epilogue
 
     def emit_rows(self, k: KernelBuilder, args: DepthwiseArguments, rows: RowRequest) -> None:
         height, width, channels, geometry = args.out_height, args.out_width, args.channels, args.geometry
         at, end = k.variable(rows.first // width), (rows.first + rows.count) // width
-        out = rows.destination + -rows.first * args.output.matrix.stride
+        out = rows.destination.of(self.epilogue.dtype) + -rows.first * args.output.matrix.stride
         with k.while_(lambda: at.value < end):
             image, top = k.unravel(at.value, [height])
             count = k.minimum(k.minimum(end - at.value, height - top), args.lines_per_band)
@@ -99,6 +102,7 @@ class Depthwise(RowSubroutine[DepthwiseArguments]):
         self, k: KernelBuilder, args: DepthwiseArguments, corner: Ptr, w: Ptr, lanes: Lanes, line: Val
     ) -> list[Val]:
         sums, geometry = [k.variable(k.zeros()) for _ in range(self.pixels)], args.geometry
+        zero_point = args.zero_point.of(INT32)[lanes].to(FLOAT32) if self.dtype.kind in "iu" else None
         top = line * geometry.hop - geometry.above
         uses = sorted((n * self.stride + t * self.dilation, n, t) for n in range(self.pixels) for t in range(self.taps))
         with k.loop(args.window_rows) as r:
@@ -108,9 +112,11 @@ class Depthwise(RowSubroutine[DepthwiseArguments]):
                 entries, loaded = corner + down * geometry.table_width, dict[int, Val]()
                 for column, n, tap in uses:  # Each pixel is loaded once, for all the sums that it is part of.
                     if column not in loaded:
-                        pixel = Ptr.at(entries[column], FLOAT32)
-                        loaded[column] = pixel[lanes]
-                        if k.lanes > 4 and not self.is_narrow:
+                        pixel = Ptr.at(entries[column], self.dtype)
+                        loaded[column] = pixel[lanes].to(FLOAT32)
+                        if zero_point is not None:
+                            loaded[column] -= zero_point
+                        if k.lanes > 4 and not self.is_narrow and self.dtype == FLOAT32:
                             (pixel + lanes.start + _AHEAD).prefetch(level=1)
                     sums[n].value = k.fma(loaded[column], weights[tap], sums[n].value)
         return [total.value for total in sums]
@@ -121,13 +127,13 @@ class PixelTableArguments(Arguments):
     is_made: Flag  # Whether the input comes from `source`, or else from `x`.
     source: Closure
     x: Pointer
-    image_stride: Int
+    image_stride: Int  # In bytes, like the next two.
     line_stride: Int
     pixel_stride: Int
     width: Int
     before: Int  # Columns of padding.
     reach: Int  # Lines from a window's first to its last, inclusive.
-    zeros: Pointer
+    padding: Pointer  # A pixel that stands for zeros.
     ring_start: Int  # In scratch, where the last few lines from `source` are kept.
     ring_lines: Int
     cursor: Int  # The word of scratch that counts the lines made so far.
@@ -141,23 +147,23 @@ class PixelTable(Subroutine[PixelTableArguments]):
         image, first_line, lines, geometry = k.int_parameter(), k.int_parameter(), k.int_parameter(), args.geometry
         top = first_line * geometry.hop - geometry.above
         first, end = k.maximum(top, 0), k.minimum(top + (lines - 1) * geometry.hop + args.reach, geometry.height)
-        x, earlier = k.variable((args.x + image * args.image_stride).address), k.variable(0)
+        x, earlier = k.variable((args.x.of(UINT8) + image * args.image_stride).address), k.variable(0)
         with k.when(args.is_made):
             x.value, earlier.value = (k.scratch + args.ring_start).address, image * geometry.height
             self._fill_ring(k, args, earlier.value + first, earlier.value + end)
         steps = k.integers(range(_ENTRIES), INT64)
         with k.at_entry():
-            offsets = steps * (args.pixel_stride * 4)
+            offsets = steps * args.pixel_stride
         with k.loop(first, end) as row:
-            line = Ptr.at(x.value, FLOAT32) + (earlier.value + row) % args.ring_lines * args.line_stride
+            line = Ptr.at(x.value, UINT8) + (earlier.value + row) % args.ring_lines * args.line_stride
             with k.loop(0, geometry.table_width, _ENTRIES) as entry:
                 column = entry - args.before
                 inside = (steps + column >= 0) & (steps + column < args.width)
-                places = k.select(inside, offsets + (line + column * args.pixel_stride).address, args.zeros.address)
+                places = k.select(inside, offsets + (line + column * args.pixel_stride).address, args.padding.address)
                 geometry.table(k)[Lanes((row - top) * geometry.table_width + entry, _ENTRIES)] = places
 
     def _fill_ring(self, k: KernelBuilder, args: PixelTableArguments, first: Val, end: Val) -> None:
-        cursor, ring = k.scratch.of(INT64) + args.cursor, k.scratch + args.ring_start
+        cursor, ring = k.scratch.of(INT64) + args.cursor, (k.scratch + args.ring_start).of(UINT8)
         cursor[0] = k.maximum(cursor[0], first)
         with k.while_(lambda: cursor[0] < end):
             line = cursor[0]
@@ -177,7 +183,15 @@ def ring_lines(op: Any, window_rows: int) -> int:
     return (_RING_BAND - 1) * op.strides[0] + (window_rows - 1) * op.dilations[0] + 1
 
 
-def depthwise(b: LaunchBuilder, op: Any, x: Tensor | RowSource, image: Extents, w: Tensor, output: Output) -> RowSource:
+def depthwise(
+    b: LaunchBuilder,
+    op: Any,
+    x: Tensor | RowSource,
+    image: Extents,
+    w: Tensor,
+    quantization: Quantization | None,
+    output: Output,
+) -> RowSource:
     """`image` is the shape of the input."""
     output.tensor.buffer.overwrites = None  # Overlapping vectors would read an operand after writing over it.
     (window_rows, taps, _, channels), (images, out_height, out_width, _) = fixed_shape(w.shape), output.tensor.shape
@@ -185,12 +199,20 @@ def depthwise(b: LaunchBuilder, op: Any, x: Tensor | RowSource, image: Extents, 
     reach, hop = (window_rows - 1) * op.dilations[0] + 1, op.strides[0]
     columns = (round_up(out_width, pixels) - 1) * op.strides[1] + (taps - 1) * op.dilations[1] + 1
     rows, cycles = images * out_height * out_width, (w.size + 12 * channels) / b.target.lanes
-    made = RowSource(closure=None, name="depthwise", rows=rows, stride=output.stride, cycles=cycles, multiple=out_width)
+    made = RowSource(
+        closure=None,
+        name="depthwise",
+        rows=rows,
+        stride=output.stride,
+        dtype=output.epilogue.dtype,
+        cycles=cycles,
+        multiple=out_width,
+    )
     strides: Extents
     if isinstance(x, RowSource):
         band, ring, strides = _RING_BAND, extent(ring_lines(op, window_rows)), (0, image[2] * x.stride, x.stride)
         cursor, ring_start = x.scratch // 2, x.scratch + 16
-        table_start = ring_start + scratch_floats(ring * strides[1])
+        table_start = ring_start + scratch_floats(ring * image[2] * x.words)
         made.name, made.cursors = f"{x.name} | depthwise", (*x.cursors, cursor)
         made.cycles += x.cycles * x.rows / rows
         made.warm_up = x.warm_up + max(reach - hop, 0) * image[2] * x.cycles
@@ -209,13 +231,13 @@ def depthwise(b: LaunchBuilder, op: Any, x: Tensor | RowSource, image: Extents, 
         is_made=isinstance(x, RowSource),
         source=x.closure if isinstance(x, RowSource) else None,
         x=None if isinstance(x, RowSource) else x,
-        image_stride=strides[0],
-        line_stride=strides[1],
-        pixel_stride=strides[2],
+        image_stride=strides[0] * x.dtype.itemsize,
+        line_stride=strides[1] * x.dtype.itemsize,
+        pixel_stride=strides[2] * x.dtype.itemsize,
         width=image[2],
         before=op.pads[1][0],
         reach=reach,
-        zeros=b.constants.zeros(channels),
+        padding=quantization.padding(b, x.dtype, 1) if quantization else b.constants.zeros(channels),
         ring_start=ring_start,
         ring_lines=ring,
         cursor=cursor,
@@ -223,7 +245,8 @@ def depthwise(b: LaunchBuilder, op: Any, x: Tensor | RowSource, image: Extents, 
     args = DepthwiseArguments(
         find_pixels=b.closure(PixelTable(), table),
         geometry=geometry,
-        w=_packed(b, fixed_view(w) if w.buffer.constant else w),
+        w=_packed(b, fixed_view(w) if w.buffer.constant else w, quantization),
+        zero_point=quantization.zero_point if quantization else None,
         window_rows=window_rows,
         row_dilation=op.dilations[0],
         channels=channels,
@@ -232,7 +255,9 @@ def depthwise(b: LaunchBuilder, op: Any, x: Tensor | RowSource, image: Extents, 
         lines_per_band=band,
         output=output.arguments,
     )
-    kernel = Depthwise(taps, op.strides[1], op.dilations[1], pixels, channels < b.target.lanes, output.epilogue)
+    kernel = Depthwise(
+        taps, op.strides[1], op.dilations[1], pixels, channels < b.target.lanes, x.dtype, output.epilogue
+    )
     made.closure = b.closure(kernel, args)
     return made
 
@@ -243,17 +268,20 @@ def _pixels(b: LaunchBuilder) -> int:
     return 7 if isinstance(width, int) and width % 7 == 0 else 8
 
 
-def _packed(b: LaunchBuilder, w: Tensor) -> Tensor:
-    """Filters as [vector of channels, row, tap, lane]."""
+def _packed(b: LaunchBuilder, w: Tensor, quantization: Quantization | None) -> Tensor:
+    """Filters as [vector of channels, row, tap, lane], in float32. Integers are multiplied by their scales."""
     (rows, taps, _, channels), lanes = fixed_shape(w.shape), b.target.lanes
     shape, width = (ceil_div(channels, lanes), rows, taps, lanes), min(channels, lanes)
     if w.buffer.constant:
 
         def fill(packed: np.ndarray) -> None:
             picks = np.arange(0, channels, lanes).clip(0, channels - width)[:, None] + np.arange(width)
-            packed[..., :width] = read_constant(w)[:, :, 0, picks].transpose(2, 0, 1, 3)
+            filters = read_constant(w) * read_constant(quantization.scale) if quantization else read_constant(w)
+            packed[..., :width] = filters[:, :, 0, picks].transpose(2, 0, 1, 3)
 
-        return b.constants.packed(w, ("depthwise", lanes), shape, fill)
+        return b.constants.packed(
+            w, ("depthwise", lanes, quantization and quantization.scale.buffer.constant), shape, fill
+        )
     packed, step, last = b.empty(shape), w.strides[3], shape[0] - 1
     for first, count, channel in ((0, last, 0), (last, 1, channels - width)):
         part = w.view((count, rows, taps, width), (lanes * step, *w.strides[:2], step), channel * step)

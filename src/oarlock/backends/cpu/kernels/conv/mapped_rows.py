@@ -39,7 +39,9 @@ class MappedRows(RowSubroutine[MappedRowsArguments]):
                 lines = [args.operands[n].at(k, image, first + row, dtype=x[0]) for n, x in enumerate(self.operands)]
                 for lanes in k.across(args.channels):
                     values = [line[lanes if varies else 0] for line, (_, varies) in zip(lines, self.operands)]
-                    (rows.destination + (done.value + row) * args.stride)[lanes] = evaluate(k, self.chain, values)
+                    (rows.destination.of(self.chain.dtype) + (done.value + row) * args.stride)[lanes] = evaluate(
+                        k, self.chain, values
+                    )
             done.value += count
 
 
@@ -56,6 +58,7 @@ def mapped_rows(b: LaunchBuilder, chain: Chain, operands: Sequence[Tensor], outp
         name="map",
         rows=images * pixels,
         stride=output.stride,
+        dtype=chain.dtype,
         cycles=channels * (len(chain.steps) + 2) / b.target.lanes,
         stream=Stream.of(cubes[0]),
     )

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from oarlock.backends.cpu.kernels.common.output import plain_output, result_output
-from oarlock.backends.cpu.kernels.conv.convolution import launch_conv
-from oarlock.backends.cpu.kernels.conv.winograd import best_tile_side, suits_winograd
+from oarlock.backends.cpu.kernels.common.row_source import store_rows
+from oarlock.backends.cpu.kernels.conv.convolution import convolution
+from oarlock.backends.cpu.kernels.conv.winograd import best_tile_side, launch_winograd, suits_winograd
 from oarlock.backends.cpu.kernels.nn.resampling import pool
 from oarlock.backends.cpu.launching.builder import LaunchBuilder
 from oarlock.backends.lowering.tensor import Tensor
@@ -14,10 +15,13 @@ from oarlock.ir.graph import Node
 from oarlock.ir.ops.fused import Fused, core_of
 from oarlock.ir.ops.linear import Conv
 from oarlock.ir.ops.pooling import Pool
+from oarlock.ir.types import FLOAT32
 
 
 def can_pool(first: Node, second: Node) -> bool:
     op, pool = core_of(first.op), second.op
+    if any(x.dtype != FLOAT32 for x in first.inputs[:2]):
+        return False
     if not isinstance(op, Conv) or not isinstance(pool, Pool) or not suits_winograd(op, first.inputs[1].shape):
         return False
     return pool == Pool((2, 2), (1, 1), pool.pads, "max", (2, 2), pool.size, pool.counts_padding)
@@ -31,5 +35,8 @@ def conv_and_pool(b: LaunchBuilder, op: Any, x: Tensor, w: Tensor, *others: Tens
     output = result_output(b) if side and fits else plain_output(b.empty(shape))
     if isinstance(op.first, Fused):
         output.add_epilogue(b, op.first.epilogue, others, shape)
-    launch_conv(b, first, x, w, output, shape, side)
+    if side:
+        launch_winograd(b, first, x, w, output, shape, side)
+    else:
+        store_rows(b, convolution(b, first, x, x.shape, [w], output), output.tensor)
     return output.tensor if side and fits else pool(b, op.second, output.tensor)

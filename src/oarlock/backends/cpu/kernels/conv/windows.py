@@ -6,6 +6,7 @@ import numpy as np
 
 from oarlock.backends.cpu.codegen.arguments import Arguments, Flag, Int, IntPointer, KernelBuilder, Pointer
 from oarlock.backends.cpu.codegen.values import Ptr, Val
+from oarlock.backends.cpu.kernels.common.matrix import Matrix
 from oarlock.backends.cpu.kernels.common.prefetch import Stream
 from oarlock.backends.cpu.kernels.common.row_source import RowRequest, RowSource, RowSubroutine, scratch_floats
 from oarlock.backends.cpu.launching.builder import LaunchBuilder
@@ -51,6 +52,8 @@ class WindowsArguments(Arguments):
     image_pitch: Int
     line_pitch: Int
     line_copy: LineCopy
+    padding: Matrix  # For each group, a pixel that stands for zeros, and on into a second.
+    words_per_pixel: Int
 
 
 @immutable
@@ -59,6 +62,8 @@ class Windows(RowSubroutine[WindowsArguments]):
 
     If there is padding, the addresses are in a padded copy, in scratch, of the lines that those windows reach.
     """
+
+    pads_with_zeros: bool  # Otherwise with the pixel that it is given.
 
     def emit_rows(self, k: KernelBuilder, args: WindowsArguments, rows: RowRequest) -> None:
         width, table = args.windows_per_line, rows.destination.of(INT64)
@@ -76,7 +81,7 @@ class Windows(RowSubroutine[WindowsArguments]):
             origin.value, done = (k.scratch + -top * args.line_pitch).address, k.variable(top)
             with k.loop(0, args.reach, args.dilation) as tap:  # A wide dilation leaves lines that no window reads.
                 with k.loop(k.maximum(done.value, top + tap), bottom + tap + 1) as at:
-                    self._copy_line(k, args, x, at, k.scratch + (at - top) * args.line_pitch)
+                    self._copy_line(k, args, x, rows.matrix, at, k.scratch + (at - top) * args.line_pitch)
                 done.value = bottom + tap + 1
         with k.loop(first, end) as at:
             image, line = k.unravel(at, [args.out_height])
@@ -84,15 +89,21 @@ class Windows(RowSubroutine[WindowsArguments]):
             for lanes in k.across(width):
                 (table + (at - first) * width)[k.vector(lanes.start)] = args.window_offsets[lanes] + start
 
-    def _copy_line(self, k: KernelBuilder, args: WindowsArguments, x: Ptr, index: Val, out: Ptr) -> None:
+    def _copy_line(self, k: KernelBuilder, args: WindowsArguments, x: Ptr, group: Val, index: Val, out: Ptr) -> None:
         """Writes whole vectors, in order, so that what spills over is overwritten."""
         (image, at), how = k.unravel(index, [args.padded_height]), args.line_copy
         line, done = at - args.above, k.variable(0)
         source = x + image * args.image_stride + line * args.line_stride
 
         def clear(end: Val) -> None:
+            if self.pads_with_zeros:
+                with k.loop(done.value, end, k.lanes) as gap:
+                    out[k.vector(gap)] = k.zeros()
+                return
+            word, advance = k.variable(0), k.constant(k.lanes) % args.words_per_pixel
             with k.loop(done.value, end, k.lanes) as gap:
-                out[k.vector(gap)] = k.zeros()
+                out[k.vector(gap)], later = args.padding.row(group)[k.vector(word.value)], word.value + advance
+                word.value = k.select(later < args.words_per_pixel, later, later - args.words_per_pixel)
 
         with k.when((line >= 0) & (line < args.height)), k.loop(how.runs) as run:
             start, place = source + how.sources[run], how.corner + how.destinations[run]
@@ -105,8 +116,10 @@ class Windows(RowSubroutine[WindowsArguments]):
         clear(args.line_pitch)
 
 
-def windows(b: LaunchBuilder, op: Any, x: Tensor, window: tuple[int, ...], positions: Extents) -> RowSource:
-    """The windows of a convolution's group, each [*window, channel]."""
+def windows(
+    b: LaunchBuilder, op: Any, x: Tensor, window: tuple[int, ...], positions: Extents, padding: Tensor | None = None
+) -> RowSource:
+    """The windows of a convolution's group, each [*window, channel]. The padding is zeros, unless it is given."""
     strides, dilations, channels = op.strides, op.dilations, x.shape[-1] // op.groups
     geometry = zip(x.shape[1:], positions, window, strides, dilations, op.pads)
     pads = [(p, most((count - 1) * s + (k - 1) * d + 1 - p - n, 0)) for n, count, k, s, d, (p, _) in geometry]
@@ -138,11 +151,13 @@ def windows(b: LaunchBuilder, op: Any, x: Tensor, window: tuple[int, ...], posit
         image_pitch=image_pitch,
         line_pitch=pitches[0],
         line_copy=line_copy,
+        padding=Matrix(start=padding, stride=padding.strides[0] // 4 if padding else 0),
+        words_per_pixel=channels,
     )
     copied = pitches[0] * is_padded  # Floats, for each line.
     overlap = max(reach - hop, 0)  # More lines for each image that a chunk crosses into.
     return RowSource(
-        closure=b.closure(Windows(), args),
+        closure=b.closure(Windows(padding is None), args),
         name="windows",
         rows=x.shape[0] * positions[0] * width,
         stride=2,  # An address.

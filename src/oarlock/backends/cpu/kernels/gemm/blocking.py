@@ -74,7 +74,7 @@ def choose_blocking(
 ) -> Blocking:
     machine = b.threads, b.target.l2_bytes // 4
     right = layout.count, layout.width, layout.padded, layout.rows, cycles_per_row(layout, depth)
-    source = left.rows, left.stride, left.multiple, left.chunk, left.cycles, left.warm_up
+    source = left.rows, left.words, left.multiple, left.chunk, left.cycles, left.warm_up
     return Blocking(*_choose(*machine, *right, depth, matrices, is_launched, *source))
 
 

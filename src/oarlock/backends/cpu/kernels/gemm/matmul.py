@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from oarlock.backends.cpu.kernels.common.output import Output, result_output
 from oarlock.backends.cpu.kernels.common.row_source import RowSource, store_rows
+from oarlock.backends.cpu.kernels.gemm.arithmetic import Arithmetic, Quantization, in_words
 from oarlock.backends.cpu.kernels.gemm.packing import pack
 from oarlock.backends.cpu.kernels.gemm.panels import panel_layout
 from oarlock.backends.cpu.kernels.gemm.product import Batch, gemm
@@ -20,20 +21,26 @@ _FEW_ROWS, _MANY_ROWS = 48, 2048
 
 
 @lowers(MatMul, takes_epilogue=True)
-def matmul(b: LaunchBuilder, op: MatMul, a: Tensor, w: Tensor) -> Tensor:
+def matmul(b: LaunchBuilder, op: MatMul, a: Tensor, w: Tensor, *quantization: Tensor) -> Tensor:
     output = result_output(b, a, w)
-    multiply = _by_one_matrix if product(w.shape[:-2]) == 1 else _batched
-    store_rows(b, multiply(b, a, w, output), output.tensor)
+    if product(w.shape[:-2]) == 1:
+        source = _by_one_matrix(b, a, w, output, Quantization(*quantization) if quantization else None)
+    else:
+        source = _batched(b, a, w, output)
+    store_rows(b, source, output.tensor)
     return output.tensor
 
 
-def _by_one_matrix(b: LaunchBuilder, a: Tensor, w: Tensor, output: Output) -> RowSource:
+def _by_one_matrix(
+    b: LaunchBuilder, a: Tensor, w: Tensor, output: Output, quantization: Quantization | None
+) -> RowSource:
     """One matrix serves the whole batch, so the batch is just more rows."""
-    depth, columns = w.shape[-2:]
-    a = _as_left_operand(b, reshape(b, a, (product(a.shape[:-1]), depth)), columns)
+    (depth, columns), arithmetic = w.shape[-2:], Arithmetic(a.dtype, w.dtype)
+    a = _as_left_operand(b, in_words(b, reshape(b, a, (product(a.shape[:-1]), depth))), columns)
     packs_late = bool(not w.buffer.constant and w.strides[-1] == 1 and _FEW_ROWS <= a.shape[0] <= _MANY_ROWS)
-    layout = panel_layout(b.target, columns)
-    return gemm(b, a, w if packs_late else pack(b, w), layout, depth, output, needs_packing=packs_late)
+    right, layout = w if packs_late else pack(b, w, arithmetic), panel_layout(b.target, columns, arithmetic)
+    rescaling = (quantization.corrections(b, w, 1), quantization.scale) if quantization else None
+    return gemm(b, a, right, layout, a.shape[1], output, needs_packing=packs_late, rescaling=rescaling)
 
 
 def _batched(b: LaunchBuilder, a: Tensor, w: Tensor, output: Output) -> RowSource:

@@ -8,14 +8,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Literal
 
+import numpy as np
+
 from oarlock.backends.cpu.codegen.builder import Builder, Index, Routine, Variable
+from oarlock.backends.cpu.codegen.dots import dot_bf16, dot_int8
 from oarlock.backends.cpu.codegen.target import Target
-from oarlock.backends.cpu.codegen.values import UINT8, Ptr, Val
+from oarlock.backends.cpu.codegen.values import Ptr, Val
 from oarlock.backends.cpu.kernels.common.prefetch import Prefetcher
+from oarlock.backends.cpu.kernels.gemm.arithmetic import FLOAT, Arithmetic
 from oarlock.backends.lowering.extents import ceil_div
 from oarlock.engine.memory import LINE
 from oarlock.immutable import immutable
-from oarlock.ir.types import FLOAT32, INT64
+from oarlock.ir.types import FLOAT32, INT32, INT64, UINT8
 
 # How the left operand lies. With "rows" or "columns", those are dense and a stride apart. With "gathered", it is a
 # table of addresses, one for each row, and a second table has each column's offset in bytes.
@@ -26,10 +30,12 @@ _PREFETCH_EVERY = 128  # Weights read for each prefetch. More prefetches cost mo
 _STRETCH = 6144  # So many weights stay in L1 while every tile of the rows uses them.
 
 
-def tile_rows(target: Target, vectors: int) -> int:
+def tile_rows(target: Target, vectors: int, arithmetic: Arithmetic = FLOAT) -> int:
     """The tallest tile whose sums fit in registers, beside a row of weights and one broadcast input."""
-    spare = 2 if target.isa == "sse2" else 1  # With no fused multiply-add, a product needs a register too.
-    return min((target.registers - vectors - spare) // vectors, _MOST_ROWS if vectors < 4 else 6)
+    spare = vectors + (2 if target.isa == "sse2" else 1)  # With no fused multiply-add, a product needs a register too.
+    if arithmetic.is_integer and target.int8_dot == "pmaddwd":  # It holds both operands as even and as odd bytes.
+        spare = 2 * vectors + 4
+    return min((target.registers - spare) // vectors, _MOST_ROWS if vectors < 4 else 6)
 
 
 def widest_tile(target: Target) -> int:
@@ -57,7 +63,10 @@ def call_microkernel(
     offsets: Ptr | None = None,
     prefetcher: Prefetcher | None = None,
 ) -> None:
-    """sums[rows, width] = left[rows, depth] @ panel[depth, width]. If `adds` is not 0, the old sums are added."""
+    """sums[rows, width] = left[rows, depth] @ panel[depth, width]. If `adds` is not 0, the old sums are added.
+
+    For narrow numbers, the depth counts words.
+    """
     operands = left.start, left.stride, offsets or 0, panel, sums.start, sums.stride
     k.call(address, *operands, rows, depth, adds, (prefetcher or Prefetcher.idle(k)).words)
 
@@ -71,11 +80,13 @@ class MicroKernel(Routine):
 
     vectors: int
     layout: OperandLayout = "rows"
+    arithmetic: Arithmetic = FLOAT
 
     def generate(self, target: Target) -> Builder:
         k, width = Builder(target), self.vectors * target.lanes
         left, offsets = Rows(k.pointer_parameter(), k.int_parameter()), k.pointer_parameter(INT64)
-        panel, out, out_stride = k.pointer_parameter(), k.pointer_parameter(), k.int_parameter()
+        panel = k.pointer_parameter(self.arithmetic.panel_dtype)
+        out, out_stride = k.pointer_parameter(self._sum_dtype), k.int_parameter()
         rows, depth, adds = k.int_parameter(), k.int_parameter(), k.int_parameter()
         prefetcher = Prefetcher(k.pointer_parameter(INT64))
         next_weights, weights_step = prefetcher.weights
@@ -83,7 +94,7 @@ class MicroKernel(Routine):
         with k.while_(lambda: start.value < k.maximum(depth, 1)):
             done = start.value
             steps = k.select(depth - done <= stretch + stretch // 2, depth - done, stretch)
-            for first, height in _row_tiles(k, rows, tile_rows(target, self.vectors)):
+            for first, height in _row_tiles(k, rows, tile_rows(target, self.vectors, self.arithmetic)):
                 prefetcher.fetch_input(k, steps * height)
                 column = self._column(left, offsets, first, height, done)
                 sums = self._sums(k, height, column, panel + done * width, steps, fetched, prefetcher.weights[1])
@@ -91,6 +102,15 @@ class MicroKernel(Routine):
             start.value = done + k.maximum(steps, 1)
         prefetcher.aim_at_weights(fetched.value, weights_step)
         return k
+
+    @property
+    def _sum_dtype(self) -> np.dtype:
+        return INT32 if self.arithmetic.is_integer else FLOAT32
+
+    def _multiply_add(self, k: Builder, total: Val, x: Val, w: Val) -> Val:
+        if self.arithmetic.per_word == 1:
+            return k.fma(x, w.to(FLOAT32), total)
+        return (dot_int8 if self.arithmetic.is_integer else dot_bf16)(k, total, x.bits_as(INT32), w)
 
     def _column(self, left: Rows, offsets: Ptr, first: Val, height: int, start: Val) -> Callable[[Val, int], list[Ptr]]:
         """Gives a tile's elements in the column `start + d + n`, where only `n` is known while generating."""
@@ -112,8 +132,8 @@ class MicroKernel(Routine):
         fetched: Variable,
         fetch_step: Val,
     ) -> list[list[Val]]:
-        sums = [[k.variable(k.zeros()) for _ in range(self.vectors)] for _ in range(height)]
-        width, tallest = self.vectors * k.lanes, tile_rows(k.target, self.vectors)
+        sums = [[k.variable(k.zeros(self._sum_dtype)) for _ in range(self.vectors)] for _ in range(height)]
+        width, tallest = self.vectors * k.lanes, tile_rows(k.target, self.vectors, self.arithmetic)
         unroll = 4 if height == tallest else 1
 
         def step(d: Val, n: int) -> None:
@@ -121,9 +141,9 @@ class MicroKernel(Routine):
             for element, row in zip(column(d, n), sums):
                 x = element[0].splat(k.lanes)
                 for total, w in zip(row, weights):
-                    total.value = k.fma(x, w, total.value)
+                    total.value = self._multiply_add(k, total.value, x, w)
 
-        whole, fetch_step = depth & -unroll, fetch_step * unroll >> 2
+        whole, fetch_step = depth & -unroll, fetch_step * (unroll * panel.dtype.itemsize) >> 4
         with k.loop(0, whole, unroll) as d:
             for n in range(ceil_div(unroll * width, _PREFETCH_EVERY)):
                 (Ptr.at(fetched.value, UINT8) + n * LINE).prefetch()

@@ -7,6 +7,7 @@ import numpy as np
 from oarlock.backends.cpu.codegen.arguments import Arguments, Int, KernelBuilder, Pointer
 from oarlock.backends.cpu.codegen.kernel import Kernel, Task
 from oarlock.backends.cpu.kernels.common.matrix import Planes
+from oarlock.backends.cpu.kernels.gemm.arithmetic import FLOAT, Arithmetic
 from oarlock.backends.cpu.kernels.gemm.panels import Panels, panel_layout
 from oarlock.backends.cpu.kernels.tensor.copy import square_side, transpose
 from oarlock.backends.cpu.launching.builder import LaunchBuilder
@@ -66,13 +67,13 @@ class Pack(Kernel[PackArguments]):
                 out[r * width + c] = w[r * down + c * across]
 
 
-def pack(b: LaunchBuilder, w: Tensor) -> Tensor:
-    """[..., depth, columns] as [..., depth * padded]."""
+def pack(b: LaunchBuilder, w: Tensor, arithmetic: Arithmetic = FLOAT) -> Tensor:
+    """[..., depth, columns] as [..., depth * padded]. Only a constant can be narrow."""
     *batch, depth, columns = w.shape
-    layout = panel_layout(b.target, columns)
-    shape = (*batch, depth * layout.padded)
+    layout = panel_layout(b.target, columns, arithmetic)
+    shape = (*batch, depth // arithmetic.per_word * layout.padded)
     if w.buffer.constant:
-        return _pack_constant(b, fixed_view(w), fixed_shape(shape))
+        return _pack_constant(b, fixed_view(w), fixed_shape(shape), arithmetic)
     if (packed := b.shared.get(("panels", w))) is None:
         packed = b.shared["panels", w] = b.empty(shape)
         args = PackArguments(
@@ -91,8 +92,8 @@ def pack(b: LaunchBuilder, w: Tensor) -> Tensor:
     return packed
 
 
-def _pack_constant(b: LaunchBuilder, w: Tensor, shape: tuple[int, ...]) -> Tensor:
-    layout, whole = panel_layout(b.target, w.shape[-1]), w.constant
+def _pack_constant(b: LaunchBuilder, w: Tensor, shape: tuple[int, ...], arithmetic: Arithmetic) -> Tensor:
+    layout, whole = panel_layout(b.target, w.shape[-1], arithmetic), w.constant
     huge = whole if whole and len(w.shape) == 2 and w.size > _HUGE and whole.shape == w.shape else None
     shares = ceil_div(fixed(w.size), 16 * _HUGE) if huge else 1  # One matrix may be most of a model.
 
@@ -100,4 +101,6 @@ def _pack_constant(b: LaunchBuilder, w: Tensor, shape: tuple[int, ...]) -> Tenso
         for row, column, part in strips(huge, _STRIP, share, shares) if huge else [(0, 0, read_constant(w))]:
             layout.fill(packed, part, row, column)
 
-    return b.constants.packed(w, layout, shape, *[partial(fill, share) for share in range(shares)])
+    return b.constants.packed(
+        w, layout, shape, *[partial(fill, share) for share in range(shares)], dtype=arithmetic.panel_dtype
+    )

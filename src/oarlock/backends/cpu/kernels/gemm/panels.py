@@ -10,6 +10,7 @@ from oarlock.backends.cpu.codegen.arguments import Arguments, Int, KernelBuilder
 from oarlock.backends.cpu.codegen.target import Target
 from oarlock.backends.cpu.codegen.values import Lanes, Ptr, Val
 from oarlock.backends.cpu.kernels.common.prefetch import Prefetcher
+from oarlock.backends.cpu.kernels.gemm.arithmetic import FLOAT, Arithmetic
 from oarlock.backends.cpu.kernels.gemm.microkernel import (
     MicroKernel,
     OperandLayout,
@@ -34,6 +35,7 @@ class PanelLayout:
     vectors: Extent
     last_vectors: Extent
     rows: Extent  # Of the tallest tile on a whole panel.
+    arithmetic: Arithmetic
 
     @cached_property
     def width(self) -> Extent:
@@ -50,6 +52,7 @@ class PanelLayout:
 
     def fill(self, packed: np.ndarray, w: np.ndarray, row: int = 0, column: int = 0) -> None:
         """Packs [..., depth, columns], or a part of it that starts on a panel, into zeroed [..., depth * padded]."""
+        w, row = self.arithmetic.as_words(w), row // self.arithmetic.per_word
         *batch, rows, columns = w.shape
         count, width, padded = fixed_shape((self.count, self.width, self.padded))
         depth, split = packed.shape[-1] // padded, (count - 1) * width
@@ -80,8 +83,8 @@ class Panels(Arguments):
             count=layout.count,
             width=layout.width,
             last_width=layout.last_width,
-            microkernel=b.address(MicroKernel, layout.vectors, left),
-            last_microkernel=b.address(MicroKernel, layout.last_vectors, left),
+            microkernel=b.address(MicroKernel, layout.vectors, left, layout.arithmetic),
+            last_microkernel=b.address(MicroKernel, layout.last_vectors, left, layout.arithmetic),
         )
 
     def at(self, k: KernelBuilder, panel: Val) -> tuple[Val, Val]:
@@ -118,15 +121,17 @@ def across_panel(k: KernelBuilder, columns: Val) -> Iterator[list[Lanes]]:
 
 
 @cached
-def panel_layout(target: Target, columns: Extent) -> PanelLayout:
-    return PanelLayout(columns, target.lanes, *_best_cut(target, columns))
+def panel_layout(target: Target, columns: Extent, arithmetic: Arithmetic = FLOAT) -> PanelLayout:
+    count, vectors, last_vectors, rows = _best_cut(target, columns, arithmetic)
+    return PanelLayout(columns, target.lanes, count, vectors, last_vectors, rows, arithmetic)
 
 
 @replayed
-def _best_cut(target: Target, columns: int) -> tuple[int, int, int, int]:
+def _best_cut(target: Target, columns: int, arithmetic: Arithmetic) -> tuple[int, int, int, int]:
     """The cut that needs the fewest loads, with a preference for the tile that suits the registers best."""
     needed, widest = max(ceil_div(columns, target.lanes), 1), widest_tile(target)
     best = 4 if widest == 4 else 2
+    widest = best if tile_rows(target, widest, arithmetic) < 3 else widest
 
     def cost(vectors: int) -> float:
         return vectors * (1.25 if vectors == 1 else 1 + 0.01 * abs(vectors - best))
@@ -138,4 +143,4 @@ def _best_cut(target: Target, columns: int) -> tuple[int, int, int, int]:
         if (needed - last) % vectors == 0
     ]
     *_, vectors, last = min(cuts)
-    return (needed - last) // vectors + 1, vectors, last, tile_rows(target, vectors)
+    return (needed - last) // vectors + 1, vectors, last, tile_rows(target, vectors, arithmetic)

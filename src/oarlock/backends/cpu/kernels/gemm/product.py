@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from oarlock.backends.cpu.codegen.arguments import Arguments, Closure, Flag, Int, IntPointer, KernelBuilder, Pointer
 from oarlock.backends.cpu.codegen.kernel import Subroutine
-from oarlock.backends.cpu.codegen.values import Ptr, Val
+from oarlock.backends.cpu.codegen.values import Lanes, Ptr, Val
 from oarlock.backends.cpu.kernels.common.output import Epilogue, Output, OutputArguments
 from oarlock.backends.cpu.kernels.common.prefetch import Prefetcher, Stream, StreamArguments, weights_step
 from oarlock.backends.cpu.kernels.common.row_source import (
@@ -26,9 +28,8 @@ from oarlock.backends.cpu.kernels.gemm.panels import PanelLayout, Panels, across
 from oarlock.backends.cpu.launching.builder import LaunchBuilder
 from oarlock.backends.lowering.extents import Extent, Extents, ceil_div, extent
 from oarlock.backends.lowering.tensor import Tensor
-from oarlock.engine.memory import LINE
 from oarlock.immutable import immutable
-from oarlock.ir.types import FLOAT32
+from oarlock.ir.types import FLOAT32, INT32, UINT8
 
 _STRIP = 32  # The floats that the micro-kernel prefetches side by side.
 
@@ -66,7 +67,7 @@ class RightArguments(Arguments):
 
 class ResultArguments(Arguments):
     finish: Closure
-    stride: Int
+    stride: Int  # In bytes.
     columns: Int
     batch_rows: BatchStride
     batch_columns: Int  # For a step along the inner axis, as from one head or group to the next.
@@ -110,14 +111,19 @@ class Gemm(RowSubroutine[GemmArguments]):
     block at a time.
     """
 
+    panel_dtype: np.dtype
+
     def emit_rows(self, k: KernelBuilder, args: GemmArguments, rows: RowRequest) -> None:
         left, result, blocking, end = args.left, args.result, args.blocking, rows.first + rows.count
         outer, inner = k.unravel(rows.matrix, [args.inner_matrices])
         first_panel = rows.part * blocking.panels_per_task
         panels = first_panel, k.minimum(first_panel + blocking.panels_per_task, args.right.panels.count)
-        w, left_offset = args.right.start + args.right.batch.offset(outer, inner), left.batch.offset(outer, inner)
+        w, left_offset = (
+            args.right.start.of(self.panel_dtype) + args.right.batch.offset(outer, inner),
+            left.batch.offset(outer, inner),
+        )
         output_row, made = result.batch_rows.offset(outer, inner), k.scratch + args.scratch.made_rows
-        out, prefetcher = rows.destination + (output_row - rows.first) * result.stride, Prefetcher.idle(k)
+        out, prefetcher = rows.destination.of(UINT8) + (output_row - rows.first) * result.stride, Prefetcher.idle(k)
         with k.loop(rows.first, end, blocking.rows_per_chunk) as first:
             count = k.minimum(end - first, blocking.rows_per_chunk)
             chunk = k.variable((left.start + left_offset + first * left.row_stride).address)
@@ -157,16 +163,17 @@ class Gemm(RowSubroutine[GemmArguments]):
             next_column = k.select(moves_right, column + full, panels[0] * full)
             next_start = k.select(moves_right, start, k.select(is_last, 0, start + steps))
             weights = k.variable((w + column * depth + start * width).address)
-            with k.when(right.needs_packing):
-                packed = k.scratch + args.scratch.panel
-                _pack_panel(
-                    k,
-                    Rows(w + start * right.row_stride + column, right.row_stride),
-                    steps,
-                    columns,
-                    Rows(packed, width),
-                )
-                weights.value = packed.address
+            if self.panel_dtype == FLOAT32:
+                with k.when(right.needs_packing):
+                    packed = k.scratch + args.scratch.panel
+                    _pack_panel(
+                        k,
+                        Rows(w + start * right.row_stride + column, right.row_stride),
+                        steps,
+                        columns,
+                        Rows(packed, width),
+                    )
+                    weights.value = packed.address
             prefetcher.aim_at_weights((w + next_column * depth + next_start * full).address, right.prefetch_step)
             with k.while_(lambda: at.value < block.rows):
                 row = at.value
@@ -199,24 +206,37 @@ def _pack_panel(k: KernelBuilder, w: Rows, depth: Val, columns: Val, panel: Rows
                 line[k.vector(lanes.start)] = source[lanes]
 
 
+class FinishArguments(Arguments):
+    output: OutputArguments
+    corrections: Pointer  # For integer sums: what to add to each column, and then what to multiply it by.
+    scales: Pointer
+
+
 @immutable
-class Finish(Subroutine[OutputArguments]):
+class Finish(Subroutine[FinishArguments]):
     """Takes some rows of one panel's sums through an epilogue, and stores them."""
 
     epilogue: Epilogue
+    is_integer: bool
 
-    def emit(self, k: KernelBuilder, args: OutputArguments) -> None:
+    def emit(self, k: KernelBuilder, args: FinishArguments) -> None:
         sums, rows, columns = Rows(k.pointer_parameter(), k.int_parameter()), k.int_parameter(), k.int_parameter()
-        first_row, first_column, destination = k.int_parameter(), k.int_parameter(), k.pointer_parameter()
+        first_row, first_column = k.int_parameter(), k.int_parameter()
+        destination = k.pointer_parameter(self.epilogue.dtype)
         for places in across_panel(k, columns):
             in_output = [lanes + first_column for lanes in places]
             with k.loop(rows) as r:
                 line = sums.start + r * sums.stride
-                row = self.epilogue.row(k, args, first_row + r, destination + r * args.matrix.stride)
+                row = self.epilogue.row(k, args.output, first_row + r, destination + r * args.output.matrix.stride)
                 for n, (place, lanes) in enumerate(zip(places, in_output)):
-                    if n * k.lanes * 4 % LINE == 0:
-                        row.prefetch(lanes.start, GROUP)
-                    row[lanes] = line[k.vector(place.start)]
+                    row.prefetch(lanes.start, GROUP, n * k.lanes)
+                    total = line[k.vector(place.start)]
+                    row[lanes] = self._scaled(k, args, total, lanes) if self.is_integer else total
+
+    def _scaled(self, k: KernelBuilder, args: FinishArguments, total: Val, columns: Lanes) -> Val:
+        exact = (total.bits_as(INT32) + args.corrections.of(INT32)[columns]).to(FLOAT32)
+        with k.contracting():  # With the bias, if one follows.
+            return exact * args.scales[columns]
 
 
 @dataclass(slots=True)
@@ -243,16 +263,17 @@ def gemm(
     output: Output,
     batch: Batch = _SINGLE,
     needs_packing: bool = False,
+    rescaling: tuple[Tensor, Tensor] | None = None,
 ) -> RowSource:
     """output = left @ right. Of a tensor `left`, the last two axes are the matrix, and one of them is dense.
 
     `right` is in panels already, unless it `needs_packing`. Then it is one matrix with dense rows, and each task packs
-    what it needs, in cache.
+    what it needs, in cache. Narrow operands come as words, and integer sums need their corrections and scales.
     """
     matrices, operand_layout = batch.outers * batch.inners, _layout_of(left, depth)
     if isinstance(left, RowSource):
         source, start = left, None
-        row_stride, depth_stride = left.stride, extent(int(operand_layout == "rows"))
+        row_stride, depth_stride = left.words, extent(int(operand_layout == "rows"))
     else:
         (row_stride, depth_stride), rows, start = left.strides[-2:], left.shape[-2], left
         stream = Stream(left, rows * depth * (row_stride == depth))
@@ -262,6 +283,8 @@ def gemm(
     panel_start = sums_start + scratch_floats(blocking.sum_floats)
     made_start = panel_start + scratch_floats(blocking.depth_per_block * 64) * needs_packing
     read_at_once = blocking.rows_per_chunk if source.closure else blocking.rows_per_block
+    corrections, scales = rescaling or (None, None)
+    finish = FinishArguments(output=output.arguments, corrections=corrections, scales=scales)
     args = GemmArguments(
         left=LeftArguments(
             is_made=start is None,
@@ -285,8 +308,8 @@ def gemm(
             prefetch_step=weights_step(ceil_div(blocking.rows_per_block, layout.rows), layout.width),
         ),
         result=ResultArguments(
-            finish=b.closure(Finish(output.epilogue), output.arguments),
-            stride=output.stride,
+            finish=b.closure(Finish(output.epilogue, layout.arithmetic.is_integer), finish),
+            stride=output.stride * output.epilogue.dtype.itemsize,
             columns=layout.columns,
             batch_rows=_stride(batch.output_rows),
             batch_columns=batch.output_columns,
@@ -298,16 +321,17 @@ def gemm(
     )
     parts = ceil_div(layout.count, blocking.panels_per_task)
     return RowSource(
-        closure=b.closure(Gemm(), args),
+        closure=b.closure(Gemm(layout.arithmetic.panel_dtype), args),
         name=f"{source.name} | gemm" if source.name else "gemm",
         rows=source.rows,
         stride=output.stride,
+        dtype=output.epilogue.dtype,
         cycles=cycles_per_row(layout, depth) + source.cycles * parts,
         multiple=source.multiple,
         chunk=blocking.rows_per_chunk,
         matrices=matrices,
         parts=parts,
-        scratch=made_start + scratch_floats(blocking.rows_per_chunk * source.stride),
+        scratch=made_start + scratch_floats(blocking.rows_per_chunk * source.words),
         cursors=source.cursors,
         warm_up=source.warm_up,
     )

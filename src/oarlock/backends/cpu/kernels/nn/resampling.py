@@ -55,6 +55,10 @@ class Resampler(Kernel[GridArgs]):
 
     vectors: ClassVar[int] = 4  # Of channels, which go together to share the work on the tables.
 
+    @property
+    def input_dtype(self) -> np.dtype:
+        return FLOAT32
+
     @abstractmethod
     def sample(
         self, k: KernelBuilder, args: GridArgs, image: Ptr, position: list[Val], group: list[Lanes]
@@ -66,7 +70,7 @@ class Resampler(Kernel[GridArgs]):
         *sizes, width = (grid.size[axis] for axis in range(self.rank))
         with k.loop(task.first, task.end) as line:
             image, *outer = k.unravel(line, sizes)
-            x = grid.x.row(image)
+            x = grid.x.row(image, self.input_dtype)
             with k.loop(width) as last:
                 out = self.epilogue.row(k, grid.output, line * width + last)
                 for group in k.across_groups(grid.channels, None, self.vectors):
@@ -100,6 +104,11 @@ class PoolArguments(ResamplerArguments):
 @immutable
 class Pooling(Resampler[PoolArguments]):
     kind: str
+    dtype: np.dtype
+
+    @property
+    def input_dtype(self) -> np.dtype:
+        return self.dtype
 
     def __str__(self) -> str:
         return "pool"
@@ -115,7 +124,7 @@ class Pooling(Resampler[PoolArguments]):
             for axis, (first, count) in enumerate(bounds):
                 image += first + loops.enter_context(k.loop(count)) * args.axes[axis].tap_stride
             for total, lanes in zip(totals, group):
-                x = image[lanes]
+                x = image[lanes].to(FLOAT32)
                 total.value = pointwise.maximum(total.value, x) if self.kind == "max" else total.value + x
         if self.kind == "max":
             return [total.value for total in totals]
@@ -137,7 +146,7 @@ def pool(b: LaunchBuilder, op: Pool | AdaptivePool, x: Tensor) -> Tensor:
         for axis, (length, stride, dilation) in enumerate(zip(x.shape[1:], x.strides[1:], dilations))
     ]
     kernel, args = (
-        Pooling(len(axes), output.epilogue, op.kind),
+        Pooling(len(axes), output.epilogue, op.kind, x.dtype),
         PoolArguments(grid=Grid.of(x, output), axes=tuple(axes)),
     )
     return launch_resampler(b, kernel, args, output, taps_per_window(op, x.shape[1:-1]))

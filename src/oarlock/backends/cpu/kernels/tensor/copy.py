@@ -1,15 +1,26 @@
 """Copies between strided tensors."""
 
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
 from oarlock.backends.cpu.codegen.arguments import Arguments, Int, KernelBuilder
 from oarlock.backends.cpu.codegen.builder import Index
 from oarlock.backends.cpu.codegen.kernel import Kernel, Task
 from oarlock.backends.cpu.codegen.values import Lanes, Ptr, Val
 from oarlock.backends.cpu.kernels.common.matrix import Matrix, Planes
+from oarlock.backends.cpu.kernels.registry import lowers
 from oarlock.backends.cpu.kernels.tensor.map import launch_map
 from oarlock.backends.cpu.launching.builder import LaunchBuilder
-from oarlock.backends.lowering.extents import ceil_div, least, product
+from oarlock.backends.lowering import movement
+from oarlock.backends.lowering.extents import ceil_div, fixed, least, product
+from oarlock.backends.lowering.registry import on_anything
 from oarlock.backends.lowering.tensor import Tensor, merge_axes
 from oarlock.immutable import immutable
+from oarlock.ir.ops.elementwise import Cast, Elementwise, Pointwise
+from oarlock.ir.ops.fused import Chain, Number
+from oarlock.ir.ops.movement import Pad
 
 _STRIP = 64  # Rows of the result that a transposing copy fills together: whole cache lines of the source.
 
@@ -94,3 +105,26 @@ def copy(b: LaunchBuilder, x: Tensor, out: Tensor) -> None:
     )
     items = strips * product([size for size, _ in loops])
     b.launch(TransposingCopy(), args, items, cycles=least(rows, _STRIP) * columns / 2)
+
+
+@lowers(Pad, accepts=on_anything)
+def pad(b: LaunchBuilder, op: Any, x: Tensor, fill: Tensor) -> Tensor:
+    """The few narrow channels of a first layer's image are put together in words, many pixels at a time."""
+    *others, (before, _) = op.pads
+    nbytes = b.result_shape[-1] * x.dtype.itemsize
+    if op.mode != "constant" or x.dtype.itemsize > 2 or before or any(map(any, others)) or nbytes not in (4, 8):
+        return movement.pad(b, op, x, fill)
+    out, part, word = b.result(), np.dtype(f"u{x.dtype.itemsize}"), np.dtype(f"u{fixed(nbytes)}")
+    channels = [x.view(x.shape[:-1], x.strides[:-1], n * x.strides[-1]) for n in range(fixed(x.shape[-1]))]
+    parts = [replace(plane, dtype=part) for plane in [*channels, *[fill] * fixed(out.shape[-1] - len(channels))]]
+    launch_map(b, _joining(len(parts), word), parts, Tensor.over(out.buffer, word, out.shape[:-1]))
+    return out
+
+
+def _joining(count: int, word: np.dtype) -> Chain:
+    """The chain that makes a word of so many equal parts, lowest first."""
+    steps: list[tuple[Pointwise, tuple[int | Number, ...]]] = [(Cast(word), (0,))]
+    for n in range(1, count):
+        total, place = count + len(steps) - 1, Number(1 << n * word.itemsize * 8 // count, word)
+        steps += [(Cast(word), (n,)), (Elementwise("mul"), (total + 1, place)), (Elementwise("or"), (total, total + 2))]
+    return Chain(tuple(steps), word)

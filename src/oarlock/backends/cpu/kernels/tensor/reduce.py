@@ -89,12 +89,14 @@ class ReduceRows(_Reduction):
 class ReduceColumns(_Reduction):
     """It reads row after row, and keeps a block of columns' totals in scratch."""
 
+    input_dtype: np.dtype
+
     def emit(self, k: KernelBuilder, args: ReduceArguments, task: Task) -> None:
         combine, totals, stride = COMBINE[self.kind], k.scratch.of(self.dtype), args.operands[0].strides[1]
         with k.loop(task.first, task.end) as item:
             outer, piece, block = k.unravel(item, [args.pieces, args.column_blocks])
             first, column = piece * _COLUMN_PIECE, block * _COLUMN_BLOCK
-            x = args.operands[0].at(k, outer, first, dtype=self.dtype) + column
+            x = args.operands[0].at(k, outer, first, dtype=self.input_dtype) + column
             rows = k.minimum(args.length - first, _COLUMN_PIECE)
             columns = k.minimum(args.columns - column, _COLUMN_BLOCK)
             with k.loop(0, columns, k.lanes) as at:
@@ -104,7 +106,9 @@ class ReduceColumns(_Reduction):
                     lines = [x + (row + n) * stride for n in range(count)]
                     for lanes in k.across(columns):
                         place = k.vector(lanes.start)
-                        totals[place] = combine(totals[place], reduce(combine, [line[lanes] for line in lines]))
+                        totals[place] = combine(
+                            totals[place], reduce(combine, [line[lanes].to(self.dtype) for line in lines])
+                        )
             out = args.out.of(self.dtype) + (outer * args.pieces + piece) * args.columns + column
             for lanes in k.across(columns):
                 out[lanes] = self.finished(args, totals[k.vector(lanes.start)])
@@ -141,16 +145,21 @@ def reduce_chain(b: LaunchBuilder, op: Any, *operands: Tensor) -> Tensor:
 
 def reduce_middle(b: LaunchBuilder, kind: str, x: Tensor) -> Tensor:
     """[outer, length, columns] -> [outer, 1, columns]"""
-    return _reduce(b, kind, x.dtype, [x if x.strides[1 if x.shape[2] == 1 else 2] == 1 else dense(b, x)])
+    return _reduce(
+        b, kind, b.instance.outputs[0].dtype, [x if x.strides[1 if x.shape[2] == 1 else 2] == 1 else dense(b, x)]
+    )
 
 
 def _reduce(b: LaunchBuilder, kind: str, dtype: np.dtype, operands: list[Tensor], chain: Chain | None = None) -> Tensor:
     outer, length, columns = operands[0].shape
     divisor, kind = (length * 1.0, "sum") if kind == "mean" else (1.0, kind)
     piece = _ROW_PIECE if columns == 1 else _COLUMN_PIECE
-    plain = (ReduceRows if columns == 1 else ReduceColumns)(kind, dtype)
+    plain = ReduceRows(kind, dtype) if columns == 1 else ReduceColumns(kind, dtype, dtype)
     kinds = tuple([(x.dtype, bool(x.strides[1])) for x in operands]) if chain else ()
     kernel = ReduceRows(kind, dtype, chain, kinds) if chain else plain
+    if operands[0].dtype != dtype and not chain:  # Narrow numbers, which the first pass widens.
+        kernel, plain = (ReduceColumns(kind, dtype, x) for x in (operands[0].dtype, dtype))
+        piece = _COLUMN_PIECE
     # A recording cannot know how many passes later shapes will need. One that finds a single piece changes nothing.
     spare_passes = 2 * (is_recorded(length) and columns != 1)
     for done in itertools.count():
