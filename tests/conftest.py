@@ -14,9 +14,8 @@ def bench(request, monkeypatch):
         monkeypatch.setenv("OARLOCK_ISA", "sse2")
     target = host_target()
     if request.param == "other width":
-        target = (
-            replace(target, lanes=8, registers=16) if target.lanes == 16 else replace(target, lanes=16, registers=32)
-        )
+        wider = replace(target, lanes=16, registers=32, bf16_dot="plain", int8_dot="plain")
+        target = replace(target, lanes=8, registers=16) if target.lanes == 16 else wider
     return Bench(target)
 
 

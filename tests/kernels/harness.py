@@ -13,6 +13,7 @@ from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.dims import Sizes, Symbol
 from oarlock.ir.recording import Recording
 from oarlock.ir.types import TensorType
+from oarlock.passes.precision import FULL
 from oarlock.passes.prune import prune
 from oarlock.runtime import steps
 from oarlock.runtime.cost import Meter
@@ -57,11 +58,11 @@ class Bench:
     device_name = "cpu"
 
     def __init__(self, target):
-        self.target = target
+        self.target, self.precision = target, FULL
         self.rng = np.random.default_rng(0)
 
     def device(self, threads):
-        return CpuDevice(threads, self.target)
+        return CpuDevice(threads, self.target, self.precision)
 
     def poison(self, device):
         poison_arenas()

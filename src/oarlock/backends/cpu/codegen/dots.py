@@ -1,7 +1,7 @@
 """Dot products of the narrow numbers in each 32-bit lane.
 
-Each is one instruction where the CPU has it. Elsewhere a plain expansion gives the same sums, so that any machine can
-test the kernels' layouts.
+Each is one instruction where the CPU has it. The "plain" expansion gives the same sums, so that any machine can test
+the kernels' layouts.
 """
 
 from __future__ import annotations

@@ -29,8 +29,8 @@ class Target:
     converts_halves: bool  # In hardware. The JIT has no run-time library to do it instead.
     l2_bytes: int
     # The instructions for dot products of narrow numbers. With "", float32 arithmetic is the faster.
-    bf16_dot: Literal["", "avx512", "bfdot"] = ""
-    int8_dot: Literal["", "vnni", "pmaddwd", "sdot"] = ""
+    bf16_dot: Literal["", "avx512", "bfdot", "plain"] = ""
+    int8_dot: Literal["", "vnni", "pmaddwd", "sdot", "plain"] = ""
 
     @property
     def activations(self) -> np.dtype:
