@@ -108,21 +108,21 @@ def before_data_moves(g, a, b):
     return quantize(g, g.transpose(g.concat([a, b], 1), (1, 0)))
 
 
-@case(precision.narrow_early, (N, 5, 5, 2))
+@case(precision.narrow_early, (N, 5, 2))
 def before_overlapping_windows(g, x):
     """
-    input %0: f32[n0,5,5,2]
-    %1: f32[n0,2,2,2] = pool(%0) strides=[2,2] dilations=[1,1] pads=[[0,0],[0,0]] kind=max window=[3,3] size=[2,2]
-    %2: i8[n0,2,2,2] = quantize(%1, 32.0, 0.0) dtype=i8 low=-128 high=127
+    input %0: f32[n0,5,2]
+    %1: f32[n0,2,2] = pool(%0) strides=[2] dilations=[1] pads=[[0,0]] kind=max window=[3] size=[2]
+    %2: i8[n0,2,2] = quantize(%1, 32.0, 0.0) dtype=i8 low=-128 high=127
     return %2
     ->
-    input %0: f32[n0,5,5,2]
-    %1: i8[n0,5,5,2] = quantize(%0, 32.0, 0.0) dtype=i8 low=-128 high=127
-    %2: f32[n0,2,2,2] = widened(%1) inner=(pool strides=[2,2] dilations=[1,1] pads=[[0,0],[0,0]] kind=max window=[3,3] size=[2,2])
-    %3: i8[n0,2,2,2] = quantize(%2, 1.0, 0.0) dtype=i8 low=-128 high=127
+    input %0: f32[n0,5,2]
+    %1: i8[n0,5,2] = quantize(%0, 32.0, 0.0) dtype=i8 low=-128 high=127
+    %2: f32[n0,2,2] = widened(%1) inner=(pool strides=[2] dilations=[1] pads=[[0,0]] kind=max window=[3] size=[2])
+    %3: i8[n0,2,2] = quantize(%2, 1.0, 0.0) dtype=i8 low=-128 high=127
     return %3
     """
-    return quantize(g, g.apply(Pool((2, 2), (1, 1), ((0, 0), (0, 0)), "max", (3, 3), (2, 2)), x))
+    return quantize(g, g.apply(Pool((2,), (1,), ((0, 0),), "max", (3,), (2,)), x))
 
 
 @case(precision.widen_in_each_reader, (N, 3))

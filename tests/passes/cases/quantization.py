@@ -11,7 +11,7 @@ from tests.kernels.test_quantised import dequantize, quantize, rounded
 from tests.passes.harness import N, case, floats
 
 BYTES = np.array([[-128, 0, 127], [1, 2, 3]], INT8)
-IMAGE = np.arange(32, dtype=INT8).reshape(1, 4, 4, 2)
+IMAGE = np.arange(8, dtype=INT8).reshape(1, 4, 2)
 
 
 def product_of_bytes(g, q):
@@ -157,29 +157,29 @@ def added_to_floats(g, x):
 @case(quantization.pool_integers, IMAGE)
 def largest(g, q):
     """
-    input %0: i8[1,4,4,2]
-    %1: f32[1,4,4,2] = dequantize(%0, 0.5, 3.0)
-    %2: f32[1,2,2,2] = pool(%1) strides=[2,2] dilations=[1,1] pads=[[0,0],[0,0]] kind=max window=[2,2] size=[2,2]
+    input %0: i8[1,4,2]
+    %1: f32[1,4,2] = dequantize(%0, 0.5, 3.0)
+    %2: f32[1,2,2] = pool(%1) strides=[2] dilations=[1] pads=[[0,0]] kind=max window=[2] size=[2]
     return %2
     ->
-    input %0: i8[1,4,4,2]
-    %1: f32[1,2,2,2] = widened(%0) inner=(pool strides=[2,2] dilations=[1,1] pads=[[0,0],[0,0]] kind=max window=[2,2] size=[2,2])
-    %2: f32[1,2,2,2] = sub(%1, 3.0)
-    %3: f32[1,2,2,2] = mul(%2, 0.5)
+    input %0: i8[1,4,2]
+    %1: f32[1,2,2] = widened(%0) inner=(pool strides=[2] dilations=[1] pads=[[0,0]] kind=max window=[2] size=[2])
+    %2: f32[1,2,2] = sub(%1, 3.0)
+    %3: f32[1,2,2] = mul(%2, 0.5)
     return %3
     """
-    return g.apply(Pool((2, 2), (1, 1), ((0, 0), (0, 0)), "max", (2, 2), (2, 2)), dequantize(g, q, 0.5, 3))
+    return g.apply(Pool((2,), (1,), ((0, 0),), "max", (2,), (2,)), dequantize(g, q, 0.5, 3))
 
 
 @case(quantization.pool_integers, IMAGE)
 def mean_that_counts_padding(g, q):
     """
-    input %0: i8[1,4,4,2]
-    %1: f32[1,4,4,2] = dequantize(%0, 0.5, 3.0)
-    %2: f32[1,2,2,2] = pool(%1) strides=[2,2] dilations=[1,1] pads=[[1,1],[1,1]] kind=mean window=[3,3] size=[2,2] counts_padding=True
+    input %0: i8[1,4,2]
+    %1: f32[1,4,2] = dequantize(%0, 0.5, 3.0)
+    %2: f32[1,2,2] = pool(%1) strides=[2] dilations=[1] pads=[[1,1]] kind=mean window=[3] size=[2] counts_padding=True
     return %2
     """
-    return g.apply(Pool((2, 2), (1, 1), ((1, 1), (1, 1)), "mean", (3, 3), (2, 2), True), dequantize(g, q, 0.5, 3))
+    return g.apply(Pool((2,), (1,), ((1, 1),), "mean", (3,), (2,), True), dequantize(g, q, 0.5, 3))
 
 
 SCALES = LayerScales(*[np.array(x, FLOAT32) for x in ([1, 1, 1], [128, 128, 128], [0.5, 0.25], [0, 0])])
