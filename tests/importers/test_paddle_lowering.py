@@ -29,10 +29,10 @@ def executor(program, **state):
 
 
 def test_every_unsupported_op_is_listed_at_once():
-    ops = [unary("warp"), unary("sequence_pool"), unary("quantize_linear"), unary("relu", leak=0.1)]
+    ops = [unary("warp"), unary("sequence_pool"), unary("requantize"), unary("relu", leak=0.1)]
     with pytest.raises(UnsupportedError) as caught:
         predict(inference(XY, ops))
-    for part in ["warp (first at op 1, which writes 'y')", "packed sequences", "quantised", "attribute leak=0.1"]:
+    for part in ["warp (first at op 1, which writes 'y')", "packed sequences", "oneDNN", "attribute leak=0.1"]:
         assert part in str(caught.value)
 
 

@@ -14,6 +14,7 @@ from oarlock.formats.paddle.program_desc import SCHEMA
 _MOST_LOD_LEVELS = 16
 _LONGEST_DESCRIPTION = 1024  # Bytes.
 _WORTH_A_DESCRIPTOR = 2**16  # Bytes. A model may have more small files than a process may keep open.
+_NARROWED = ("int8", "int16", "float16")  # Quantisation tools store weights so, and leave them declared as float32.
 
 
 def read_combined(blob: Blob, variables: Mapping[str, Variable]) -> dict[str, FileTensor]:
@@ -61,7 +62,10 @@ def _record(blob: Blob, offset: int, name: str, variable: Variable) -> FileTenso
         raise _mismatch(blob, f"there is no tensor where {name!r} should be")
     desc = SCHEMA.parse("TensorDesc", read_bytes(blob, offset + 8, length, what), blob.label)
     dtype, shape, declared = dtype_name(desc.dtype), tuple(desc.dims), variable.shape or ()
+    if len(declared) == 1 and shape == (1, *declared):  # Post-training quantisation stores its scales as a row.
+        shape = shape[1:]
     fits = len(shape) == len(declared) and all(want in (None, have) for want, have in zip(declared, shape))
-    if dtype != variable.dtype or not (fits or {shape, declared} == {(), (1,)}):
+    is_narrowed = variable.dtype == "float32" and dtype in _NARROWED
+    if not (dtype == variable.dtype or is_narrowed) or not (fits or {shape, declared} == {(), (1,)}):
         raise _mismatch(blob, f"{name!r} should be {variable.dtype}{list(declared)}, but is {dtype}{list(shape)}")
     return FileTensor(blob, offset + 8 + length, numpy_dtype(dtype, f"{name!r} in {blob.label}"), shape)

@@ -47,6 +47,7 @@ def load_all() -> None:
         graphs,
         images,
         matrices,
+        quantization,
         random,
         recurrent,
         regions,

@@ -27,7 +27,7 @@ _HARMLESS = frozenset({
 })  # fmt: skip
 _FUSION = ("fuse_", "fused_")  # Set by Paddle's own optimiser, and harmless while off.
 
-# The ranges and widths that quantisation tools note on the ops of a float model. The op still computes in floats.
+# The ranges and widths that quantisation tools note on ops, which still compute in floats. See also `narrow_weights`.
 _QUANTISATION_NOTES = re.compile(
     r"support_int8|skip_quant|quantization_type|bit_length|(quantize_weight|weight|activation)_bits"
     r"|out_threshold|\w+\d_threshold|.+_quant_scale|.+\.(min|max)"
@@ -37,7 +37,12 @@ _PACKED = "it works on packed sequences (LoD); rewrite the model for padded batc
 _REFUSED = (
     (r"sequence_.*|lod_(?!array_length).*|.*_lod_tensor|im2sequence|beam_search.*|ctc_align", _PACKED),
     (r"(dynamic_)?(gru|lstmp?)|crf_decoding|linear_chain_crf", _PACKED),
-    (r".*quantize.*", "quantised models are not supported; export the float model"),
+    (
+        r"(de|re)?quantize(_xpu)?",
+        "it belongs to a model converted for oneDNN or a device; load the one it was made from",
+    ),
+    (r"weight_(de)?quantize|weight_only_linear|llm_int8_linear", "its weights are laid out for one kind of GPU"),
+    (r".*fp8.*", "8-bit floats are not supported"),
     (r"fft_.*|stft", "Fourier transforms are not supported"),
 )
 

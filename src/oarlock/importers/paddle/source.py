@@ -15,6 +15,7 @@ from oarlock.formats.paddle.program import is_computable, numpy_dtype
 from oarlock.importers.paddle import families
 from oarlock.importers.paddle.frame import Frame
 from oarlock.importers.paddle.matching import Body, MatchedOp, match_rules
+from oarlock.importers.paddle.narrow_weights import narrow_weights, widened
 from oarlock.importers.paddle.wiring import Wired
 from oarlock.importers.source import RANDOM_STATE, Declared, Lowered, Source
 from oarlock.ir.builder import GraphBuilder
@@ -22,6 +23,8 @@ from oarlock.ir.graph import Value
 from oarlock.ir.types import FLOAT32, INT64, ListType
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from oarlock.importers.listing import Assignment, Operation
 
 
@@ -31,12 +34,14 @@ class PaddleSource(Source):
     def __init__(self, wired: Wired) -> None:
         program = self._program = wired.program
         self._aliases, self._output_variables = wired.aliases, [variable for _, variable in wired.outputs]
+        self._scratch = wired.scratch
         self._body = match_rules(program.block, program.format, families.find)
         self.label, self.format, self.producer = program.label, program.format, program.producer
         self.op_counts = wired.op_counts
         self.stored = {name: variable for name, variable in program.variables.items() if variable.persistable}
         self.weights = {}
-        state = {*self.stored, RANDOM_STATE}
+        self._narrow: dict[str, np.ndarray | None] = {}
+        state = {*self.stored, RANDOM_STATE} - wired.scratch
         self.written = frozenset(name for op in self._body.ops for name in op.writes if name in state)
         unset = self._read_before_written() if program.format == "ProgramDesc" else []
         self.inputs = [self._declared(name) for name in wired.inputs or unset]
@@ -54,6 +59,7 @@ class PaddleSource(Source):
             self.weights = read_separate(parameters, self.stored)
         else:
             self.weights = read_combined(parameters, self.stored)
+        self._narrow = narrow_weights(self._program, self.weights)
 
     def unsupported(self) -> Mapping[str, str]:
         found: dict[str, str] = {}
@@ -77,7 +83,7 @@ class PaddleSource(Source):
 
     def lower(self, g: GraphBuilder, read: Callable[[str], Value], fetch: Sequence[str] | None) -> Lowered:
         names = self._output_variables if fetch is None else [self._fetchable(name) for name in fetch]
-        frame = self._frame(read)
+        frame = self._frame(g, read)
         frame.run(g, self._needed_for(names))
         fetched = []
         for name in names:
@@ -95,7 +101,7 @@ class PaddleSource(Source):
     def lower_each_op(self, g: GraphBuilder, read: Callable[[str], Value], found: list[Assignment]) -> None:
         from oarlock.importers.paddle import listing
 
-        listing.lower_each_op(g, self._body, self._frame(read), found)
+        listing.lower_each_op(g, self._body, self._frame(g, read), found)
 
     def program_digest(self) -> bytes:
         return self.digest
@@ -103,11 +109,16 @@ class PaddleSource(Source):
     def __reduce__(self) -> tuple[Any, ...]:
         inputs = [spec.name for spec in self.inputs]
         outputs = [(spec.name, variable) for spec, variable in zip(self.outputs, self._output_variables)]
-        wired = Wired(self._program, self.op_counts, inputs, outputs, self._aliases)
-        return PaddleSource, (wired,), {"weights": self.weights, "digest": self.digest}
+        wired = Wired(self._program, self.op_counts, inputs, outputs, self._aliases, self._scratch)
+        return PaddleSource, (wired,), {"weights": self.weights, "_narrow": self._narrow, "digest": self.digest}
 
-    def _frame(self, read: Callable[[str], Value]) -> Frame:
-        return Frame(self._program, cache(lambda name: read(name) if name in self.variables else None), ChainMap())
+    def _frame(self, g: GraphBuilder, read: Callable[[str], Value]) -> Frame:
+        def initial(name: str) -> Value | None:
+            if name in self._narrow:
+                return widened(g, read(name), self._narrow[name])
+            return read(name) if name in self.variables else None
+
+        return Frame(self._program, cache(initial), ChainMap())
 
     def _fetchable(self, name: str) -> str:
         variable = self._aliases.get(name, name)

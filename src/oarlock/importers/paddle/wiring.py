@@ -32,6 +32,16 @@ ARRAY_OPS: dict[tuple[str, ...], str] = {
     ("reverse", "array", "array"): "reverse_array",
 }
 
+_MEASURING_QUANTISERS = frozenset({
+    "fake_quantize_abs_max", "fake_quantize_dequantize_abs_max", "fake_channel_wise_quantize_abs_max",
+    "fake_channel_wise_quantize_dequantize_abs_max",
+})  # fmt: skip
+_STATEFUL_QUANTISERS = frozenset({
+    "fake_quantize_moving_average_abs_max", "fake_quantize_dequantize_moving_average_abs_max", "quantize_linear",
+    "moving_average_abs_max_scale", "fake_quantize_range_abs_max", "fake_channel_wise_quantize_abs_max",
+    "dequantize_linear",
+})  # fmt: skip
+
 
 @dataclass
 class Wired:
@@ -40,6 +50,7 @@ class Wired:
     inputs: list[str] = field(default_factory=list)  # Empty if the file does not list them.
     outputs: list[tuple[str, str]] = field(default_factory=list)  # Each one's name, and its variable.
     aliases: dict[str, str] = field(default_factory=dict)  # Other names under which variables can be fetched.
+    scratch: frozenset[str] = frozenset()  # Persistables whose new values need not outlast a run.
 
 
 def wire_program_desc(program: Program) -> Wired:
@@ -59,7 +70,33 @@ def wire_program_desc(program: Program) -> Wired:
             op.type = ARRAY_OPS.get((op.type, *_kinds(program, op)), op.type)
         elif op.type == "where" and op.inputs.keys() == {"Condition"}:  # Its name until Paddle 1.7.
             op.type = "where_index"
+        elif "OutScale" in op.outputs:
+            _wire_quantiser(op)
+    if wired.outputs:
+        wired.scratch = _measured_scales(program)
     return wired
+
+
+def _wire_quantiser(op: Operation) -> None:
+    """Some quantisers read a result's last value without saying so, and outside training they change no state."""
+    if op.attributes.get("is_test", op.type.endswith("quantize_linear")):
+        if op.type == "fake_channel_wise_quantize_abs_max":
+            op.inputs["LastScale"] = op.outputs["OutScale"]
+        if op.type in _STATEFUL_QUANTISERS:
+            op.outputs = {slot: names for slot, names in op.outputs.items() if slot in ("Out", "Y")}
+    elif "OutScales" in op.outputs:
+        op.inputs["LastScales"] = op.outputs["OutScales"]
+
+
+def _measured_scales(program: Program) -> frozenset[str]:
+    """The scales that every run measures afresh. If they counted as state, the model would pass for one in training."""
+    read: set[str] = set()
+    measured: set[str] = set()
+    for op in program.block.walk():
+        read.update(*op.inputs.values())
+        if op.type in _MEASURING_QUANTISERS:
+            measured.update(name for name in op.outputs.get("OutScale", ()) if name not in read)
+    return frozenset(measured)
 
 
 def _kinds(program: Program, op: Operation) -> list[str]:

@@ -29,7 +29,7 @@ def rms_norm(
 ) -> tuple[Value, Value]:
     """Also gives what it normalised. `bias` counts only beside a residual."""
     if quant_scale > 0:
-        raise UnsupportedError("quantised models are not supported; export the float model")
+        raise UnsupportedError("with quant_scale it feeds an integer kernel of the GPU; export the model without it")
     first = normal_axis(begin_norm_axis, x.rank)
     if residual:
         x = g.add(g.add(x, residual), g.reshape(bias, x.shape[first:]) if bias else 0)
