@@ -1,4 +1,4 @@
-"""The CPU's kernel harness, pointed at a GPU."""
+"""The shared kernel harness, pointed at a GPU."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from oarlock.passes.prune import prune
 from oarlock.runtime.cost import Meter
 from oarlock.runtime.schedule import Schedule
 from oarlock.runtime.steps import Run
-from tests.cpu.harness import POISON, Bench, assert_close
+from tests.kernels.harness import POISON, Bench, assert_close
 
 HALF_TOLERANCE = 4e-3  # Eight roundings to 11 bits.
 
@@ -35,7 +35,7 @@ class Planned:
 
 
 class GpuBench(Bench):
-    """Runs each case once, where the CPU's runs it four times: the interpreter is slow, and there are no threads."""
+    """Runs each case once, where the CPU's runs it several times: the interpreter is slow, and there are no threads."""
 
     def __init__(self, gpu, is_half=False):
         super().__init__(None)
@@ -47,7 +47,7 @@ class GpuBench(Bench):
     def poison(self, device=None):
         with self.gpu.claimed():
             poison = np.full(1 << 20, POISON, np.uint8)
-            self.gpu.to_device(self.gpu.arena(poison.nbytes).address, poison.ctypes.data, poison.nbytes)
+            self.gpu.to_device(self.gpu.memory.arena(poison.nbytes).address, poison.ctypes.data, poison.nbytes)
             self.gpu.wait()
 
     def run(self, build, *arrays, free=(), reference=False):

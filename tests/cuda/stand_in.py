@@ -6,6 +6,7 @@ interpreter. As on a GPU, nothing in the stream happens until the host waits for
 
 import ctypes
 import inspect
+import itertools
 import re
 import subprocess
 import tempfile
@@ -75,7 +76,7 @@ class StandIn:
         self.failures = {}  # Function names, and the status that each is to give once.
         self.calls, self.functions, self.device, self.pinned, self.graphs = [], [], {}, {}, {}
         self._kernels, self._queue, self._capture, self._thread = {}, [], None, threading.local()
-        self._converted = set()
+        self._converted, self._handles = set(), itertools.count(1)
         monkeypatch.setattr(compiler, "compile_kernel", self._compile)
 
     @property
@@ -157,7 +158,7 @@ class StandIn:
         return real.CUstream(16)
 
     def _cuEventCreate(self, flags):
-        return real.CUevent(len(self.calls))
+        return real.CUevent(next(self._handles))
 
     def _cuEventRecord(self, event, stream):
         self._enqueue(stream, lambda: None)
@@ -268,12 +269,14 @@ class StandIn:
         self._capture = []
 
     def _cuStreamEndCapture(self, stream):
-        self.graphs[len(self.calls)], self._capture = self._capture, None
-        return real.CUgraph(len(self.calls))
+        handle = next(self._handles)
+        self.graphs[handle], self._capture = self._capture, None
+        return real.CUgraph(handle)
 
     def _cuGraphInstantiate(self, graph, flags):
-        self.graphs[len(self.calls)] = self.graphs[int(graph)]
-        return real.CUgraphExec(len(self.calls))
+        handle = next(self._handles)
+        self.graphs[handle] = self.graphs[int(graph)]
+        return real.CUgraphExec(handle)
 
     def _cuGraphLaunch(self, graph, stream):
         for work in self.graphs[int(graph)]:

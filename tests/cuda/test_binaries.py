@@ -7,7 +7,7 @@ import pytest
 from triton.backends.nvidia.compiler import get_ptxas
 
 from oarlock.backends.cuda import open_gpu
-from oarlock.backends.cuda.codegen import code
+from oarlock.backends.cuda.codegen import builder
 from oarlock.ir.ops.linear import Conv
 from tests.cuda import networks
 from tests.cuda.harness import GpuBench
@@ -63,7 +63,7 @@ def test_a_cuda_12_driver_gets_cuda_12_binaries_and_tritons_settings_stay(driver
 
 
 def test_huge_tensors_get_64_bit_offsets(driver, monkeypatch):
-    monkeypatch.setattr(code, "_HUGE", 2)
+    monkeypatch.setattr(builder, "_HUGE", 2)
     op, x, w = Conv(*networks.SAME, 1), networks.normal(2, 3, 3, 16), networks.normal(3, 3, 16, 8)
     GpuBench(open_gpu(0), is_half=True).check(lambda g, x: g.apply(op, x, g.constant(w)), x)
     assert "i32" not in {parameter.type for x in driver.functions for parameter in x.kernel.parameters}

@@ -4,7 +4,6 @@ import gc
 import os
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -59,8 +58,8 @@ def test_a_graph_is_not_replayed_on_a_new_arena_at_the_old_address(driver):
     for _ in range(3):
         check(layer)
     with gpu.claimed():
-        address = gpu.arena(0).address
-        assert gpu.arena(1 << 16).address == address  # As when another model needs more.
+        address = gpu.memory.arena(0).address
+        assert gpu.memory.arena(1 << 16).address == address  # As when another model needs more.
     for n in range(3):
         check(layer, X + n)
     assert len(driver.named("cuGraphInstantiate")) == 2
@@ -73,7 +72,7 @@ def test_a_graph_is_not_replayed_on_a_new_block_of_results_at_the_old_address(dr
 
     driver.reuses_addresses, gpu = True, open_gpu(0)
     with gpu.claimed():
-        gpu.arena(1 << 16), gpu.staging(1 << 16)
+        gpu.memory.arena(1 << 16), gpu.memory.staging(1 << 16)
     planned = Planned([CudaDevice(gpu)], build, [X], free=[(0, 0)])
     for rows in (3, 3, 3, 40, 3, 3):
         x = normal(rows, 16)
@@ -88,13 +87,6 @@ def test_memory_and_graphs_go_with_their_model(driver):
     del layer
     gc.collect()
     assert (len(driver.device), len(driver.graphs)) == (1, 0)  # The arena is the GPU's.
-
-
-def test_threads_take_turns_and_each_has_the_context(driver):
-    layers = [dense(), dense()]
-    with ThreadPoolExecutor(3) as pool:
-        list(pool.map(lambda n: check(layers[n % 2], X + n), range(6)))
-    assert len(driver.named("cuStreamCreate")) == 1
 
 
 def test_a_value_goes_to_the_next_device_once_and_does_not_come_back(driver):

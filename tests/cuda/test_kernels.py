@@ -1,4 +1,4 @@
-"""The CPU's kernel cases, on the GPU's kernels.
+"""The shared kernel cases, on the GPU's kernels.
 
 The interpreter is slow, so by default only an even sample of each case's parameters is run. OARLOCK_TEST_ALL=1 or
 OARLOCK_TEST_GPU=1 runs them all.
@@ -12,15 +12,16 @@ import pytest
 
 from oarlock.ir.ops.indexing import ScatterND
 from oarlock.ir.ops.reduction import ArgReduce, Normalize, Softmax
-from tests.cpu import test_fused_layers as fused
-from tests.cpu import test_gradients as gradients
-from tests.cpu import test_indexing as indexing
-from tests.cpu import test_movement as movement
-from tests.cpu import test_pointwise as pointwise
-from tests.cpu import test_products as products
-from tests.cpu import test_reductions as reductions
-from tests.cpu import test_sampling as sampling
+from oarlock.ir.ops.sizes import Iota
 from tests.cuda import networks
+from tests.kernels import test_fused_layers as fused
+from tests.kernels import test_gradients as gradients
+from tests.kernels import test_indexing as indexing
+from tests.kernels import test_movement as movement
+from tests.kernels import test_pointwise as pointwise
+from tests.kernels import test_products as products
+from tests.kernels import test_reductions as reductions
+from tests.kernels import test_sampling as sampling
 
 RUNS_ALL = os.environ.get("OARLOCK_TEST_ALL") or os.environ.get("OARLOCK_TEST_GPU")
 
@@ -125,6 +126,13 @@ def test_arg_reduce_finds_the_first_best(bench, dtype):
     if dtype == "float32":
         x[0, 7:9, 2], x[1] = np.nan, -np.inf
     bench.check(lambda g, x: [g.apply(ArgReduce("max", 1), x), g.apply(ArgReduce("min", 2), x)], x)
+
+
+def test_counting_up_to_a_free_size(bench):
+    def build(g, x):
+        return g.add(x, g.cast(g.apply(Iota(x.shape[0])), "float32"))
+
+    bench.check(build, bench.normal(37), free=[(0, 0)])
 
 
 def test_vectors_and_scalars(bench):

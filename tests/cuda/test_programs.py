@@ -13,10 +13,10 @@ from oarlock.ir.ops.reduction import Softmax
 from oarlock.ir.ops.resize import Resize
 from oarlock.runtime.cost import Meter
 from tests.api.classifier import MAIN, MODEL, STARTUP, batch, contents, recorded, trainer
-from tests.cpu.harness import assert_close
 from tests.cuda import networks
 from tests.cuda.harness import Planned
 from tests.cuda.networks import SAME, normal, weights
+from tests.kernels.harness import assert_close
 
 
 @pytest.mark.parametrize("precision, tolerance", [("fp32", 1e-5), ("fp16", 4e-3)])
@@ -68,7 +68,7 @@ def test_training_is_in_float32_and_its_state_stays_on_the_gpu(gpu, monkeypatch,
     for name in ("to_device", "to_host"):
         copy = getattr(gpu, name)
         monkeypatch.setattr(gpu, name, lambda *x, copy=copy: (moved.append(x[2]), copy(*x)))
-    monkeypatch.setattr(gpu, "record", lambda work: graphs.append(work) or work)
+    monkeypatch.setattr(gpu, "capture", lambda work: graphs.append(work) or work)
     for step in range(5):
         moved.clear()
         assert_close(executor.run(batch(step), "loss")[0], reference.run(batch(step), "loss")[0], 1e-5)

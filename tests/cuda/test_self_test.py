@@ -6,14 +6,15 @@ import oarlock
 from oarlock import DeviceError
 from oarlock.backends.cuda import device
 from oarlock.compat import inference
+from oarlock.passes.precision import Precision
 from oarlock.runtime.devices import open_devices
 from tests.api.classifier import MODEL, recorded
-from tests.cpu.harness import assert_close
 from tests.cuda.stand_in import STATUS
+from tests.kernels.harness import assert_close
 
 
 def opened(precision="fp32"):
-    return [x.name for x in open_devices(["cuda", "cpu"], precision, 1)]
+    return [x.name for x in open_devices(["cuda", "cpu"], Precision(precision), 1)]
 
 
 def restart(driver):

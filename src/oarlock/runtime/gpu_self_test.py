@@ -13,7 +13,7 @@ import numpy as np
 from oarlock import backends
 from oarlock.backends.cpu.codegen import cache as disk_cache
 from oarlock.backends.cuda import CudaDevice
-from oarlock.backends.cuda.execution.gpu import Gpu, KernelFault
+from oarlock.backends.cuda.execution.gpu import Gpu, KernelFailure
 from oarlock.errors import DeviceError
 from oarlock.ir import activations
 from oarlock.ir.builder import GraphBuilder
@@ -54,7 +54,7 @@ def _remembered_verdict(gpu: Gpu, precision: str) -> str:
         return stored.decode()
     try:
         verdict = _compare_with_cpu(gpu, precision)
-    except KernelFault as error:
+    except KernelFailure as error:
         verdict = str(error)
     except Exception as error:  # Not remembered, since a full memory or a full disk may pass.
         raise DeviceError(f"{gpu.name} could not finish oarlock's self-test: {error}") from error

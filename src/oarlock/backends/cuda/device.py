@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from oarlock.backends.cuda.codegen.pointwise import can_generate
 from oarlock.backends.cuda.execution.driver import DriverGpu
 from oarlock.backends.cuda.execution.gpu import Gpu
-from oarlock.backends.cuda.kernels.registry import LOWERINGS
+from oarlock.backends.cuda.kernels.families import LOWERINGS
 from oarlock.backends.cuda.segment import CudaSegment
 from oarlock.backends.device import Device, Segment
 from oarlock.errors import DeviceError
@@ -30,6 +30,11 @@ class CudaDevice(Device):
 
     def for_training(self) -> Device:
         return CudaDevice(self._gpu)
+
+    def release_memory(self) -> int:
+        """It waits for a run that has the GPU. The count includes page-locked memory on the host."""
+        with self._gpu.claimed():
+            return self._gpu.memory.release()
 
     def prepare(self, graph: Graph) -> Graph:
         graph = fuse(optimise(graph), _can_chain, LOWERINGS.takes_epilogue)

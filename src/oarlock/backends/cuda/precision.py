@@ -16,23 +16,24 @@ def stored_as_halves(graph: Graph) -> set[Value]:
     That is nearly all of a network's traffic. What comes before the first product (masks, positions) and after the
     last (logits, boxes) often needs more than 11 bits, and so do the results of reductions, which are small.
     """
-    operands: set[Value] = set()
-    before: set[Value] = set()
+    operands: set[Value] = set()  # With what they are views or copies of.
+    before_a_product: set[Value] = set()
     for node in reversed(graph.nodes):
         operands.update(_multiplied(node))
-        before.update(_multiplied(node))
+        before_a_product.update(_multiplied(node))
         if node.op.moves_data and not operands.isdisjoint(node.outputs):
             operands.update(node.inputs)
-        if not before.isdisjoint(node.outputs):
-            before.update(x for x in node.inputs if x.dtype == FLOAT32)
-    after: set[Value] = set()
+        if not before_a_product.isdisjoint(node.outputs):
+            before_a_product.update(x for x in node.inputs if x.dtype == FLOAT32)
+    after_a_product: set[Value] = set()
     for node in graph.nodes:
-        if _multiplied(node) or not after.isdisjoint(node.inputs):
-            after.update(node.outputs)
-    chosen = (before & (after | operands)).difference(graph.results)
+        if _multiplied(node) or not after_a_product.isdisjoint(node.inputs):
+            after_a_product.update(node.outputs)
+    chosen = (before_a_product & (after_a_product | operands)).difference(graph.results)
     return {x for x in chosen if x.node and x.dtype == FLOAT32 and not x.produced_by(Reduce)}
 
 
 def _multiplied(node: Node) -> tuple[Value, ...]:
+    """The node's inputs that are operands of a product."""
     core = core_of(node.op)
     return node.inputs[: 3 if isinstance(core, Attention) else 2 if isinstance(core, Conv | MatMul) else 0]

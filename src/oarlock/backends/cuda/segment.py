@@ -1,17 +1,23 @@
-"""A stretch of nodes on a GPU, with the weights and choices that all its shapes share."""
+"""A stretch of nodes on a GPU, with the constants and choices that all its shapes share.
+
+Binding and running both claim the GPU, so threads take turns at them, and nothing here needs a lock of its own.
+"""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection, Sequence
-from functools import partial
+from collections.abc import Collection, Sequence
 from typing import Any
 
-from oarlock.backends.cuda.execution.binder import FIRST_ARRAY, BadIndex, Binder, Lasting
+from oarlock.backends.cuda.execution.executable import FIRST_ARRAY, Executable
 from oarlock.backends.cuda.execution.gpu import Gpu
-from oarlock.backends.cuda.execution.memory import Leases, Weights
-from oarlock.backends.cuda.execution.script import Script
-from oarlock.backends.cuda.kernels.registry import LOWERINGS
+from oarlock.backends.cuda.execution.memory import BlockPool
+from oarlock.backends.cuda.execution.results import GpuArray
+from oarlock.backends.cuda.kernels.families import LOWERINGS
+from oarlock.backends.cuda.kernels.tensor.copy import copy
+from oarlock.backends.cuda.launching.builder import LaunchBuilder, SegmentState
+from oarlock.backends.cuda.launching.constants import Constants
+from oarlock.backends.cuda.launching.launch_list import BASE_UNIT, IndexOutOfRange, Launch, LaunchList, Overflow
 from oarlock.backends.cuda.precision import stored_as_halves
 from oarlock.backends.device import BoundSegment, Instance, Report, Segment, blamed
 from oarlock.backends.lowering.walk import Walk
@@ -22,42 +28,71 @@ from oarlock.ir.types import TensorType
 
 class CudaSegment(Segment):
     def __init__(self, graph: Graph, gpu: Gpu, is_half: bool) -> None:
-        self._gpu, self._results, self._kept = gpu, graph.results, [False] * len(graph.results)
-        self._walk, self._leases = Walk(graph, LOWERINGS), Leases(gpu)
-        self._lasting = Lasting(Weights(gpu), is_half, stored_as_halves(graph) if is_half else set())
+        self.gpu, self._results, self._stays_on_gpu = gpu, graph.results, [False] * len(graph.results)
+        self._walk, self._result_pool = Walk(graph, LOWERINGS), BlockPool(gpu.allocate)
+        self._state = SegmentState(Constants(gpu), is_half, stored_as_halves(graph) if is_half else set())
 
     def keep(self, values: Collection[Value]) -> None:
-        self._kept = [value in values for value in self._results]
+        self._stays_on_gpu = [value in values for value in self._results]
 
     def bind(self, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> BoundSegment:
-        return CudaBinding(self._gpu, partial(self._script, instances, inputs), self._lasting.halves)
+        with self.gpu.claimed():
+            return BoundCudaSegment(self, instances, inputs)
 
-    def _script(self, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> Script:
-        with self._gpu.claimed():
-            b = Binder(self._gpu, self._lasting)
-            outputs = self._walk.lower(b, instances, inputs, itertools.count(-FIRST_ARRAY, -1))
-            return Script(self._gpu, b, outputs, self._kept, self._leases)
+    def lower(self, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> tuple[LaunchList, Executable]:
+        b = LaunchBuilder(self.gpu, self._state, copy)
+        outputs = self._walk.lower(b, instances, inputs, itertools.count(FIRST_ARRAY * BASE_UNIT, BASE_UNIT))
+        launch_list = b.finish(outputs)
+        return launch_list, launch_list.link(self.gpu, self._stays_on_gpu, self._result_pool)
+
+    def widen(self, values: Collection[Value]) -> None:
+        """Later lowerings store these as float32, and not as halves."""
+        self._state.halves.difference_update(values)
 
 
-class CudaBinding(BoundSegment):
-    """A value that overflows half precision is stored as float32 from then on, and the run is done again."""
+class BoundCudaSegment(BoundSegment):
+    """An executable, and what its launches and faults mean.
 
-    def __init__(self, gpu: Gpu, write_script: Callable[[], Script], halves: set[Value]) -> None:
-        self._gpu, self._write_script, self._halves = gpu, write_script, halves
-        self._rewrite()
+    A value that overflows half precision is stored as float32 from then on: the segment is lowered again, and the run
+    is repeated. One claim covers all that, so another thread sees either the old executable or the new.
+    """
+
+    def __init__(self, segment: CudaSegment, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> None:
+        self._segment, self._instances, self._inputs = segment, instances, inputs
+        self._lower()
 
     def run(self, inputs: Sequence[Any], report: Report | None = None) -> list[Any]:
-        while True:
-            with self._gpu.claimed():
-                results, alarms = self._script.run(inputs, report)
-            if not alarms:
-                return results
-            first, word = alarms[0]  # Later ones may only follow from it.
-            if isinstance(first, BadIndex):
-                raise blamed(first.node, index_error(word, first.size))
-            self._halves.difference_update(meaning for meaning, _ in alarms)
-            self._rewrite()
+        gpu = self._segment.gpu
+        # Before the claim: two threads that each held one GPU and wanted the other would wait for ever.
+        inputs = [x.read() if isinstance(x, GpuArray) and x.gpu is not gpu else x for x in inputs]
+        with gpu.claimed():
+            while True:
+                by_node = self._launches_by_node() if report else []
+                results, faults, times = self._executable.run(inputs, list(map(len, by_node)))
+                if not faults:
+                    break
+                self._recover_from(faults)
+        if report:
+            for launches, seconds in zip(by_node, times):
+                report(launches[0].instance, ", ".join(dict.fromkeys(launch.name for launch in launches)), seconds)
+        return results
 
-    def _rewrite(self) -> None:
-        self._script = self._write_script()
-        self.held_bytes = self._script.held_bytes
+    def _recover_from(self, faults: dict[int, int]) -> None:
+        """Only the first fault is sure to be real: an overflow can spoil the indices that come after it."""
+        causes = [self._fault_causes[number] for number in faults]
+        if isinstance(first := causes[0], IndexOutOfRange):
+            raise blamed(first.node, index_error(faults[min(faults)], first.size))
+        self._segment.widen([cause.value for cause in causes if isinstance(cause, Overflow)])
+        self._lower()
+
+    def _lower(self) -> None:
+        launch_list, executable = self._segment.lower(self._instances, self._inputs)
+        self._executable, self._launches, self._fault_causes = (
+            executable,
+            launch_list.launches,
+            launch_list.fault_causes,
+        )
+        self.held_bytes = executable.temporary_bytes + executable.resident_bytes + launch_list.constants.nbytes
+
+    def _launches_by_node(self) -> list[list[Launch]]:
+        return [list(group) for _, group in itertools.groupby(self._launches, lambda launch: launch.instance.node)]

@@ -20,8 +20,8 @@ class Kernel:
     name: str
     parameters: tuple[Parameter, ...]
     body: str  # It may use `tl`, `libdevice`, and `add`, `mul`, `larger` and `smaller` to reduce with.
-    warps: int
-    stages: int
+    warps: int  # In each task.
+    stages: int  # How many turns of a loop have their loads in flight at once.
 
     @property
     def source(self) -> str:

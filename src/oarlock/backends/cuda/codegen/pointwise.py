@@ -2,35 +2,22 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from oarlock.backends.cuda.codegen.builder import KernelBuilder
+from oarlock.backends.cuda.codegen.maths import full, where
+from oarlock.backends.cuda.codegen.values import Val, call, widened
 from oarlock.ir.ops.elementwise import FUNCTIONS, Cast, Elementwise, Pointwise
 from oarlock.ir.ops.fused import Chain, Number
-from oarlock.ir.types import BOOL, FLOAT16, FLOAT32
-
-Let = Callable[[str], str]  # Assigns an expression to a new variable, and gives its name.
+from oarlock.ir.types import BOOL, FLOAT32
 
 
-class Term(NamedTuple):
-    name: str
+class Operand(NamedTuple):
+    value: Val
     dtype: np.dtype
-
-
-def widened(dtype: np.dtype) -> np.dtype:
-    return FLOAT32 if dtype == FLOAT16 else dtype
-
-
-def type_name(dtype: np.dtype) -> str:
-    return "tl.int1" if dtype == BOOL else f"tl.{dtype.name}"
-
-
-def filled(shape: tuple[int, ...], value: float, dtype: np.dtype = FLOAT32) -> str:
-    literal = str(int(value)) if dtype.kind != "f" else repr(float(value))
-    return f"tl.full({shape}, {literal if math.isfinite(value) else f'float({literal!r})'}, {type_name(dtype)})"
 
 
 def can_generate(op: Pointwise, dtype: np.dtype) -> bool:
@@ -45,57 +32,52 @@ def result_dtype(op: Pointwise, dtype: np.dtype) -> np.dtype:
     return BOOL if FUNCTIONS[op.function].is_test else dtype
 
 
-def evaluate(write: Callable[[str, str], str], chain: Chain, operands: Sequence[Term]) -> str:
-    """Writes the chain's steps with `write(name, expression)`, and gives the name of its result."""
-    count = 0
+def evaluate(k: KernelBuilder, chain: Chain, operands: Sequence[Operand]) -> Val:
+    """Writes the chain's steps, and gives its result."""
 
-    def let(expression: str) -> str:
-        nonlocal count
-        count += 1
-        return write(f"t{count}", expression)
+    def number(x: Number) -> Operand:
+        return Operand(k.let("number", full((), x.value, widened(x.dtype))), widened(x.dtype))
 
-    def number(x: Number) -> Term:
-        return Term(let(filled((), x.value, widened(x.dtype))), widened(x.dtype))
+    def step(op: Pointwise, *inputs: Operand) -> Operand:
+        dtype, values = inputs[-1].dtype, [x.value for x in inputs]
+        result = _cast(values[0], op.dtype) if isinstance(op, Cast) else apply(k, op.name, dtype, *values)
+        return Operand(k.let(op.name, result), widened(result_dtype(op, dtype)))
 
-    def step(op: Pointwise, *terms: Term) -> Term:
-        dtype, names = terms[-1].dtype, [term.name for term in terms]
-        expression = _cast(names[0], op.dtype) if isinstance(op, Cast) else apply(let, op.name, dtype, *names)
-        return Term(let(expression), widened(result_dtype(op, dtype)))
-
-    return chain.walk(operands, number, step).name
+    return chain.walk(operands, number, step).value
 
 
-def _cast(x: str, dtype: np.dtype) -> str:
+def _cast(x: Val, dtype: np.dtype) -> Val:
     if dtype == BOOL:
-        return f"{x} != 0"
-    return f"{x}.to({type_name(dtype)})" + (".to(tl.float32)" if dtype == FLOAT16 else "")
+        return x.differs(0)
+    return x.to(dtype) if widened(dtype) == dtype else x.to(dtype).to(widened(dtype))
 
 
-def apply(let: Let, function: str, dtype: np.dtype, *x: str) -> str:
-    """An expression for one of the IR's `FUNCTIONS`, on variables of `dtype`."""
+def apply(k: KernelBuilder, function: str, dtype: np.dtype, *operands: Val) -> Val:
+    """One of the IR's `FUNCTIONS`, on operands of `dtype`."""
     if function in ("floordiv", "mod") or (function == "div" and dtype.kind != "f"):
-        return _divided(let, function, dtype, *x)
-    tables = [_ON_FLOAT32] * (dtype == FLOAT32) + [_BY_KIND.get(dtype.kind, {}), _ON_ANYTHING]
-    template = next((table[function] for table in tables if function in table), None)
-    return template.format(*x) if template else f"libdevice.{function}({', '.join(x)})"
+        return _divided(k, function, dtype, *operands)
+    for templates in (_ON_FLOAT32 if dtype == FLOAT32 else {}, _BY_KIND.get(dtype.kind, {}), _ON_ANYTHING):
+        if function in templates:
+            return Val(templates[function].format(*(x.operand for x in operands)), is_compound=True)
+    return call(f"libdevice.{function}", *operands)
 
 
-def _divided(let: Let, function: str, dtype: np.dtype, a: str, b: str) -> str:
+def _divided(k: KernelBuilder, function: str, dtype: np.dtype, a: Val, b: Val) -> Val:
     """Triton's division rounds toward zero, and is undefined for 0 and for the lowest number over -1."""
     if dtype.kind == "f":
-        remainder = let(f"libdevice.fmod({a}, {b})")
-        exact = apply(let, "div", dtype, f"({a} - {remainder})", b)
-        quotient = let(f"tl.where({b} == 0, {apply(let, 'div', dtype, a, b)}, libdevice.rint({exact}))")
+        remainder = k.let("remainder", call("libdevice.fmod", a, b))
+        whole = call("libdevice.rint", apply(k, "div", dtype, a - remainder, b))
+        quotient = k.let("quotient", where(b.equals(0), apply(k, "div", dtype, a, b), whole))
     else:
-        is_special = let(f"({b} == 0) | ({b} == -1)" if dtype.kind == "i" else f"{b} == 0")
-        quotient = let(f"tl.where({is_special}, {a} * {b}, {a} // tl.where({is_special}, {filled((), 1, dtype)}, {b}))")
-        remainder = let(f"tl.where({is_special}, {filled((), 0, dtype)}, {a} - {quotient} * {b})")
+        is_special = k.let("is_special", b.equals(0) | b.equals(-1) if dtype.kind == "i" else b.equals(0))
+        quotient = k.let("quotient", where(is_special, a * b, a // where(is_special, full((), 1, dtype), b)))
+        remainder = k.let("remainder", where(is_special, full((), 0, dtype), a - quotient * b))
     if function == "div":
         return quotient
-    overshot = f"(({remainder} < 0) & ({b} > 0)) | (({remainder} > 0) & ({b} < 0))"
+    rounded_up = ((remainder < 0) & (b > 0)) | ((remainder > 0) & (b < 0))
     if function == "mod":
-        return f"tl.where({overshot}, {remainder} + {b}, {remainder})"
-    return f"tl.where({overshot}, {quotient} - 1, {quotient})"
+        return where(rounded_up, remainder + b, remainder)
+    return where(rounded_up, quotient - 1, quotient)
 
 
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}

@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from oarlock.backends.cuda.codegen.kernel import Kernel
-from oarlock.backends.cuda.execution.gpu import Block, Gpu, KernelFault, Work
+from oarlock.backends.cuda.execution.gpu import Gpu, KernelFailure, Work
+from oarlock.backends.cuda.execution.memory import Block
 from oarlock.errors import DeviceError
 
 _OLDEST_CAPABILITY = 80
 _OLDEST_CUDA = 12
-_PLAIN_SHARED_BYTES = 48 << 10  # A kernel must ask for more than this.
+_DEFAULT_SHARED_BYTES = 48 << 10  # A kernel that needs more shared memory must ask for it.
 _ADVICE = {
     "CUDA_ERROR_NO_DEVICE": "the driver sees no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES, or use device='cpu'",
     "CUDA_ERROR_NOT_INITIALIZED": "if this process was forked, start it with multiprocessing's 'spawn' method instead",
@@ -24,7 +25,7 @@ _ADVICE = {
     "CUDA_ERROR_STUB_LIBRARY": "libcuda is the toolkit's stub; install NVIDIA's driver, or use device='cpu'",
     "CUDA_ERROR_INVALID_IMAGE": "the driver may be older than Triton's compiler; update it",
 }
-_KERNEL_FAULTS = {
+_KERNEL_FAILURES = {
     "CUDA_ERROR_ILLEGAL_ADDRESS",
     "CUDA_ERROR_ILLEGAL_INSTRUCTION",
     "CUDA_ERROR_INVALID_IMAGE",
@@ -101,7 +102,7 @@ class DriverGpu(Gpu):
             ) from None
         if status != self._cu.CUresult.CUDA_SUCCESS:
             advice = _ADVICE.get(status.name, "check the GPU with nvidia-smi, and start a new process")
-            kind = KernelFault if status.name in _KERNEL_FAULTS else DeviceError
+            kind = KernelFailure if status.name in _KERNEL_FAILURES else DeviceError
             raise kind(f"{self.name} failed {doing or f'in {name}'} ({status.name}): {advice}")
         return results[0] if results else None
 
@@ -126,7 +127,7 @@ class DriverGpu(Gpu):
             )
         module = self._call("cuModuleLoadData", binary.cubin)
         handle = self._call("cuModuleGetFunction", module, binary.entry.encode())
-        if binary.shared_bytes > _PLAIN_SHARED_BYTES:
+        if binary.shared_bytes > _DEFAULT_SHARED_BYTES:
             limit = self._cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             self._call("cuFuncSetAttribute", handle, limit, binary.shared_bytes)
         return _Function(handle, binary.threads, binary.shared_bytes)
@@ -134,11 +135,11 @@ class DriverGpu(Gpu):
     def allocate(self, nbytes: int) -> Block:
         return self._block("cuMemAlloc", "cuMemFree", "device", max(nbytes, 1))
 
-    def pin(self, nbytes: int) -> Block:
+    def allocate_pinned(self, nbytes: int) -> Block:
         return self._block("cuMemHostAlloc", "cuMemFreeHost", "page-locked host", max(nbytes, 1), 0)
 
     def _block(self, allocate: str, free: str, kind: str, nbytes: int, *flags: int) -> Block:
-        self._collect()
+        self._collect()  # What has been let go may be the room that this needs.
         pointer = self._call(allocate, nbytes, *flags, doing=f"to get {nbytes / 2**20:.1f} MiB of {kind} memory")
         block = Block(int(pointer), nbytes)
         self._release_with(block, lambda: self._call(free, pointer))
@@ -150,14 +151,14 @@ class DriverGpu(Gpu):
     def to_host(self, destination: int, source: int, nbytes: int) -> None:
         self._call("cuMemcpyDtoHAsync", destination, source, nbytes, self._stream)
 
-    def launch(self, function: _Function, programs: int, parameters: int) -> None:
-        shape = programs, 1, 1, function.threads, 1, 1
+    def launch(self, function: _Function, tasks: int, parameters: int) -> None:
+        shape = tasks, 1, 1, function.threads, 1, 1
         self._call("cuLaunchKernel", function.handle, *shape, function.shared_bytes, self._stream, parameters, 0)
 
     def wait(self) -> None:
         self._call("cuStreamSynchronize", self._stream)
 
-    def record(self, work: Work) -> Work:
+    def capture(self, work: Work) -> Work:
         # In the default mode, another thread's allocation, even by another library, would spoil the capture.
         mode = self._cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
         self._call("cuStreamBeginCapture", self._stream, mode)
@@ -169,14 +170,14 @@ class DriverGpu(Gpu):
             raise
         graph = self._call("cuStreamEndCapture", self._stream)
         try:
-            executable = self._call("cuGraphInstantiate", graph, 0)
+            instantiated = self._call("cuGraphInstantiate", graph, 0)
         finally:
             self._call("cuGraphDestroy", graph)
 
         def replay() -> None:
-            self._call("cuGraphLaunch", executable, self._stream)
+            self._call("cuGraphLaunch", instantiated, self._stream)
 
-        self._release_with(replay, lambda: self._call("cuGraphExecDestroy", executable))
+        self._release_with(replay, lambda: self._call("cuGraphExecDestroy", instantiated))
         return replay
 
     def time(self, work: Work) -> float:

@@ -2,40 +2,37 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from oarlock.backends.cuda.codegen.kernel import Kernel
+from oarlock.backends.cuda.execution.memory import Block, WorkingMemory
 from oarlock.errors import DeviceError
 
 SCRATCH_PARAMETERS = 2  # Triton adds these pointers to every kernel's own. Ours never read them.
 
 Work = Callable[[], object]  # Puts something in the queue.
 
-_block_numbers = itertools.count()
 
-
-class KernelFault(DeviceError):
+class KernelFailure(DeviceError):
     """The GPU refused a binary or crashed in it, and would do so again."""
 
 
 @dataclass(eq=False)
-class Block:
-    """Memory, which is given back when nothing refers to this."""
+class DeviceWeight:
+    """A constant on the GPU. Its elements there, times `scale`, are the constant's."""
 
-    address: int
-    nbytes: int
-    serial: int = field(default_factory=_block_numbers.__next__)  # Unlike an address, it is never used again.
+    block: Block
+    scale: float
 
 
 class Gpu(ABC):
@@ -48,14 +45,17 @@ class Gpu(ABC):
     fingerprint: str | None = None  # Identifies a real GPU, and the software between it and oarlock.
 
     def __init__(self) -> None:
-        self._process, self._lock, self._claims = os.getpid(), threading.RLock(), 0
-        self._garbage: deque[Work] = deque()
+        self.memory = WorkingMemory(self.allocate, self.allocate_pinned)
+        # Each form of each constant is here once, for as long as any segment uses it.
+        self.weights: weakref.WeakValueDictionary[Hashable, DeviceWeight] = weakref.WeakValueDictionary()
+        self._process, self._lock = os.getpid(), threading.RLock()
+        self._claims = 0  # How deeply the claims of the thread that has the lock are nested.
+        self._garbage: deque[Work] = deque()  # Calls that give memory and graphs back to the driver.
         self._functions: dict[Kernel, Any] = {}
-        self._arena = self._staging = Block(0, 0)
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        """Gives the calling thread the GPU's queue and arena to itself."""
+        """Gives the calling thread the GPU's queue and working memory to itself. Other threads wait."""
         self.check_process()
         with self._lock, self._current():
             self._claims += 1
@@ -80,26 +80,10 @@ class Gpu(ABC):
             )
 
     def function(self, kernel: Kernel) -> Any:
-        """What `launch` takes."""
+        """The kernel, compiled and loaded, for `launch`."""
         if kernel not in self._functions:
             self._functions[kernel] = self._load(kernel)
         return self._functions[kernel]
-
-    def arena(self, nbytes: int) -> Block:
-        """Working memory that all models share, good until the next call."""
-        if nbytes > self._arena.nbytes:
-            self._arena = Block(0, 0)  # Let go of the old block first.
-            try:
-                self._arena = self.allocate(nbytes + nbytes // 4)  # Growing outdates every graph.
-            except DeviceError:
-                self._arena = self.allocate(nbytes)
-        return self._arena
-
-    def staging(self, nbytes: int) -> Block:
-        """Likewise, for host memory that the GPU can copy from and to directly."""
-        if nbytes > self._staging.nbytes:
-            self._staging = self.pin(nbytes + nbytes // 4)
-        return self._staging
 
     def upload(self, array: np.ndarray) -> Block:
         array = np.ascontiguousarray(array)
@@ -110,10 +94,14 @@ class Gpu(ABC):
         return block
 
     def _release_with(self, owner: object, release: Work) -> None:
+        """Has `release` called once nothing refers to `owner`."""
         weakref.finalize(owner, self._discard, release).atexit = False
 
     def _discard(self, release: Work) -> None:
-        """Python may call this on any thread and at any time, even while a graph is being captured."""
+        """Python may call this on any thread and at any time, even while a graph is being captured.
+
+        So `release` waits for the end of a claim. If no one has the GPU, an empty claim is made for it.
+        """
         self._garbage.append(release)
         if os.getpid() == self._process and self._lock.acquire(blocking=False):
             try:
@@ -129,17 +117,18 @@ class Gpu(ABC):
                 self._garbage.popleft()()
 
     @abstractmethod
-    def _current(self) -> AbstractContextManager[None]: ...
+    def _current(self) -> AbstractContextManager[None]:
+        """Makes this GPU the one that the calling thread's driver calls go to."""
 
     @abstractmethod
     def _load(self, kernel: Kernel) -> Any: ...
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Block:
-        """Device memory, aligned to 256 bytes."""
+        """Device memory, aligned to `ALIGNMENT`."""
 
     @abstractmethod
-    def pin(self, nbytes: int) -> Block:
+    def allocate_pinned(self, nbytes: int) -> Block:
         """Page-locked host memory."""
 
     @abstractmethod
@@ -149,7 +138,7 @@ class Gpu(ABC):
     def to_host(self, destination: int, source: int, nbytes: int) -> None: ...
 
     @abstractmethod
-    def launch(self, function: Any, programs: int, parameters: int) -> None:
+    def launch(self, function: Any, tasks: int, parameters: int) -> None:
         """`parameters` is the address of an array that holds the address of each argument."""
 
     @abstractmethod
@@ -157,8 +146,8 @@ class Gpu(ABC):
         """Returns when the queue is empty."""
 
     @abstractmethod
-    def record(self, work: Work) -> Work:
-        """The same work as one graph. Nothing runs yet."""
+    def capture(self, work: Work) -> Work:
+        """The same work as one CUDA graph. Nothing runs yet."""
 
     @abstractmethod
     def time(self, work: Work) -> float:

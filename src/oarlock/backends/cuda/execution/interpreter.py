@@ -17,7 +17,9 @@ from triton.runtime import interpreter
 from triton.runtime.jit import JITFunction
 
 from oarlock.backends.cuda.codegen.kernel import Kernel, Parameter
-from oarlock.backends.cuda.execution.gpu import Block, Gpu, Work
+from oarlock.backends.cuda.execution.gpu import Gpu, Work
+from oarlock.backends.cuda.execution.memory import ALIGNMENT, Block
+from oarlock.backends.lowering.extents import round_up
 from oarlock.errors import DeviceError
 from oarlock.ir.ops.elementwise import FUNCTIONS
 
@@ -47,7 +49,7 @@ def _range(*bounds: Any) -> range:
 
 
 def _as_flag(x: Any) -> Any:
-    """The interpreter labels a comparison with its operands' type, and so makes numbers of it when it broadcasts."""
+    """Marks a comparison's result as bool. The interpreter gives it the operands' type, which broadcasting applies."""
     return tl.tensor(interpreter.TensorHandle(x.handle.data, tl.int1), x.type) if isinstance(x, tl.tensor) else x
 
 
@@ -84,9 +86,9 @@ class Interpreted:
     def __init__(self, kernel: Kernel) -> None:
         self._parameters, self._function = kernel.parameters, _for_interpreter(kernel).define(_NAMES)
 
-    def __call__(self, programs: int, parameters: int) -> None:
+    def __call__(self, tasks: int, parameters: int) -> None:
         addresses = (ctypes.c_void_p * len(self._parameters)).from_address(parameters)
-        run = interpreter.GridExecutor(self._function, [x.name for x in self._parameters], (programs,))
+        run = interpreter.GridExecutor(self._function, [x.name for x in self._parameters], (tasks,))
         with np.errstate(all="ignore"):
             run(*map(_argument, self._parameters, addresses))
 
@@ -110,14 +112,14 @@ class InterpreterGpu(Gpu):
 
     def allocate(self, nbytes: int) -> Block:
         try:
-            memory = [np.full(nbytes + 256, _POISON, np.uint8)]
+            memory = [np.full(nbytes + ALIGNMENT, _POISON, np.uint8)]
         except MemoryError:
             raise DeviceError(f"the interpreter cannot get {nbytes} bytes; use smaller inputs") from None
-        block = Block(-(-memory[0].ctypes.data // 256) * 256, nbytes)
+        block = Block(round_up(memory[0].ctypes.data, ALIGNMENT), nbytes)
         self._release_with(block, memory.clear)
         return block
 
-    def pin(self, nbytes: int) -> Block:
+    def allocate_pinned(self, nbytes: int) -> Block:
         return self.allocate(nbytes)
 
     def to_device(self, destination: int, source: int, nbytes: int) -> None:
@@ -126,13 +128,13 @@ class InterpreterGpu(Gpu):
     def to_host(self, destination: int, source: int, nbytes: int) -> None:
         ctypes.memmove(destination, source, nbytes)
 
-    def launch(self, function: Interpreted, programs: int, parameters: int) -> None:
-        function(programs, parameters)
+    def launch(self, function: Interpreted, tasks: int, parameters: int) -> None:
+        function(tasks, parameters)
 
     def wait(self) -> None:
         """Work is done as it is given."""
 
-    def record(self, work: Work) -> Work:
+    def capture(self, work: Work) -> Work:
         return work
 
     def time(self, work: Work) -> float:

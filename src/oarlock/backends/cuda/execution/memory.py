@@ -1,111 +1,133 @@
-"""What stays on the GPU between runs: weights, and results that the host has not asked for."""
+"""The memory that runs on one GPU use again and again, and the rule for how long it is kept.
+
+The rule is the CPU's, from `engine/memory.py`. Small blocks are always kept: getting one is slow, and a new block
+outdates every CUDA graph that was captured on the old one.
+"""
 
 from __future__ import annotations
 
-import math
+import itertools
 import weakref
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
 
-import numpy as np
+from oarlock.engine.memory import PATIENCE, SLACK
+from oarlock.errors import DeviceError
 
-from oarlock.backends.cuda.execution.gpu import Block, Gpu
-from oarlock.backends.device import Resident
-from oarlock.backends.lowering.tensor import Buffer, Ints, Tensor
-from oarlock.ir.constants import Held, Stored
-from oarlock.ir.types import FLOAT16
+ALIGNMENT = 256  # Bytes. The driver's blocks start on a multiple of this, and so does each tensor within one.
 
-_HALF_EXPONENT = 15  # Numbers below 2**15 stay finite when they are rounded to half precision.
-_LARGEST_SHIFT = 100
-
-
-class Weights:
-    """Constants in the forms that kernels read. Each is uploaded when first needed, and serves every input shape."""
-
-    def __init__(self, gpu: Gpu) -> None:
-        self._gpu = gpu
-        self._blocks: list[Block] = []
-        self._halves: dict[Stored, tuple[Buffer, float] | None] = {}
-
-    @property
-    def nbytes(self) -> int:
-        return sum(block.nbytes for block in self._blocks)
-
-    def upload(self, array: np.ndarray) -> int:
-        self._blocks.append(self._gpu.upload(array))
-        return self._blocks[-1].address
-
-    def halved(self, w: Tensor) -> tuple[Tensor, float]:
-        """A float32 constant as halves times a power of two, which puts its largest element at the top of their range.
-
-        Folding a batch norm can leave weights so small that they would lose most of their bits, or so large that they
-        would overflow. Anything but a finite constant comes back as it is.
-        """
-        if (constant := w.buffer.constant) is None:
-            return w, 1.0
-        if constant not in self._halves:
-            self._halves[constant] = self._halve(constant.read())
-        if (found := self._halves[constant]) is None:
-            return w, 1.0
-        return Tensor(found[0], FLOAT16, w.shape, w.strides, w.offset), found[1]
-
-    def _halve(self, array: np.ndarray) -> tuple[Buffer, float] | None:
-        largest = float(max(array.max(initial=0), -array.min(initial=0)))
-        shift = _HALF_EXPONENT - math.frexp(largest)[1]
-        if not math.isfinite(largest) or abs(shift) > _LARGEST_SHIFT:
-            return None
-        with np.errstate(under="ignore"):
-            halves = np.multiply(array, np.float32(2.0**shift), np.empty(array.shape, FLOAT16))
-        return Buffer(halves.nbytes, self.upload(halves)), 2.0**-shift
+_SWEEP_EVERY = 64  # Runs. So often, the pools of segments that are not running are looked at too.
+_serials = itertools.count()
 
 
 @dataclass(eq=False)
-class Lease:
-    """The right to a block, which lasts while any result that lies in it does."""
+class Block:
+    """Memory from the driver, which gets it back when nothing refers to this."""
 
-    gpu: Gpu
+    address: int
+    nbytes: int
+    serial: int = field(default_factory=_serials.__next__)  # Unlike an address, it is never used again.
+
+
+@dataclass(eq=False)
+class Loan:
+    """While anything refers to this, the pool gives the block to no one else."""
+
     block: Block
 
 
-class Leases:
-    """Memory for the results that a segment keeps, one block for each run.
+@dataclass(eq=False)
+class _Pooled:
+    block: Block
+    most_used: int = 0  # Bytes.
+    last_needed: int = 0  # The last run that left no more than `SLACK` of those unused.
+    loan: weakref.ref[Loan] | None = None
 
-    A training step reads the last step's block and writes another, so two blocks take turns, and so do two graphs.
+    @property
+    def is_idle(self) -> bool:
+        return self.loan is None or self.loan() is None
+
+    @property
+    def is_large(self) -> bool:
+        return self.most_used > SLACK
+
+
+class BlockPool:
+    """Blocks for one purpose, which come from `allocate`. `WorkingMemory` hands them out.
+
+    With `has_headroom`, a new block has room for sizes to creep up.
     """
 
-    def __init__(self, gpu: Gpu) -> None:
-        self._gpu = gpu
-        self._blocks: dict[Block, weakref.ref[Lease]] = {}
+    def __init__(self, allocate: Callable[[int], Block], has_headroom: bool = False) -> None:
+        self._allocate, self._has_headroom = allocate, has_headroom
+        self._blocks: list[_Pooled] = []
 
-    def take(self, nbytes: int) -> Lease:
-        block = next((x for x, lease in self._blocks.items() if x.nbytes >= nbytes and lease() is None), None)
-        if block is None:
-            self._blocks = {x: lease for x, lease in self._blocks.items() if lease()}
-            block = self._gpu.allocate(nbytes)
-        taken = Lease(self._gpu, block)
-        self._blocks[block] = weakref.ref(taken)
-        return taken
+    def take(self, nbytes: int, run: int) -> _Pooled:
+        """An idle block that is large enough, or else a new one in place of the idle ones."""
+        self.forget_stale(run)
+        pooled = next((x for x in self._blocks if x.is_idle and x.block.nbytes >= nbytes), None)
+        if pooled is None:
+            self._blocks = [x for x in self._blocks if not x.is_idle]  # First, since the new one may need their room.
+            self._blocks.append(pooled := _Pooled(self._new_block(nbytes)))
+        pooled.most_used = max(pooled.most_used, nbytes)
+        if pooled.most_used - nbytes <= SLACK:
+            pooled.last_needed = run
+        return pooled
+
+    def forget_stale(self, run: int) -> None:
+        """A block that is on loan is freed when the loan ends."""
+        self._blocks = [x for x in self._blocks if not x.is_large or run - x.last_needed <= PATIENCE]
+
+    def release(self) -> int:
+        released = [x for x in self._blocks if x.is_large and x.is_idle]
+        self._blocks = [x for x in self._blocks if x not in released]
+        return sum(x.block.nbytes for x in released)
+
+    def _new_block(self, nbytes: int) -> Block:
+        if self._has_headroom:
+            with suppress(DeviceError):
+                return self._allocate(nbytes + nbytes // 4)
+        return self._allocate(nbytes)
 
 
-class GpuArray(Resident):
-    def __init__(self, lease: Lease, address: int, dtype: np.dtype, shape: Ints) -> None:
-        self.gpu, self.address, self.dtype, self.shape = lease.gpu, address, dtype, shape
-        self.block, self._lease = lease.block, lease
-        self._on_host: np.ndarray | None = None
+class WorkingMemory:
+    """All pools of one GPU. Runs take turns, so every model shares one arena and one staging buffer.
 
-    def read(self) -> np.ndarray:
-        if self._on_host is None:
-            self._on_host = self._download()
-        return self._on_host
+    It is for use while the GPU is claimed.
+    """
 
-    def _download(self) -> np.ndarray:
-        array = np.empty(self.shape, self.dtype)
-        if array.size:
-            with self.gpu.claimed():
-                self.gpu.to_host(array.ctypes.data, self.address, array.nbytes)
-                self.gpu.wait()
-        array.flags.writeable = False
-        return array
+    def __init__(self, allocate: Callable[[int], Block], allocate_pinned: Callable[[int], Block]) -> None:
+        self._arenas = BlockPool(allocate, has_headroom=True)
+        self._staging_buffers = BlockPool(allocate_pinned, has_headroom=True)
+        self._pools = weakref.WeakSet([self._arenas, self._staging_buffers])  # And each segment's, while that lives.
+        self._runs = 0  # The clock by which memory ages.
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Held, (self.read(),)
+    def start_run(self) -> None:
+        self._runs += 1
+        if self._runs % _SWEEP_EVERY == 0:
+            for pool in self._pools:
+                pool.forget_stale(self._runs)
+
+    def arena(self, nbytes: int) -> Block:
+        """Device memory that is the caller's until its claim ends."""
+        return self._arenas.take(nbytes, self._runs).block
+
+    def staging(self, nbytes: int) -> Block:
+        """Likewise, page-locked host memory, which the GPU can copy from and to directly."""
+        return self._staging_buffers.take(nbytes, self._runs).block
+
+    def borrow(self, pool: BlockPool, nbytes: int) -> Loan:
+        """Memory from a segment's own pool, for results that outlive the run.
+
+        A training step reads the last step's block and writes another, so two blocks take turns, and so do two graphs.
+        """
+        self._pools.add(pool)
+        pooled = pool.take(nbytes, self._runs)
+        loan = Loan(pooled.block)
+        pooled.loan = weakref.ref(loan)
+        return loan
+
+    def release(self) -> int:
+        """Lets go of the large blocks that nothing is using, and says how many bytes that was."""
+        return sum(pool.release() for pool in self._pools)

@@ -1,13 +1,4 @@
-"""Kernel generators, a family to a module. Importing a module registers the ops that it lowers."""
+"""The kernels, by family. A family imports only those before it: common, tensor, gemm, nn, conv.
 
-from oarlock.backends.cuda.kernels import (  # noqa: F401
-    attention,
-    conv,
-    indexing,
-    map,
-    matmul,
-    random,
-    reduce,
-    rows,
-    sampling,
-)
+A lowering writes its kernel and gives it its arguments in one go, through a `KernelBuilder`.
+"""

@@ -1,0 +1,1 @@
+"""What every family uses: cutting work into tasks, and storing results."""

@@ -1,0 +1,1 @@
+"""Element-wise chains, copies, reductions and indexing."""
