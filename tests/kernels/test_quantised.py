@@ -44,7 +44,7 @@ def weights(g, *shape, largest=128):
 def test_rounding_and_limits(bench, dtype, zero_point, ties):
     halves = np.arange(-600, 600, dtype=FLOAT32) / 2
     odd = np.array([np.nan, np.inf, -np.inf, 1e30, -1e30, -0.0], FLOAT32)
-    x = np.concatenate([halves, odd, *[np.nextafter(halves, 0)][: ties == "away"]]) / 32
+    x = np.concatenate([halves, odd, np.nextafter(halves, 0), np.nextafter(halves, 1000)]) / 32
     bench.check(lambda g, x: quantize(g, x, 2**-5, zero_point, dtype, ties), x)
 
 

@@ -32,7 +32,10 @@ def _check_float32(*operands: TensorType) -> None:
 
 @immutable
 class Quantize(Pointwise):
-    """round(x * factor + zero_point), kept from `low` to `high`. All three operands are float32. NaN gives `low`."""
+    """round(x * factor + zero_point), kept from `low` to `high`. NaN gives `low`.
+
+    All three operands are float32, and the zero point is a whole number.
+    """
 
     dtype: np.dtype
     low: int
@@ -47,7 +50,7 @@ class Quantize(Pointwise):
         steps = (x * factor).astype(FLOAT64)
         if self.ties == "away":
             steps = np.trunc(steps + np.copysign(0.5, steps))
-        return np.fmin(np.fmax(np.rint(steps + zero_point), self.low), self.high)
+        return np.fmin(np.fmax(np.rint(steps + np.rint(zero_point)), self.low), self.high)
 
 
 @immutable

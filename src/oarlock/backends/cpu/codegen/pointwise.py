@@ -15,6 +15,7 @@ from oarlock.ir.types import BFLOAT16, FLOAT32, FLOAT64, INT32
 # After these, a last bit that is rounded otherwise than in the frameworks can become a large difference.
 _JUMPS = {"floor", "ceil", "trunc", "rint", "floordiv", "mod", "eq", "ne"}
 _JUST_UNDER_HALF = 0.5 - 2.0**-25  # A half itself would carry the float just below a half up to 1.
+_ROUNDER = 1.5 * 2**23  # Adding it rounds a float32 to a whole number, and leaves that in the low bits.
 
 
 def evaluate(k: Code, chain: Chain, operands: Sequence[Val]) -> Val:
@@ -44,14 +45,13 @@ def _step(op: Pointwise, *operands: Val) -> Val:
 
 def _quantize(op: Quantize, x: Val, factor: Val, zero_point: Val) -> Val:
     k = x.code
-    if op.ties == "away":
+    with k.contracting(False):  # Whether a product is a tie depends on its rounding.
         steps = x * factor
-        y = k.intrinsic("trunc", steps + k.intrinsic("copysign", _JUST_UNDER_HALF, steps)) + zero_point
-    else:
-        y = k.fma(x, factor, zero_point)
-    y = k.minimum(k.select(y > op.low, y, op.low), op.high)
-    # Adding this rounds to a whole number, and leaves it in the low bits.
-    return ((y + 1.5 * 2**23).bits_as(INT32) - 0x4B400000).to(op.dtype)
+        if op.ties == "away":
+            steps = k.intrinsic("trunc", steps + k.intrinsic("copysign", _JUST_UNDER_HALF, steps))
+        y = steps + (zero_point + _ROUNDER)
+    y = k.minimum(k.select(y > _ROUNDER + op.low, y, _ROUNDER + op.low), _ROUNDER + op.high)
+    return (y.bits_as(INT32) - 0x4B400000).to(op.dtype)
 
 
 def _from_c_library(name: str, *operands: Val) -> Val:

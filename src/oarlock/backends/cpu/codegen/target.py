@@ -72,20 +72,10 @@ def _target(limit: str) -> Target:
         # On the Xeons that have AMX, the vector instruction for bfloat16 has half the rate of float32.
         return replace(avx512, bf16_dot="avx512") if "avx512bf16" in present and "amx-bf16" not in present else avx512
     if limit != "sse2" and present >= {"avx2", "fma"}:
-        features.update({name: False for name in features if name.startswith(("avx512", "avx10", "amx"))})
-        has_vnni = "avxvnni" in present and limit != "avx2"
-        return Target(
-            "avx2",
-            triple,
-            cpu,
-            features.flatten(),
-            8,
-            16,
-            "f16c" in present,
-            l2_bytes,
-            "",
-            "vnni" if has_vnni else "pmaddwd",
-        )
+        later = ("avx512", "avx10", "amx", *["avxvnni"] * (limit == "avx2"))
+        features.update({name: False for name in features if name.startswith(later)})
+        avx2 = Target("avx2", triple, cpu, features.flatten(), 8, 16, "f16c" in present, l2_bytes)
+        return replace(avx2, int8_dot="vnni" if features.get("avxvnni") else "pmaddwd")
     return Target("sse2", triple, "x86-64", "", 4, 16, False, l2_bytes)
 
 

@@ -36,9 +36,13 @@ class Code:
     @contextmanager
     def contracting(self, allowed: bool = True) -> Iterator[None]:
         """Inside, a product and a sum may become one instruction, with one rounding."""
-        self.contracts = allowed
+        before, self.contracts = self.contracts, allowed
         yield
-        self.contracts = False
+        self.contracts = before
+
+    def keep_order(self) -> None:
+        """No load or store is moved past this point. It costs no instruction."""
+        self.lines.append('fence syncscope("singlethread") seq_cst')
 
     def fresh(self, prefix: str) -> str:
         self._names += 1

@@ -139,6 +139,8 @@ class MicroKernel(Routine):
         def step(d: Val, n: int) -> None:
             weights = [(panel + d * width)[k.vector(n * width + v * k.lanes)] for v in range(self.vectors)]
             for element, row in zip(column(d, n), sums):
+                if self.layout == "gathered" and self.vectors in (2, 3):
+                    k.keep_order()
                 x = element[0].splat(k.lanes)
                 for total, w in zip(row, weights):
                     total.value = self._multiply_add(k, total.value, x, w)
