@@ -141,8 +141,9 @@ def test_release_leaves_a_result_that_is_still_held(driver, device):
 
 
 def test_a_graph_is_not_replayed_on_a_released_arena_at_the_same_address(driver, device):
-    driver.reuses_addresses, planned = True, dense(device)
-    run_unchecked(driver, planned, LARGE)
+    driver.reuses_addresses, planned, gpu = True, dense(device), open_gpu(0)
+    with gpu.claimed():
+        gpu.memory.arena(2 * SLACK)  # Only the arena is large, so no address at all changes.
     check_dense(planned)
     addresses = set(driver.device)
     assert device.release_memory()
