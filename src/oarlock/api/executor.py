@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from oarlock.api.program import Program
-from oarlock.api.recipe import PrecisionLike, resolve_precision
+from oarlock.api.recipe import PrecisionLike, Recipe, check_is_for, read_precision, resolve_precision
 from oarlock.api.scope import Scope
 from oarlock.errors import InputError
 from oarlock.importers.source import RANDOM_STATE
@@ -27,6 +27,7 @@ class Executor:
     """Runs `startup` once, now, and `main` on each call to `run`. Persistable variables live in `scope`.
 
     `seed` restarts the scope's random generator. Without one, a scope that has none yet is seeded by the system.
+    An executor pickles with its main program and its scope, so the copy takes the step that it would have taken.
     """
 
     def __init__(
@@ -47,6 +48,9 @@ class Executor:
             raise InputError(f"seed must be a whole number or None, not {seed!r}")
         self._scope = Scope() if scope is None else scope
         variables = self._scope._variables
+        precision = read_precision(precision)  # A pickle carries a recipe itself, as the receiver may lack its file.
+        self._main = main
+        self._placement: dict[str, Any] = {"device": device, "precision": precision, "threads": threads}
         precision = resolve_precision(precision, main._source, variables)
         devices = open_devices(device, precision, threads)
         trial = Variables()  # The scope changes only once the startup program has run through.
@@ -87,6 +91,15 @@ class Executor:
     def dry_run(self, feed: Mapping[str, Any] | None = None, fetch: str | Sequence[str] | None = None) -> Cost:
         """Measures a step, and changes no variable. Without `fetch`, it computes the program's own outputs."""
         return self._session.dry_run(_checked_feed(feed), None if fetch is None else _checked_fetch(fetch))
+
+    def _placement_to_send(self) -> dict[str, Any]:
+        """If the weights have changed since a recipe was checked, the sender gets the error, and not a worker."""
+        if isinstance(recipe := self._placement["precision"], Recipe):
+            check_is_for(recipe, self._main._source, self._scope._variables)
+        return self._placement
+
+    def __reduce__(self) -> tuple[Callable[..., Executor], tuple[Program, None, Scope]]:
+        return partial(Executor, **self._placement_to_send()), (self._main, None, self._scope)
 
 
 def _random_state(seed: int | None) -> np.ndarray:

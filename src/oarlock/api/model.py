@@ -24,8 +24,7 @@ class Model:
     def __init__(self, program: Program, placement: Mapping[str, Any], scope: Scope | None = None) -> None:
         self._executor = Executor(program, scope=scope, **placement)
         self._session = self._executor._session
-        # A pickle carries the recipe itself, as the receiver may not have its file.
-        self._program, self._placement = program, {**placement, "precision": self._session.precision}
+        self._program, self._placement = program, self._executor._placement
         self._names = [spec.name for spec in program.inputs]
         self._outputs = program.outputs
         if plan := self._session.plan_ahead():  # Faults show now, and the IR knows shapes better than the file does.
@@ -64,7 +63,7 @@ class Model:
         return dict(zip(self._names, arrays))
 
     def __reduce__(self) -> tuple[type[Model], tuple[Program, Mapping[str, Any], Scope]]:
-        return Model, (self._program, self._placement, self.scope)
+        return Model, (self._program, self._executor._placement_to_send(), self.scope)
 
     def __repr__(self) -> str:
         return f"<oarlock.Model {self._session.source.label!r}>"

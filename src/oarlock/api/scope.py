@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping, MutableMapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from oarlock.api.paths import as_path
 from oarlock.api.program import Program
 from oarlock.errors import InputError
 from oarlock.importers.source import RANDOM_STATE, Declared
@@ -49,13 +49,13 @@ class Scope(MutableMapping[str, np.ndarray]):
         """Writes a checkpoint of every variable in sight, and the random state. A failure leaves the old file."""
         from oarlock.formats.checkpoint import write_checkpoint
 
-        write_checkpoint(_path(path), {name: entry.read() for name, entry in self._variables.visible().items()})
+        write_checkpoint(as_path(path), {name: entry.read() for name, entry in self._variables.visible().items()})
 
     def load(self, path: str | os.PathLike[str]) -> None:
         """Sets every variable of a checkpoint, or none. It must hold all that the scope has, in the same shapes."""
         from oarlock.formats.checkpoint import read_checkpoint
 
-        arrays = read_checkpoint(_path(path))
+        arrays = read_checkpoint(as_path(path))
         try:
             loaded = {name: frozen(self._as_declared(name, array)) for name, array in arrays.items()}
         except InputError as error:
@@ -75,7 +75,9 @@ class Scope(MutableMapping[str, np.ndarray]):
             raise InputError(f"a .pdiparams file is for a Paddle program from oarlock.load_program, not {program!r}")
         if missing := sorted(name for name in source.stored if name not in self):
             raise InputError(f"{source.label} needs variables that the scope lacks: {', '.join(map(repr, missing))}")
-        write_combined(_path(path), source.stored, lambda name: conform(self[name], source.variables[name], "variable"))
+        write_combined(
+            as_path(path), source.stored, lambda name: conform(self[name], source.variables[name], "variable")
+        )
 
     def __getitem__(self, name: str) -> np.ndarray:
         if (entry := self._variables.find(name)) is None:
@@ -133,9 +135,3 @@ class Scope(MutableMapping[str, np.ndarray]):
             dtype_fits = new.dtype == old.dtype or self._variables.declared_dtype(name) is not None
             if not (are_scalars or (dtype_fits and new.shape == old.shape)):
                 yield f"its {name!r} is {new.dtype}{list(new.shape)}, not {old.dtype}{list(old.shape)}"
-
-
-def _path(path: object) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"expected a path, but got {type(path).__name__}")
-    return Path(os.fsdecode(path))

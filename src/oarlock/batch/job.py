@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import errno
 import os
-import stat
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from oarlock.api.recipe import Recipe
+from oarlock.batch.inputs import check_regular, input_files
 from oarlock.batch.stamps import fingerprint, is_current, is_stamped
 from oarlock.errors import FormatError, InputError
 from oarlock.formats.atomic import check_writable
@@ -40,15 +40,16 @@ class Job:
     refused: list[Outcome] = field(default_factory=list)
 
 
-def survey(source: Source, precision: str, inputs: Path, outputs: Path) -> Job:
+def survey(source: Source, precision: str | Recipe, inputs: Path, outputs: Path) -> Job:
     inputs, outputs = Path(os.path.realpath(inputs)), Path(os.path.realpath(outputs))
-    if not os.path.isdir(inputs):
-        raise FormatError(f"{inputs} is not a folder")
-    if inputs.is_relative_to(outputs):
+    if os.path.isdir(inputs) and inputs.is_relative_to(outputs):
         raise InputError(f"the outputs in {outputs} could replace the inputs; give them a folder of their own")
     job = Job(outputs)
-    if not (files := list(_array_files(inputs, job))):
-        raise InputError(f"{inputs} holds no .npy or .npz files")
+
+    def refuse(error: OSError) -> None:
+        job.refused.append(Outcome(Path(error.filename), f"cannot list it: {error.strerror}"))
+
+    files = input_files(inputs, refuse, skipped=outputs)
     make_folder(outputs)
     check_writable(outputs / "output.npz")
 
@@ -93,16 +94,6 @@ def make_folder(folder: Path) -> None:
         raise FormatError(f"cannot make the folder {folder}: {error.strerror}") from None
 
 
-def _array_files(root: Path, job: Job) -> Iterator[Path]:
-    def refuse(error: OSError) -> None:
-        job.refused.append(Outcome(Path(error.filename), f"cannot list it: {error.strerror}"))
-
-    for folder, folders, names in os.walk(root, onerror=refuse):
-        folders[:] = sorted(name for name in folders if name[0] != "." and Path(folder, name) != job.destination)
-        wanted = (name for name in sorted(names) if name[0] != "." and name.lower().endswith((".npy", ".npz")))
-        yield from (Path(folder, name) for name in wanted)
-
-
 def _add(job: Job, task: Task) -> None:
     try:
         if _is_finished(task):
@@ -123,12 +114,7 @@ def _identity(file: Path) -> tuple[int, int] | None:
 
 
 def _is_finished(task: Task) -> bool:
-    try:
-        is_regular = stat.S_ISREG(task.input.stat().st_mode)
-    except OSError as error:
-        raise FormatError(f"cannot read it: {error.strerror}") from None
-    if not is_regular:
-        raise FormatError("it is not a regular file")
+    check_regular(task.input)
     if not os.path.isfile(task.output):
         return _take_back(task)
     if not is_stamped(task.output):

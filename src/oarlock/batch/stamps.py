@@ -10,6 +10,7 @@ import io
 import os
 from pathlib import Path
 
+from oarlock.api.recipe import Recipe
 from oarlock.errors import FormatError
 from oarlock.formats.arrays import read_comment
 from oarlock.importers.source import Source
@@ -17,13 +18,13 @@ from oarlock.importers.source import Source
 _SIGNATURE = b"oarlock batch "
 
 
-def fingerprint(source: Source, precision: str) -> str:
-    """Of the program's file and the weights, wherever they are kept."""
+def fingerprint(source: Source, precision: str | Recipe) -> str:
+    """Of the program's file, the weights and any recipe, wherever they are kept."""
     with open(source.label, "rb") as file:
         digest = hashlib.file_digest(file, "sha256")
     for _, weight in sorted(source.weights.items()):
         digest.update(weight.read().ravel().data)
-    return f"{digest.hexdigest()} {precision}"
+    return f"{digest.hexdigest()} {precision._record.checksum if isinstance(precision, Recipe) else precision}"
 
 
 def stamp_for(model: str, data: io.BufferedIOBase) -> bytes:

@@ -5,20 +5,18 @@ from __future__ import annotations
 import io
 from contextlib import suppress
 
-import numpy as np
-
-from oarlock.api.model import Model
+from oarlock.api.model import Inputs, Model
+from oarlock.batch.inputs import read_inputs
 from oarlock.batch.job import Outcome, Task, failure, make_folder, stale_place
 from oarlock.batch.stamps import is_stamped, stamp_for
 from oarlock.errors import FormatError, OarlockError
-from oarlock.formats.arrays import are_unnamed, by_name, read_arrays, write_arrays
+from oarlock.formats.arrays import by_name, write_arrays
 
 
 def perform(model: Model, task: Task) -> Outcome:
     """A model that has state starts from the same for each file, so no output depends on who made it, or when."""
     try:
-        contents, stamp = _read(task)
-        inputs = [*contents.values()] if isinstance(contents, dict) and are_unnamed(contents) else contents
+        inputs, stamp = _read(task)
         with model.scope._variables.provisionally():
             results = model.predict(inputs)
         make_folder(task.output.parent)
@@ -31,7 +29,7 @@ def perform(model: Model, task: Task) -> Outcome:
     return Outcome(task.input, "")
 
 
-def _read(task: Task) -> tuple[np.ndarray | dict[str, np.ndarray], bytes]:
+def _read(task: Task) -> tuple[Inputs, bytes]:
     """The arrays and the stamp come from one reading, so they agree even if the file is being replaced."""
     try:
         data = task.input.read_bytes()
@@ -39,4 +37,4 @@ def _read(task: Task) -> tuple[np.ndarray | dict[str, np.ndarray], bytes]:
         raise FormatError(f"cannot read {task.input}: {error.strerror}") from None
     except MemoryError:
         raise FormatError(f"{task.input} does not fit in memory") from None
-    return read_arrays(task.input, data), stamp_for(task.model, io.BytesIO(data))
+    return read_inputs(task.input, data), stamp_for(task.model, io.BytesIO(data))

@@ -43,8 +43,8 @@ class Profile:
         if top:
             ops = sorted(ops, key=lambda numbered: -numbered[1].seconds)[:top]
         say_table(
-            (">#", *_RATES, "device", "kernel", "shapes, and source ops"),
-            ([str(n), *self._rates([op]), op.device, op.kernel, described(op)] for n, op in ops),
+            (">#", *_RATES, "device", "type", "kernel", "shapes, and source ops"),
+            ([str(n), *self._rates([op]), op.device, number_type(op), op.kernel, described(op)] for n, op in ops),
         )
         say()
         self._show_by_kind()
@@ -52,7 +52,7 @@ class Profile:
         self._show_totals()
 
     def as_json(self) -> dict[str, Any]:
-        fields = ("gflops", "gbytes_per_second", "isa", "threads")
+        fields = ("gflops", "bf16_gflops", "int8_gflops", "gbytes_per_second", "isa", "threads")
         return {**asdict(self.cost), "peaks": self.peaks and {name: getattr(self.peaks, name) for name in fields}}
 
     def as_trace(self) -> dict[str, Any]:
@@ -66,11 +66,12 @@ class Profile:
         return {"traceEvents": events, "displayTimeUnit": "ms"}
 
     def _show_by_kind(self) -> None:
-        kinds: dict[tuple[str, str], list[OpCost]] = defaultdict(list)
+        kinds: dict[tuple[str, str, str], list[OpCost]] = defaultdict(list)
         for op in self.cost.ops:
-            kinds[op.device, op.name].append(op)
+            kinds[op.device, number_type(op), op.name].append(op)
         ranked = sorted(kinds.items(), key=lambda kind: -_seconds(kind[1]))
-        say_table((">count", *_RATES, "device", "op"), ([str(len(ops)), *self._rates(ops), *k] for k, ops in ranked))
+        rows = ([str(len(ops)), *self._rates(ops), *kind] for kind, ops in ranked)
+        say_table((">count", *_RATES, "device", "type", "op"), rows)
 
     def _show_totals(self) -> None:
         cost, peaks = self.cost, self.peaks
@@ -79,16 +80,20 @@ class Profile:
         say(f"{len(cost.ops)} instructions, timed one by one: {duration(_seconds(cost.ops))}")
         say(f"weights and working memory: {megabytes(cost.peak_bytes)}")
         if peaks:
-            rates = f"{peaks.gflops:.0f} GFLOP/s, {peaks.gbytes_per_second:.0f} GB/s from memory"
+            by_type = {"fp32": peaks.gflops, "bf16": peaks.bf16_gflops, "int8": peaks.int8_gflops}
+            arithmetic = ", ".join(f"{rate:.0f} in {type_}" for type_, rate in by_type.items() if rate)
+            rates = f"GFLOP/s {arithmetic}; {peaks.gbytes_per_second:.0f} GB/s from memory"
             say(f"this machine's peaks: {rates} ({peaks.isa}, threads: {peaks.threads})")
         fallen = [op for op in cost.ops if op.device == REFERENCE]
         listing = f"{counted([op.name for op in fallen])}; {duration(_seconds(fallen))}" if fallen else "none"
         say(f"on the NumPy reference: {listing}")
 
     def _rates(self, ops: Sequence[OpCost]) -> list[str]:
+        """The `ops` have one device and one number type. A GPU's are not held against the CPU's peaks."""
         seconds, total = _seconds(ops), _seconds(self.cost.ops)
         cells = [f"{seconds * 1e3:.3f}", f"{seconds / total:.1%}" if total else ""]
-        peaks = (self.peaks.gflops, self.peaks.gbytes_per_second) if self.peaks else (0, 0)
+        cpu = self.peaks if ops[0].device in ("cpu", REFERENCE) else None
+        peaks = (cpu.gflops_in(ops[0].number_type), cpu.gbytes_per_second) if cpu else (0, 0)
         for amount, peak in zip((sum(op.flops for op in ops), sum(op.bytes for op in ops)), peaks):
             rate = amount / seconds / 1e9 if seconds else 0
             cells += [f"{rate:.1f}" if rate else "", f"{rate / peak:.0%}" if rate and peak else ""]
@@ -97,6 +102,10 @@ class Profile:
 
 def _seconds(ops: Sequence[OpCost]) -> float:
     return sum(op.seconds for op in ops)
+
+
+def number_type(op: OpCost) -> str:
+    return f"{op.number_type} ({op.weight_type} weights)" if op.weight_type else op.number_type
 
 
 def described(op: OpCost) -> str:

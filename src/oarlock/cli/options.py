@@ -1,19 +1,27 @@
 """The arguments and options that commands share."""
 
+import os
 import re
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from oarlock.api.recipe import FLOAT_TYPES, read_precision
+
 Shapes = dict[str, tuple[int, ...]]  # By input. The name "" stands for a model's only input.
 
 
-class Precisions(StrEnum):
-    fp32 = "fp32"
-    fp16 = "fp16"
+def _checked_precision(text: str | None) -> str | None:
+    if text is None or text in FLOAT_TYPES or os.path.exists(text):
+        return text
+    advice = "; `oarlock quantize` makes a recipe for int8" * (text == "int8")
+    raise typer.BadParameter(f"{text!r} is not fp32, bf16, fp16 or a recipe's file that exists{advice}")
 
+
+PRECISION = typer.Option(
+    metavar="TYPE|FILE", callback=_checked_precision, help="fp32, bf16, fp16, or a recipe from `oarlock quantize`."
+)
 
 ModelPath = Annotated[
     Path,
@@ -21,7 +29,7 @@ ModelPath = Annotated[
 ]
 Params = Annotated[Path | None, typer.Option(help="Paddle's weights, if they are not beside the model.")]
 Device = Annotated[str, typer.Option(help="cpu, cuda, cuda:N or reference, or several with commas, best first.")]
-Precision = Annotated[Precisions, typer.Option(help="How a device that has the choice stores numbers.")]
+Precision = Annotated[str, PRECISION]
 Threads = Annotated[int | None, typer.Option(min=1, help="By default, one for each available core.")]
 Shape = Annotated[list[str] | None, typer.Option(metavar="NAME=1,3,48,320", help="The shape of a dummy input.")]
 Inputs = Annotated[
@@ -36,9 +44,9 @@ def devices(text: str) -> str | list[str]:
     return text.split(",") if "," in text else text
 
 
-def placement(device: str, precision: Precisions, threads: int | None) -> dict[str, Any]:
+def placement(device: str, precision: str, threads: int | None) -> dict[str, Any]:
     """Keyword arguments for `oarlock.load` and `oarlock.Executor`."""
-    return {"device": devices(device), "precision": precision.value, "threads": threads}
+    return {"device": devices(device), "precision": read_precision(precision), "threads": threads}
 
 
 def parse_shapes(texts: list[str] | None) -> Shapes:

@@ -5,16 +5,18 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from oarlock import InputError
+from oarlock.api.recipe import FLOAT_TYPES
 from oarlock.cli.arrays import split_argument
 from oarlock.formats.atomic import check_writable
 from oarlock.formats.files import FileTensor
 from oarlock.importers.source import Source
 
 
-def check_output(output: Path, model: Source, inputs: Sequence[str] | None) -> None:
+def check_output(output: Path, model: Source, inputs: Sequence[str] | None, precision: str = "fp32") -> None:
     """Call it before the work, which a place that cannot be written would waste. `inputs` are as for `read_feed`."""
     weights = {weight.blob.label for weight in model.weights.values() if isinstance(weight, FileTensor)}
-    for file in (model.label, *weights, *(str(split_argument(argument)[1]) for argument in inputs or ())):
+    recipes = [] if precision in FLOAT_TYPES else [precision]
+    for file in (model.label, *weights, *recipes, *(str(split_argument(argument)[1]) for argument in inputs or ())):
         if is_same_file(output, file):
             raise InputError(f"writing {output} would replace {file}, which this command reads; give another name")
     check_writable(output)

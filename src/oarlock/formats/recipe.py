@@ -35,7 +35,8 @@ class RecipeRecord:
     @property
     def checksum(self) -> str:
         """Of the contents and not of the text, so that another program may lay the JSON out again."""
-        figures = np.array([getattr(self, name) for name in _FIGURES], "<f4")
+        with np.errstate(over="ignore"):
+            figures = np.array([getattr(self, name) for name in _FIGURES], "<f4")
         digest = hashlib.sha256(self.model.encode() + figures.tobytes())
         for name in sorted(self.types):
             digest.update(json.dumps([name, self.types[name]]).encode())
@@ -49,11 +50,16 @@ def write_recipe(path: Path, record: RecipeRecord) -> None:
     head |= {name: getattr(record, name) for name in _FIGURES}
     layers = []
     for name, type_ in record.types.items():
-        arrays = {key: [float(str(x)) for x in array] for key, array in record.arrays.get(name, {}).items()}
+        arrays = {key: list(map(_shortest, array)) for key, array in record.arrays.get(name, {}).items()}
         layers.append(f"  {json.dumps(name)}: {json.dumps({'type': type_, **arrays})}")
     lines = [f" {json.dumps(key)}: {json.dumps(value)}," for key, value in head.items()]
     with replacing(path) as file:
         file.write("\n".join(["{", *lines, ' "layers": {', ",\n".join(layers), " }", "}", ""]).encode())
+
+
+def _shortest(x: np.float32) -> float:
+    """The fewest digits that give the same float32. `str` would follow NumPy's print options."""
+    return float(np.format_float_scientific(x, unique=True))
 
 
 def read_recipe(path: Path) -> RecipeRecord:

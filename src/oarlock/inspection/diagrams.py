@@ -95,6 +95,8 @@ def plan_diagram(view: PlanView, summary: Summary) -> list[Box]:
         if cost := view.instructions.get(node):
             box.kind = "reference" if cost.device == REFERENCE else _family(node.op.name.partition("+")[0])
             box.facts, box.flops = {"device": cost.device, "kernel": cost.kernel}, cost.flops
+            if cost.number_type:
+                box.facts["type"] = cost.number_type + f", with {cost.weight_type} weights" * bool(cost.weight_type)
             if cost.calls > 1:
                 box.facts["calls"] = f"{cost.calls}, which the arithmetic is the sum of"
         elif not isinstance(node.op, Control):

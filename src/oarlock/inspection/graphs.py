@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,12 +10,13 @@ import numpy as np
 from oarlock.backends.device import Device
 from oarlock.errors import UnsupportedError
 from oarlock.importers.source import RANDOM_STATE, Source
-from oarlock.ir.builder import NeedsFixedSizes
 from oarlock.ir.constants import Held, Stored
 from oarlock.ir.graph import Graph
 from oarlock.ir.types import is_possible
 from oarlock.passes.log import Entry, logging_rewrites
-from oarlock.runtime.plan import FeedShapes, Plan
+from oarlock.passes.precision import FULL, Precision
+from oarlock.runtime.plan import Plan
+from oarlock.runtime.session import Session
 from oarlock.runtime.variables import Variables
 
 
@@ -28,34 +28,24 @@ class GraphView:
 
 
 def view_graphs(
-    source: Source, devices: Sequence[Device], shapes: Mapping[str, tuple[int, ...]] | None
+    source: Source, devices: Sequence[Device], precision: Precision, feed: Mapping[str, np.ndarray] | None
 ) -> GraphView | None:
-    """As in a real plan, sizes stay free unless the graph's form depends on them. Without `shapes`, that gives None."""
-    source.check_supported()
-    declared: dict[str, tuple[int | None, ...]] = {}
-    for spec in source.inputs:
-        if spec.shape is not None:
-            declared[spec.name] = spec.shape
-        elif shapes is not None:
-            declared[spec.name] = (None,) * len(shapes[spec.name])
-        else:
-            return None
-    with suppress(NeedsFixedSizes):
-        return _view(source, devices, declared)
-    return None if shapes is None else _view(source, devices, shapes)
-
-
-def _view(source: Source, devices: Sequence[Device], shapes: FeedShapes) -> GraphView:
-    variables = Variables()
+    """Sizes stay free unless the graph's form depends on them. Without a `feed`, that gives None."""
     try:
         unknown = _placeholders(source)
-        variables.update({**source.weights, **unknown})
-        changing = {*source.written, *unknown}
-        imported = Plan(source, shapes, None, variables, changing, []).graph  # With no device, no pass runs.
-        with logging_rewrites() as rewrites:
-            return GraphView(imported, Plan(source, shapes, None, variables, changing, devices).graph, rewrites)
-    except (MemoryError, RecursionError):
-        raise UnsupportedError(f"{source.label} is too large, or nested too deeply, to plan") from None
+    except MemoryError:
+        raise UnsupportedError(f"{source.label} is too large to plan") from None
+
+    def plan(devices: Sequence[Device], precision: Precision) -> Plan | None:
+        variables = Variables()
+        variables.update(unknown)
+        session = Session(source, variables, devices, precision, changing=unknown)
+        return session.plan_ahead() if feed is None else session.plan_for(feed)
+
+    imported = plan([], FULL)  # With no device and no recipe, no pass runs.
+    with logging_rewrites() as rewrites:
+        planned = plan(devices, precision)
+    return GraphView(imported.graph, planned.graph, rewrites) if imported and planned else None
 
 
 def _placeholders(source: Source) -> dict[str, Stored]:

@@ -13,8 +13,8 @@ from oarlock.api.model import Model
 from oarlock.inspection.tracing import Variable, outputs, trace
 from oarlock.ir.graph import Origin
 
-TOLERANCES = {"fp32": 1e-3, "fp16": 2e-2}
-
+_TOLERANCES = {"fp32": 1e-3, "fp16": 2e-2, "bf16": 5e-2}
+_INT8_TOLERANCE = 5e-2  # The last bit of a float can decide between two of the 256 steps.
 _LEAST_SCALE = 1e-3  # A tensor that is all smaller may be nothing but the rounding errors of a difference.
 
 
@@ -35,6 +35,11 @@ class Verdict:
     variables: int
     largest_error: float  # Among the model's outputs.
     fault: Fault | None
+
+
+def default_tolerance(model: Model) -> float:
+    precision = model._session.precision
+    return _INT8_TOLERANCE if precision.integers else _TOLERANCES[precision.floats]
 
 
 def verify(model: Model, feed: Mapping[str, np.ndarray], tolerance: float) -> Verdict:

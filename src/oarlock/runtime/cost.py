@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.backends.device import BoundSegment, Instance
+from oarlock.backends.device import REFERENCE, BoundSegment, Instance
 from oarlock.ir.types import TensorType
+from oarlock.runtime.number_types import number_types
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class OpCost:
     kernel: str
     shapes: str
     sources: tuple[str, ...]  # The file's ops that it does the work of.
+    number_type: str  # What it computes in, such as "fp32", "bf16" or "int8". Empty on a GPU, whose kernels choose.
+    weight_type: str  # "fp16" or "bf16" where only the weights are narrow, and otherwise empty.
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,7 @@ class Meter:
         shapes: list[Any] = [(type_.shape, type_.dtype) for type_ in (*instance.inputs, *instance.outputs)]
         size = sum(abs(math.prod(shape)) * dtype.itemsize for shape, dtype in shapes)
         flops: Any = instance.op.flops(instance.inputs, instance.outputs)
+        number_type, weight_type = number_types(instance) if device in ("cpu", REFERENCE) else ("", "")
         old = self.ops.get(instance.node) or OpCost(
             name=instance.op.name,
             device=device,
@@ -72,6 +76,8 @@ class Meter:
             kernel=kernel,
             shapes=signature(instance.inputs, instance.outputs),
             sources=tuple(map(str, instance.node.origins)),
+            number_type=number_type,
+            weight_type=weight_type,
         )
         self.ops[instance.node] = replace(
             old, seconds=old.seconds + seconds, flops=old.flops + flops, bytes=old.bytes + size, calls=old.calls + 1

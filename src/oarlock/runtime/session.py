@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,19 +28,28 @@ _EXHAUSTION = (MemoryError, RecursionError)
 
 
 class Session:
-    """Threads may run it at the same time. Only runs that write variables take turns."""
+    """Threads may run it at the same time. Only runs that write variables take turns.
+
+    The variables in `changing` never become constants of a plan.
+    """
 
     def __init__(
-        self, source: Source, variables: Variables, devices: Sequence[Device], precision: Precision = FULL
+        self,
+        source: Source,
+        variables: Variables,
+        devices: Sequence[Device],
+        precision: Precision = FULL,
+        changing: Iterable[str] = (),
     ) -> None:
         source.check_supported()
         self.source, self._variables, self.devices = source, variables, devices
         self.precision = precision
         self._plans: LruCache[Plan] = LruCache(_PLANS)
         self._needs_fixed_sizes: set[Hashable] = set()
-        self._changing = set(source.written)
+        self._changing = {*source.written, *changing}
         self._planning = ForkSafeLock()  # A run whose plan is ready never takes it.
         variables.update({name: weight for name, weight in source.weights.items() if not variables.find(name)})
+        self._calibrated = variables.visible() if precision.integers else {}  # What a recipe's scales are for.
 
     def run(self, feed: Mapping[str, Any], fetch: Fetch) -> list[np.ndarray]:
         try:
@@ -82,6 +91,13 @@ class Session:
         shapes = {spec.name: spec.shape for spec in self.source.inputs if spec.shape is not None}
         try:
             return self._general_plan(shapes, None) if len(shapes) == len(self.source.inputs) else None
+        except _EXHAUSTION as error:
+            raise self._exhausted(error) from None
+
+    def plan_for(self, feed: Mapping[str, Any]) -> Plan:
+        """The plan that `run` would take for this feed and the model's own outputs. Nothing is run."""
+        try:
+            return self._plan_and_state(self.conformed(feed), None)[0]
         except _EXHAUSTION as error:
             raise self._exhausted(error) from None
 
@@ -133,6 +149,9 @@ class Session:
         with self._planning.current:
             if plan := self._plans.get(key):
                 return plan
+            # Old scales would clip new weights. A layer whose weights are no constant stays float.
+            find = self._variables.find
+            self._changing.update(name for name, entry in self._calibrated.items() if find(name) is not entry)
             plan = Plan(self.source, shapes, fetch, self._variables, self._changing, self.devices, self.precision)
             return self._plans.put(key, plan)
 

@@ -2,6 +2,7 @@
 
 from oarlock.backends.cpu.codegen.arguments import Arguments, Float, Int, KernelBuilder, Pointer
 from oarlock.backends.cpu.codegen.compiler import compiler_for
+from oarlock.backends.cpu.codegen.dots import dot_bf16, dot_int8
 from oarlock.backends.cpu.codegen.kernel import Args, Kernel, Task
 from oarlock.backends.cpu.codegen.target import host_target
 from oarlock.backends.cpu.device import pool_for
@@ -16,20 +17,27 @@ from oarlock.immutable import immutable
 from oarlock.ir.constants import Filled
 from oarlock.ir.graph import Node
 from oarlock.ir.op import Op
-from oarlock.ir.types import FLOAT32
+from oarlock.ir.types import FLOAT32, INT32
 
 _SUMS = 12  # Enough independent chains to fill two pipelines.
 _STEPS = 200_000
+_WORDS = 16
 _STREAM_BYTES = 384 << 20  # Far more than a cache holds.
 _STREAMS = 4
 
 
 @immutable
 class Peaks:
-    gflops: float
+    gflops: float  # In float32.
+    bf16_gflops: float | None  # None where the kernels have no dot product for the type.
+    int8_gflops: float | None
     gbytes_per_second: float
     isa: str
     threads: int
+
+    def gflops_in(self, number_type: str) -> float:
+        """Whatever has no dot product is held against float32."""
+        return {"bf16": self.bf16_gflops, "int8": self.int8_gflops}.get(number_type) or self.gflops
 
 
 class _ArithmeticArguments(Arguments):
@@ -46,6 +54,27 @@ class _Arithmetic(Kernel[_ArithmeticArguments]):
                 total.value = k.fma(total.value, factor, factor)
         for n, total in enumerate(sums):
             k.scratch[k.vector(n * k.lanes)] = total.value
+
+
+class _DotArguments(Arguments):
+    words: Pointer  # A row of `_WORDS`, and then a vector of weights for each sum.
+
+
+@immutable
+class _Dots(Kernel[_DotArguments]):
+    is_integer: bool
+
+    def emit(self, k: KernelBuilder, args: _DotArguments, task: Task) -> None:
+        dot, dtype = (dot_int8, INT32) if self.is_integer else (dot_bf16, FLOAT32)
+        words = args.words.of(INT32)
+        weights = [words[k.vector(_WORDS + n * k.lanes)] for n in range(_SUMS)]
+        sums = [k.variable(k.zeros(dtype)) for _ in weights]
+        with k.loop(_STEPS) as step:
+            x = words[step & _WORDS - 1].splat(k.lanes)  # If it never changed, LLVM could multiply before the loop.
+            for total, w in zip(sums, weights):
+                total.value = dot(k, total.value, x, w)
+        for n, total in enumerate(sums):
+            k.scratch.of(dtype)[k.vector(n * k.lanes)] = total.value
 
 
 class _ReadingArguments(Arguments):
@@ -80,8 +109,11 @@ def measure_peaks(threads: int | None = None) -> Peaks:
     flops = tasks * _STEPS * _SUMS * compiler.target.lanes * 2
     length = _STREAM_BYTES // (4 * tasks * _STREAMS * 1024) * 1024 - 80  # So that the streams fall in different sets.
     data = Tensor.of_constant(Filled(1, FLOAT32, (tasks * _STREAMS * length,)))
+    dots = _DotArguments(words=Tensor.of_constant(Filled(0.3, FLOAT32, (_WORDS + _SUMS * compiler.target.lanes,))))
     return Peaks(
         flops / seconds(_Arithmetic(), _ArithmeticArguments(factor=0.5)) / 1e9,
+        2 * flops / seconds(_Dots(is_integer=False), dots) / 1e9 if compiler.target.bf16_dot else None,
+        4 * flops / seconds(_Dots(is_integer=True), dots) / 1e9 if compiler.target.int8_dot else None,
         fixed(data.buffer.nbytes) / seconds(_Reading(), _ReadingArguments(x=data, length=length)) / 1e9,
         compiler.target.isa,
         threads,

@@ -10,11 +10,13 @@ import typer
 
 import oarlock
 from oarlock.api.model import open_for_inference
+from oarlock.api.recipe import check_is_for
 from oarlock.batch.job import Job, Outcome, survey
 from oarlock.batch.worker import perform
 from oarlock.cli import options
 from oarlock.cli.progress import working
 from oarlock.cli.terminal import duration, say, say_json, warn
+from oarlock.runtime.variables import Variables
 
 
 def batch(
@@ -27,7 +29,7 @@ def batch(
     ray: Annotated[bool, typer.Option("--ray", help="Run on Ray: at ADDRESS, or else on this machine.")] = False,
     params: options.Params = None,
     device: options.Device = "cpu",
-    precision: options.Precision = options.Precisions.fp32,
+    precision: options.Precision = "fp32",
     threads: Annotated[int | None, typer.Option(min=1, help="With --ray, for each actor, and 1 by default.")] = None,
     json: options.Json = False,
 ) -> None:
@@ -36,15 +38,16 @@ def batch(
         raise typer.BadParameter("it needs --ray", param_hint="ADDRESS")
     start = time.perf_counter()
     with working("looking for work"):
-        program = open_for_inference(path, params)
-        job = survey(program._source, precision.value, inputs, outputs)
+        program, placement = open_for_inference(path, params), options.placement(device, precision, threads)
+        if isinstance(placement["precision"], oarlock.Recipe):  # Here, and not in each of a cluster's actors.
+            check_is_for(placement["precision"], program._source, Variables())
+        job = survey(program._source, placement["precision"], inputs, outputs)
     failed, written = list(job.refused), 0
     for outcome in failed:
         _complain(outcome)
     if job.tasks:
         with ExitStack() as stack:
             with working("starting"):
-                placement = options.placement(device, precision, threads)
                 outcomes = _on_ray(stack, address, program, placement, job) if ray else _here(program, placement, job)
             advance = stack.enter_context(working("predicting", len(job.tasks)))
             for outcome in outcomes:

@@ -26,7 +26,7 @@ def bench(
     inputs: options.Inputs = None,
     params: options.Params = None,
     device: options.Device = "cpu",
-    precision: options.Precision = options.Precisions.fp32,
+    precision: options.Precision = "fp32",
     threads: options.Threads = None,
     json: options.Json = False,
 ) -> None:

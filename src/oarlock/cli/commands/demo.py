@@ -20,7 +20,7 @@ _RUNS = 100
 
 def demo(
     device: options.Device = "cpu",
-    precision: options.Precision = options.Precisions.fp32,
+    precision: options.Precision = "fp32",
     threads: options.Threads = None,
     json: options.Json = False,
 ) -> None:

@@ -17,7 +17,7 @@ def execute(
     script: Annotated[str, typer.Argument(metavar="SCRIPT", help="A Python file.")],
     arguments: Annotated[list[str] | None, typer.Argument(metavar="[ARG ...]", help="The script's own.")] = None,
     device: Annotated[str | None, typer.Option(help="Overrides the script's choice, as do the next two.")] = None,
-    precision: Annotated[options.Precisions | None, typer.Option(help="fp16 needs a device that has it.")] = None,
+    precision: Annotated[str | None, options.PRECISION] = None,
     threads: Annotated[int | None, typer.Option(min=1, help="For each predictor.")] = None,
 ) -> None:
     """Run a Paddle application, unchanged, on oarlock."""

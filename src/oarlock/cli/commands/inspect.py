@@ -15,7 +15,7 @@ from oarlock.api.recipe import resolve_precision
 from oarlock.backends.device import REFERENCE
 from oarlock.cli import options
 from oarlock.cli.arrays import Feed, read_feed, with_dummies
-from oarlock.cli.costs import counted, described, times
+from oarlock.cli.costs import counted, described, number_type, times
 from oarlock.cli.outputs import check_output
 from oarlock.cli.progress import working
 from oarlock.cli.terminal import megabytes, say, say_json, say_table, warn
@@ -40,7 +40,7 @@ def inspect(
     inputs: options.Inputs = None,
     params: options.Params = None,
     device: options.Device = "cpu",
-    precision: options.Precision = options.Precisions.fp32,
+    precision: options.Precision = "fp32",
     threads: options.Threads = None,
     json: options.Json = False,
 ) -> None:
@@ -48,14 +48,14 @@ def inspect(
     from oarlock.inspection import graphs, layout, page, plans
     from oarlock.inspection.summary import summarise
 
-    shapes = options.parse_shapes(shape)
+    shapes, placement = options.parse_shapes(shape), options.placement(device, precision, threads)
     if html:
         layout.check_installed()
     view, graph_view, obstacle = None, None, None
     with working("reading the model"):
         summary = summarise(path, params)
     if html:
-        check_output(html, summary.source, inputs)
+        check_output(html, summary.source, inputs, precision)
     program = oarlock.Program(summary.source)
     try:
         feed = _feed(program, inputs or (), shapes)
@@ -63,9 +63,8 @@ def inspect(
         if shapes or inputs:
             raise
         feed, obstacle = {}, error
-    fed = None if obstacle else {name: array.shape for name, array in feed.items()}
-    if fed is not None and not (summary.is_refused or summary.source.unsupported()):
-        summary.measure(fed)
+    if not (obstacle or summary.is_refused or summary.source.unsupported()):
+        summary.measure({name: array.shape for name, array in feed.items()})
 
     # The summary is worth seeing even if the rest fails, so these errors wait until it has been shown.
     no_graphs: oarlock.OarlockError | None = None
@@ -73,9 +72,9 @@ def inspect(
     if ir or rewrites:
         try:
             with working("planning"):
-                chosen = resolve_precision(precision.value, summary.source, Variables())
-                devices = open_devices(options.devices(device), chosen, threads)
-                graph_view = graphs.view_graphs(summary.source, devices, fed)
+                chosen = resolve_precision(placement["precision"], summary.source, Variables())
+                devices = open_devices(placement["device"], chosen, threads)
+                graph_view = graphs.view_graphs(summary.source, devices, chosen, None if obstacle else feed)
             no_graphs = None if graph_view else obstacle
         except oarlock.OarlockError as error:
             no_graphs = error
@@ -87,7 +86,7 @@ def inspect(
             if obstacle:
                 raise obstacle
             with working("compiling and running the plan"):
-                view = plans.view_plan(oarlock.Model(program, options.placement(device, precision, threads)), feed)
+                view = plans.view_plan(oarlock.Model(program, placement), feed)
         except oarlock.OarlockError as error:
             failure = error
     facts = _facts(summary, feed)
@@ -178,8 +177,8 @@ def _show_graphs(view: "GraphView", ir: bool, rewrites: bool) -> None:
 def _show_plan(view: "PlanView") -> None:
     ops = view.instructions.values()
     say()
-    rows = ([str(n), op.device, op.name, op.kernel, described(op)] for n, op in enumerate(ops))
-    say_table((">#", "device", "op", "kernel", "shapes, and source ops"), rows)
+    rows = ([str(n), op.device, op.name, number_type(op), op.kernel, described(op)] for n, op in enumerate(ops))
+    say_table((">#", "device", "op", "type", "kernel", "shapes, and source ops"), rows)
     say()
     say(f"{len(ops)} instructions, and an arena of {megabytes(view.arena_bytes)}")
     say(f"on the NumPy reference: {counted([op.name for op in ops if op.device == REFERENCE]) or 'none'}")

@@ -25,7 +25,7 @@ def profile(
     inputs: options.Inputs = None,
     params: options.Params = None,
     device: options.Device = "cpu",
-    precision: options.Precision = options.Precisions.fp32,
+    precision: options.Precision = "fp32",
     threads: options.Threads = None,
     json: options.Json = False,
 ) -> None:
@@ -34,7 +34,7 @@ def profile(
     with working("loading the model"):
         model = oarlock.load(path, params, **options.placement(device, precision, threads))
     if trace:
-        check_output(trace, model._program._source, inputs)
+        check_output(trace, model._program._source, inputs, precision)
     feed = with_dummies(model.inputs, read_feed(model.inputs, inputs or ()), shapes)
     with working("compiling and measuring"):
         measured = Profile.measure(lambda: model.dry_run(feed), repeats, threads)

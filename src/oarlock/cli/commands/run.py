@@ -32,7 +32,7 @@ def run(
     shape: options.Shape = None,
     params: options.Params = None,
     device: options.Device = "cpu",
-    precision: options.Precision = options.Precisions.fp32,
+    precision: options.Precision = "fp32",
     threads: options.Threads = None,
     json: options.Json = False,
 ) -> None:
@@ -43,7 +43,7 @@ def run(
     with working("loading the model"):
         model = oarlock.load(path, params, **options.placement(device, precision, threads))
     if output:
-        check_output(output, model._program._source, inputs)
+        check_output(output, model._program._source, inputs, precision)
     feed = given = read_feed(model.inputs, inputs or ())
     if shapes or not inputs:
         feed = with_dummies(model.inputs, given, shapes)
@@ -54,7 +54,7 @@ def run(
     if verify:
         from oarlock.inspection import verification
 
-        tolerance = verification.TOLERANCES[precision] if tolerance is None else tolerance
+        tolerance = verification.default_tolerance(model) if tolerance is None else tolerance
         with working("comparing with the reference"):
             verdict = verification.verify(model, feed, tolerance)
     with working("compiling and running"):

@@ -43,7 +43,7 @@ def train(
     profile: Annotated[bool, typer.Option("--profile", help="At the end, show where a step's time goes.")] = False,
     shape: options.Shape = None,
     device: options.Device = "cpu",
-    precision: options.Precision = options.Precisions.fp32,
+    precision: options.Precision = "fp32",
     threads: options.Threads = None,
     json: options.Json = False,
 ) -> None:

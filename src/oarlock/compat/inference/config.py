@@ -18,6 +18,9 @@ from oarlock.compat.errors import (
 )
 from oarlock.compat.inference.enums import PrecisionType
 from oarlock.compat.inference.switches import Switches
+from oarlock.importers.source import Source
+
+_NARROW = {PrecisionType.Half: "fp16", PrecisionType.Bfloat16: "bf16"}  # Int8 needs scales, which a quantised file has.
 
 
 def _needs(hardware: str) -> Callable[..., NoReturn]:
@@ -52,7 +55,8 @@ class Config(Switches):
         self._buffers: tuple[bytes, bytes] | None = None
         self._gpu: int | None = None
         self._threads: int | None = None  # Until a client says, every core: Paddle's one would waste the others.
-        self._half = self._profile = self._tensorrt = False
+        self._profile = self._tensorrt = self._bfloat16 = False
+        self._gpu_precision = "fp32"
         self._pool_megabytes, self._tensorrt_precision = 100, PrecisionType.Float32
         match location:
             case [Config() as other]:
@@ -99,14 +103,14 @@ class Config(Switches):
     # The device.
 
     def disable_gpu(self) -> None:
-        self._gpu, self._half = None, False
+        self._gpu, self._gpu_precision = None, "fp32"
 
     def enable_use_gpu(
         self, memory_pool_init_size_mb: int, device_id: int = 0, precision_mode: PrecisionType = PrecisionType.Float32
     ) -> None:
         """Without that GPU the model stays on the CPU, as on Paddle's CPU build."""
         self._gpu = device_id if placement.find_gpu(device_id) else None
-        self._half = PrecisionType(int(precision_mode)) is PrecisionType.Half
+        self._gpu_precision = _NARROW.get(PrecisionType(int(precision_mode)), "fp32")
         if self.use_gpu():
             self._pool_megabytes = memory_pool_init_size_mb
 
@@ -121,7 +125,16 @@ class Config(Switches):
     ) -> None:
         """There is no TensorRT, but this is how some clients ask for half precision."""
         self._tensorrt, self._tensorrt_precision = self.use_gpu(), PrecisionType(int(precision_mode))
-        self._half |= self._tensorrt_precision is PrecisionType.Half
+        self._gpu_precision = _NARROW.get(self._tensorrt_precision, self._gpu_precision)
+
+    def enable_onednn_bfloat16(self) -> None:
+        """It is for the CPU, and `disable_onednn` turns it off with the rest of oneDNN."""
+        self._bfloat16 = True
+
+    def onednn_bfloat16_enabled(self) -> bool:
+        return self._bfloat16
+
+    enable_mkldnn_bfloat16, mkldnn_bfloat16_enabled = enable_onednn_bfloat16, onednn_bfloat16_enabled
 
     def enable_low_precision_io(self, x: bool = True) -> None:
         if x:
@@ -191,8 +204,10 @@ class Config(Switches):
             raise FormatRuntimeError("the Config names no model: give it files, or call set_model_buffer")
         return model, params or None
 
-    def _placement(self) -> dict[str, Any]:
-        return placement.place(self._gpu, self._half and self.use_gpu(), self._threads)
+    def _placement(self, source: Source | None = None) -> dict[str, Any]:
+        on_gpu = self._gpu_precision if self.use_gpu() else "fp32"
+        on_cpu = "bf16" if self._bfloat16 and self.onednn_enabled() else "fp32"
+        return placement.place(self._gpu, on_gpu, on_cpu, self._threads, source)
 
 
 def _existing(*candidates: str) -> str:

@@ -30,5 +30,6 @@ def get_num_bytes_of_data_type(dtype: DataType, /) -> int:
 
 def convert_to_mixed_precision(*arguments: object, **options: object) -> NoReturn:
     raise UnsupportedRuntimeError(
-        "oarlock does not rewrite model files: open the float32 model, and give enable_use_gpu PrecisionType.Half"
+        "oarlock does not rewrite model files: open the float32 model, and give enable_use_gpu PrecisionType.Half "
+        "or call enable_mkldnn_bfloat16"
     )

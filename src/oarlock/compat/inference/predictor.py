@@ -99,7 +99,8 @@ def create_predictor(config: Config) -> Predictor:
     if not isinstance(config, Config):
         raise InputTypeError(f"create_predictor takes a Config of oarlock's, but got {type(config).__name__}")
     with raising_as_paddle():
-        engine = Engine(open_for_inference(*config._files()), config._placement(), Scope())
+        program = open_for_inference(*config._files())
+        engine = Engine(program, config._placement(program._source), Scope())
     return Predictor(engine, config._profile)
 
 

@@ -125,8 +125,8 @@ class Switches(Partial):
     enable_save_optim_model = use_optimized_model = switch_ir_debug = switch_use_feed_fetch_ops = _ignore
     enable_cinn = enable_new_executor = enable_dlnne = enable_quantizer = _ignore
     enable_onnxruntime = disable_onnxruntime = enable_ort_optimization = _ignore
-    disable_mkldnn_fc_passes = enable_mkldnn_bfloat16 = set_mkldnn_cache_capacity = set_mkldnn_op = _ignore
-    disable_onednn_fc_passes = enable_onednn_bfloat16 = set_onednn_cache_capacity = set_onednn_op = _ignore
+    disable_mkldnn_fc_passes = set_mkldnn_cache_capacity = set_mkldnn_op = _ignore
+    disable_onednn_fc_passes = set_onednn_cache_capacity = set_onednn_op = _ignore
     set_bfloat16_op = exp_disable_mixed_precision_ops = exp_enable_mixed_precision_ops = _ignore
     exp_enable_use_cutlass = exp_sparse_conv_using_buffer = _ignore
     enable_tensorrt_memory_optim = mark_trt_engine_outputs = exp_specify_tensorrt_subgraph_precision = _ignore
