@@ -11,7 +11,7 @@ from oarlock.api.recipe import FLOAT_TYPES
 from oarlock.compat.carried_recipe import carry, recipe_for
 from oarlock.engine.cores import usable_cores
 from oarlock.errors import DeviceError
-from oarlock.passes.precision import FULL
+from oarlock.passes.precision import FULL, FloatType
 from oarlock.runtime.devices import open_devices, open_tested_gpu
 
 if TYPE_CHECKING:
@@ -31,7 +31,9 @@ def override(**settings: Any) -> None:
     os.environ[_OVERRIDES] = json.dumps(chosen)
 
 
-def place(gpu: int | None, on_gpu: str, on_cpu: str, threads: int | None, source: Source | None) -> dict[str, Any]:
+def place(
+    gpu: int | None, on_gpu: FloatType, on_cpu: FloatType, threads: int | None, source: Source | None
+) -> dict[str, Any]:
     """Keyword arguments for `oarlock.Executor`. Without a `source` to check it against, a recipe is shown by its path.
 
     A client's precision for the GPU is for that alone, so a model that falls to the CPU gives the CPU's usual results.
@@ -46,7 +48,7 @@ def place(gpu: int | None, on_gpu: str, on_cpu: str, threads: int | None, source
     return {"device": device, "precision": precision, "threads": threads}
 
 
-def find_gpu(ordinal: int = 0, precision: str = "fp32") -> Gpu | None:
+def find_gpu(ordinal: int = 0, precision: FloatType = "fp32") -> Gpu | None:
     """With `--device cpu`, clients are told of no GPU, and none is touched."""
     if ordinal < 0 or "cuda" not in str(_overrides().get("device", "cuda")):
         return None
@@ -56,7 +58,7 @@ def find_gpu(ordinal: int = 0, precision: str = "fp32") -> Gpu | None:
         return None
 
 
-def _opens_a_gpu(device: str | list[str], precision: str) -> bool:
+def _opens_a_gpu(device: str | list[str], precision: FloatType) -> bool:
     """Whether the first of the devices that works in this precision is a GPU."""
     gpus = itertools.takewhile(lambda name: name.startswith("cuda"), [device] if isinstance(device, str) else device)
     return any(find_gpu(int(name.partition(":")[2] or 0), precision) for name in gpus)

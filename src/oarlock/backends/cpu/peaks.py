@@ -98,9 +98,10 @@ def measure_peaks(threads: int | None = None) -> Peaks:
     compiler = compiler_for(host_target())
     threads = threads or usable_cores()
     tasks = 8 * threads
+    constants = Constants()  # It holds the memory of a tensor that two kernels read.
 
     def seconds(kernel: Kernel[Args], args: Args) -> float:
-        b = LaunchBuilder(compiler, Constants(), threads, copy)
+        b = LaunchBuilder(compiler, constants, threads, copy)
         b.instance = Instance(Node(Op(), ()), Op(), (), ())
         b.launch(kernel, args, tasks, cycles=0, per_task=1, scratch_bytes=_SUMS * 64)
         executable = b.finish([]).link(pool_for(compiler), threads)
@@ -109,6 +110,7 @@ def measure_peaks(threads: int | None = None) -> Peaks:
     flops = tasks * _STEPS * _SUMS * compiler.target.lanes * 2
     length = _STREAM_BYTES // (4 * tasks * _STREAMS * 1024) * 1024 - 80  # So that the streams fall in different sets.
     data = Tensor.of_constant(Filled(1, FLOAT32, (tasks * _STREAMS * length,)))
+    # A dot product does the work of two float32 steps in bf16, and of four in int8.
     dots = _DotArguments(words=Tensor.of_constant(Filled(0.3, FLOAT32, (_WORDS + _SUMS * compiler.target.lanes,))))
     return Peaks(
         flops / seconds(_Arithmetic(), _ArithmeticArguments(factor=0.5)) / 1e9,

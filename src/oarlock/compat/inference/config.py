@@ -19,8 +19,10 @@ from oarlock.compat.errors import (
 from oarlock.compat.inference.enums import PrecisionType
 from oarlock.compat.inference.switches import Switches
 from oarlock.importers.source import Source
+from oarlock.passes.precision import FloatType
 
-_NARROW = {PrecisionType.Half: "fp16", PrecisionType.Bfloat16: "bf16"}  # Int8 needs scales, which a quantised file has.
+# Int8 needs scales, and a file that has them needs no switch.
+_NARROW: dict[PrecisionType, FloatType] = {PrecisionType.Half: "fp16", PrecisionType.Bfloat16: "bf16"}
 
 
 def _needs(hardware: str) -> Callable[..., NoReturn]:
@@ -56,7 +58,7 @@ class Config(Switches):
         self._gpu: int | None = None
         self._threads: int | None = None  # Until a client says, every core: Paddle's one would waste the others.
         self._profile = self._tensorrt = self._bfloat16 = False
-        self._gpu_precision = "fp32"
+        self._gpu_precision: FloatType = "fp32"
         self._pool_megabytes, self._tensorrt_precision = 100, PrecisionType.Float32
         match location:
             case [Config() as other]:
@@ -206,7 +208,7 @@ class Config(Switches):
 
     def _placement(self, source: Source | None = None) -> dict[str, Any]:
         on_gpu = self._gpu_precision if self.use_gpu() else "fp32"
-        on_cpu = "bf16" if self._bfloat16 and self.onednn_enabled() else "fp32"
+        on_cpu: FloatType = "bf16" if self._bfloat16 and self.onednn_enabled() else "fp32"
         return placement.place(self._gpu, on_gpu, on_cpu, self._threads, source)
 
 
