@@ -1,4 +1,4 @@
-"""Models and programs pickle by value."""
+"""Models, executors and programs pickle by value."""
 
 import multiprocessing
 import os
@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import oarlock
-from tests.api.classifier import MAIN, MODEL, STARTUP, batch, recorded, trainer
+from tests.api.classifier import MAIN, MODEL, STARTUP, batch, contents, recorded, trainer
 from tests.importers.mindir_files import scaling_model
 from tests.importers.paddle_programs import RECORDED
 
@@ -60,6 +60,15 @@ def test_training_programs_pickle():
     main, startup = (copied(oarlock.load_program(path)) for path in (MAIN, STARTUP))
     executor = oarlock.Executor(main, startup, seed=0, device="reference")
     assert executor.run(batch(0), "loss") == trainer().run(batch(0), "loss")
+
+
+def test_a_copy_of_an_executor_takes_the_same_next_step_in_a_scope_of_its_own():
+    executor = trainer()
+    executor.run(batch(0))
+    twin, before = copied(executor), contents(executor.scope)
+    loss = twin.run(batch(1), "loss")
+    assert contents(executor.scope) == before
+    assert executor.run(batch(1), "loss") == loss and contents(twin.scope) == contents(executor.scope)
 
 
 @pytest.mark.skipif(os.name == "nt", reason="a model reads its own copy of the file there")

@@ -33,7 +33,8 @@ def contents(folder):
 def run_python(*arguments, cwd):
     """Ray changes the process that it runs in, and leaves files in the home folder, so it gets its own of each."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:  # Short, for the paths of Ray's sockets.
-        environment = os.environ | {"HOME": home, "RAY_TMPDIR": home, "PYTHONPATH": str(ROOT)}
+        path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+        environment = os.environ | {"HOME": home, "RAY_TMPDIR": home, "PYTHONPATH": path}
         command = [sys.executable, *map(str, arguments)]
         done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr

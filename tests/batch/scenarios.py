@@ -3,6 +3,7 @@
 import ipaddress
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,13 +13,16 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pytest
 
 import oarlock
 from oarlock.batch.connection import connected
 from oarlock.batch.job import survey
+from oarlock.cli import options
 from oarlock.ray import Predictor
 from tests.api.classifier import MODEL
+from tests.api.quantizable import STORED_MODEL, STORED_RECIPE, samples, write_samples
 
 PROGRAM = oarlock.load_program(MODEL)
 PLACEMENT = {"device": "cpu", "precision": "fp32", "threads": None}
@@ -60,6 +64,21 @@ def the_command_joins_by_address(ray):
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 1 and done.stdout, done.stderr
     assert [Path(item["file"]).name for item in json.loads(done.stdout)["failed"]] == ["bad.npy"]
+
+
+def a_recipe_reaches_actors_without_its_file():
+    from oarlock.batch.cluster import perform_on_ray
+
+    write_samples("wide", 2)
+    program, placement = (
+        oarlock.load_program(STORED_MODEL),
+        options.placement("cpu", shutil.copy(STORED_RECIPE, "."), 1),
+    )
+    os.remove(STORED_RECIPE.name)
+    job = survey(program._source, placement["precision"], Path("wide"), Path("narrow"))
+    assert [problem for _, problem in perform_on_ray(program, placement, job)] == ["", ""]
+    (expected,) = oarlock.load(STORED_MODEL, precision=STORED_RECIPE, threads=1).predict(samples(2)[1])
+    assert np.load("narrow/1.npz")["y"].tobytes() == expected.tobytes()
 
 
 def threads_match_the_cpus_reserved(ray):
@@ -110,6 +129,7 @@ if __name__ == "__main__":
         it_listens_on_loopback_and_has_no_api_server()
         an_actor_dies_midway(ray)
         the_command_joins_by_address(ray)
+        a_recipe_reaches_actors_without_its_file()
         threads_match_the_cpus_reserved(ray)
         hopeless_work_ends(ray)
     a_failure_to_start_is_explained()

@@ -13,6 +13,7 @@ from oarlock.compat import inference, placement
 from oarlock.compat.inference import Config, DataType, PrecisionType, create_predictor
 from oarlock.compat.inference.tensors import EagerTensor
 from tests.api.classifier import FIXTURES, MODEL, recorded
+from tests.api.quantizable import STORED_MODEL, samples
 from tests.importers import paddle_programs as programs
 
 PARAMS = MODEL.with_suffix(".pdiparams")
@@ -111,7 +112,7 @@ def test_getters_have_paddles_defaults_and_follow_the_switches():
 
 
 def test_tuning_changes_no_answer_and_an_absent_gpu_is_no_error(monkeypatch):
-    monkeypatch.setattr(placement, "find_gpu", lambda index: False)
+    monkeypatch.setattr(placement, "find_gpu", lambda *_: False)
     c = config()
     calls = [
         c.enable_use_gpu(500, 0, PrecisionType.Half),
@@ -120,7 +121,6 @@ def test_tuning_changes_no_answer_and_an_absent_gpu_is_no_error(monkeypatch):
         c.enable_new_ir(),
         c.enable_new_executor(True),
         c.set_optimization_level(3),
-        c.enable_mkldnn_bfloat16(),
         c.enable_mkldnn_int8({"matmul"}),
         c.set_bfloat16_op({"matmul"}),
         c.enable_custom_passes(["mine"], True),
@@ -135,12 +135,44 @@ def test_tuning_changes_no_answer_and_an_absent_gpu_is_no_error(monkeypatch):
 
 
 def test_a_gpu_that_is_there_is_chosen(monkeypatch):
-    monkeypatch.setattr(placement, "find_gpu", lambda index: index == 1)
+    monkeypatch.setattr(placement, "find_gpu", lambda index, precision="fp32": index == 1)
     c = config()
     c.enable_use_gpu(500, 1, PrecisionType.Half)
     assert c.use_gpu() and (c._placement()["device"], c._placement()["precision"]) == (["cuda:1", "cpu"], "fp16")
     c.disable_gpu()
     assert not c.use_gpu() and c._placement()["device"] == "cpu"
+
+
+@pytest.mark.parametrize("spelling", ["mkldnn", "onednn"])
+def test_the_bfloat16_switch_means_bf16(spelling):
+    c, (x,) = Config(str(STORED_MODEL), str(STORED_MODEL.with_suffix(".pdiparams"))), samples(1)
+    assert not (c.mkldnn_bfloat16_enabled() or c.onednn_bfloat16_enabled())
+    getattr(c, f"enable_{spelling}_bfloat16")()
+    assert c.mkldnn_bfloat16_enabled() and Config(c).onednn_bfloat16_enabled() and "bf16" in c.summary()
+    (got,) = create_predictor(c).run([EagerTensor(x)])
+    exact, narrow = (oarlock.load(STORED_MODEL, precision=each).predict(x)[0].tobytes() for each in ("fp32", "bf16"))
+    assert got.numpy().tobytes() == narrow != exact
+    c.disable_mkldnn()
+    assert c._placement()["precision"] == "fp32"
+
+
+@pytest.mark.parametrize(
+    ("mode", "works_in", "bfloat16", "precision"),
+    [
+        ("Bfloat16", "fp32 bf16", False, "bf16"),
+        ("Int8", "fp32", False, "fp32"),
+        ("Float32", "fp32", True, "fp32"),
+        ("Half", "fp32", False, "fp32"),
+        ("Half", "", True, "bf16"),
+    ],
+)
+def test_each_precision_is_for_the_device_that_it_was_asked_of(monkeypatch, mode, works_in, bfloat16, precision):
+    monkeypatch.setattr(placement, "find_gpu", lambda index, precision="fp32": precision in works_in)
+    c = config()
+    c.enable_use_gpu(500, 0, PrecisionType[mode])
+    if bfloat16:
+        c.enable_mkldnn_bfloat16()
+    assert c._placement()["precision"] == precision
 
 
 def test_what_is_not_offered_says_so(predictor):

@@ -1,5 +1,6 @@
 """`import paddle` after `install` and under `oarlock exec`. The change is global, so each test has a process."""
 
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -8,6 +9,7 @@ from importlib.util import find_spec
 import pytest
 
 from tests.api.classifier import MODEL, recorded
+from tests.api.quantizable import STORED_MODEL, STORED_RECIPE
 
 EXEC = ["-m", "oarlock", "exec"]
 
@@ -113,6 +115,36 @@ def test_exec_runs_a_script_as_python_would_and_its_children_too(python, tmp_pat
     answer = f"{recorded()[1][1].tolist()} reference fp16 3\n"
     launcher = [*EXEC, "--device", "reference", "--precision", "fp16", "--threads", "3"]
     assert python(script, launcher, arguments) == (7, f"{['app/script.py', *arguments]}\n{answer}{answer}", "")
+
+
+def test_exec_carries_a_recipe_to_its_own_model_in_a_worker_without_the_file(python, tmp_path, monkeypatch):
+    shutil.copy(STORED_RECIPE, tmp_path / "r.json")
+    (tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "temporary"))
+    script = f"""
+        import multiprocessing, os
+        import numpy as np, oarlock, paddle
+
+        def predictor(model):
+            return paddle.inference.create_predictor(paddle.inference.Config(model, model[:-5] + "iparams"))
+
+        def work():
+            x = np.ones((3, 64), "float32")
+            (got,) = predictor({str(STORED_MODEL)!r}).run([paddle.Tensor(x)])
+            for precision in "fp32", {str(STORED_RECIPE)!r}:
+                (wanted,) = oarlock.load({str(STORED_MODEL)!r}, precision=precision).predict(x)
+                print(np.array_equal(got.numpy(), wanted))
+
+        if __name__ == "__main__":
+            os.remove("r.json"), os.chdir("app")
+            worker = multiprocessing.get_context("spawn").Process(target=work)
+            worker.start(), worker.join()
+            predictor({str(MODEL)!r})
+    """
+    status, out, err = python(script, [*EXEC, "--precision", "r.json"])
+    assert (status, out, err.count("\n")) == (0, "False\nTrue\n", 1), err
+    assert "r.json was made for another program" in err and "classifier.pdmodel runs without it" in err
+    assert list((tmp_path / "temporary").iterdir()) == []
 
 
 @pytest.mark.skipif(not find_spec("triton"), reason="Triton's interpreter plays the GPU")
