@@ -13,6 +13,7 @@ import pytest
 import oarlock
 from oarlock.cli import main
 from tests.api.classifier import FIXTURES, batch, recorded
+from tests.batch.folders import write_inputs
 
 ROOT = Path(__file__).parents[2]
 
@@ -40,6 +41,7 @@ def test_command_examples_run(in_a_copy_of_the_fixtures):
     for name, array in recorded()[0].items():
         np.save(name, array)
     np.savez("batches.npz", **batch(0))
+    write_inputs(Path("inputs"), 8)
     for line in blocks("docs/commands.md", "console").splitlines():
         with pytest.raises(SystemExit) as stop:
             main(shlex.split(line.removeprefix("$ oarlock ")))
