@@ -26,6 +26,26 @@ An op runs on generated kernels or on the slower NumPy reference. `oarlock profi
 NaN in `argmax` and `relu`, and ties in `topk`, follow NumPy and not Paddle: `argmax` gives the first NaN's index,
 `relu` passes NaN on, and `topk` keeps equal values in their order, as a stable sort does.
 
+## Quantised models
+
+A file that Paddle's quantisation tools saved needs no option. A convolution or a product with weights runs on integers
+if both operands are quantised to 8 bits or fewer, with one fixed scale for the input.
+
+| Saved by | What the file holds |
+|---|---|
+| `onnx_format=True`, and `convert` of `paddle.quantization` | `quantize_linear` and `dequantize_linear`. With `only_observer`, both pass their input on |
+| Eager quantisation-aware training, as for the slim PP-OCR models | `fake_quantize_dequantize_*`, and float weights that are quantised on loading |
+| Static post-training quantisation, and a frozen static graph | `fake_quantize_*`, a product of whole numbers, then `fake_*dequantize_max_abs` |
+| `WeightQuantization` | int8, int16 or float16 weights that are declared as float32. Their scales are applied, and products run in floats |
+| A training program | The same ops with `is_test` off. They update their scales, and gradients pass straight through |
+
+- Rounding follows `round_type`. Zero points and `qmin` are ignored, as Paddle's kernels ignore them.
+- A dequantised value is `q * (scale / 127)` where Paddle has `q * scale / 127`, so it can differ in its last bit.
+- NaN is quantised to the lowest integer, where Paddle passes it on.
+- A weight that is stored as integers is a variable of that dtype in the scope.
+- The scales that an inference model's `abs_max` ops measure are not written back to the scope.
+- 8-bit floats, oneDNN's `quantize`, `dequantize` and `requantize`, and the GPU's `weight_only_linear` are refused.
+
 ## Paddle's releases
 
 A file gives what the release that wrote it computed on a CPU. A development build writes no version, so its release is
@@ -43,6 +63,9 @@ estimated from the file's attributes and its table of op versions; `oarlock insp
 | `adam` | 2.0 | Added epsilon before correcting the second moment's bias |
 | `lamb` | 2.6 | Scaled the step of a parameter that does not decay too. Before 2.0, corrected no bias |
 | `mish` | 2.2 | Applied its threshold on both sides |
+| `quantize_linear` | 2.3.1 | Rounded halves away from zero, and went no lower than -127 |
+| `quantize_linear` in training | 2.4 | Took each step's largest magnitude, and no moving average |
+| `quantize_linear` in training | 3.0 | Read `moving_rate`, which is 0.9 since |
 | `elementwise_floordiv` of integers | 2.5 | Rounded toward zero |
 | `dot` | 2.5 | Kept the summed axis |
 | Scalar results | 2.6 | Gave most of them the shape `[1]`; the file says which |
@@ -53,7 +76,7 @@ estimated from the file's attributes and its table of op versions; `oarlock insp
 | `hard_shrink` | 3.1 | Gave 0 exactly at the threshold |
 | Gradients of `clip`, `maximum`, `minimum`, `max` and `min` | 3.1 | Gave none at a bound, and did not share one between ties |
 
-These faults of old releases are not reproduced, and the op follows its definition instead:
+These faults of some releases are not reproduced, and the op follows its definition instead:
 
 | Releases | Fault |
 |---|---|
@@ -64,6 +87,7 @@ These faults of old releases are not reproduced, and the op follows its definiti
 | 2.2 | `strided_slice` reads outside the tensor for a bound that lies before it |
 | 2.3 | `nms` gives as many indices as there are boxes |
 | Up to 2.4 | Fetching an empty tensor loses its shape |
+| 3.2 | `dequantize_linear` quantises in PIR. In ProgramDesc, it and `quantize_linear` assume 8 bits if they have no `qmax` |
 | Up to 2.5 | Some gradients and updates stray from the definition: `gather`, `scatter`, `put_along_axis` with `add`, `adadelta`, sparse `rmsprop`, `lamb` in 2.0 to 2.2, and `softmax_with_cross_entropy` in 1.7 |
 """  # noqa: E501
 NOTES = {

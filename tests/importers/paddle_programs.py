@@ -12,7 +12,7 @@ import numpy as np
 from oarlock.formats.paddle.program_desc import SCHEMA
 
 _FIXTURES = Path(__file__).parents[1] / "fixtures" / "paddle_programs"
-_DTYPE_CODES = {"bool": 0, "int32": 2, "int64": 3, "float16": 4, "float32": 5, "bfloat16": 22}
+_DTYPE_CODES = {"bool": 0, "int32": 2, "int64": 3, "float16": 4, "float32": 5, "int8": 21, "bfloat16": 22}
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,8 @@ def op(type_, inputs, outputs, **attributes):
 
     def attribute(name, value):
         code, field = (8, "block") if name == "sub_block" else fields[type(value)]
+        if field == "ints" and any(isinstance(item, float) for item in value):
+            code, field = 4, "floats"
         return {"name": name, "type": code, field: value}
 
     def slots(names):

@@ -19,8 +19,11 @@ _ONE = np.ones((), FLOAT32)
 
 def narrow_weights(program: Program, weights: Mapping[str, Stored]) -> dict[str, np.ndarray | None]:
     """Each such weight, with the scale that gives its values if it holds integers."""
-    found = {name: weight for name, weight in weights.items() if weight.dtype.name != program.variables[name].dtype}
-    scales = {name: _ONE if weight.dtype.kind == "i" else None for name, weight in found.items()}
+    scales = {
+        name: _ONE if weight.dtype.kind == "i" else None
+        for name, weight in weights.items()
+        if weight.dtype != FLOAT32 and program.variables[name].dtype == "float32"
+    }
     for op in program.block.walk():
         if "quantization_type" not in op.attributes:
             continue
@@ -36,7 +39,7 @@ def narrow_weights(program: Program, weights: Mapping[str, Stored]) -> dict[str,
 def _noted_scale(program: Program, op: Operation, name: str, shape: tuple[int, ...]) -> np.ndarray:
     """Quantising only the weights adds no op. Their scales are in an attribute of the op that reads them."""
     noted = op.attributes.get(f"{name}_quant_scale")
-    if isinstance(noted, list) and all(isinstance(scale, float) for scale in noted):
+    if isinstance(noted, list) and all(isinstance(scale, float) for scale in noted):  # With NumPy 2, Paddle saves 0s.
         axis = 0 if "conv" in op.type else len(shape) - 1
         if len(noted) == 1:
             return np.array(noted[0], FLOAT32)
@@ -46,12 +49,7 @@ def _noted_scale(program: Program, op: Operation, name: str, shape: tuple[int, .
 
 
 def widened(g: GraphBuilder, weight: Value, scale: np.ndarray | None) -> Value:
-    """The weight as float32. One that was fed, or set in the scope, arrives as floats already."""
-    if scale is None:
-        return g.cast(weight, FLOAT32)
-    if weight.dtype.kind == "i":
-        return dequantized(g, weight, g.constant(scale))
-    return weight if (scale == 1).all() else g.mul(weight, g.constant(scale))
+    return g.cast(weight, FLOAT32) if scale is None else dequantized(g, weight, g.constant(scale))
 
 
 def dequantized(g: GraphBuilder, integers: Value, scale: Value | None = None) -> Value:

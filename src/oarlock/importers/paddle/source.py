@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,7 @@ from oarlock.importers.paddle.narrow_weights import narrow_weights, widened
 from oarlock.importers.paddle.wiring import Wired
 from oarlock.importers.source import RANDOM_STATE, Declared, Lowered, Source
 from oarlock.ir.builder import GraphBuilder
+from oarlock.ir.constants import Stored
 from oarlock.ir.graph import Value
 from oarlock.ir.types import FLOAT32, INT64, ListType
 
@@ -56,10 +58,9 @@ class PaddleSource(Source):
     def attach(self, parameters: Blob | Path) -> None:
         """Takes the weights from a combined file, or from a folder with a file for each."""
         if isinstance(parameters, Path):
-            self.weights = read_separate(parameters, self.stored)
+            self._set_weights(read_separate(parameters, self.stored))
         else:
-            self.weights = read_combined(parameters, self.stored)
-        self._narrow = narrow_weights(self._program, self.weights)
+            self._set_weights(read_combined(parameters, self.stored))
 
     def unsupported(self) -> Mapping[str, str]:
         found: dict[str, str] = {}
@@ -110,7 +111,18 @@ class PaddleSource(Source):
         inputs = [spec.name for spec in self.inputs]
         outputs = [(spec.name, variable) for spec, variable in zip(self.outputs, self._output_variables)]
         wired = Wired(self._program, self.op_counts, inputs, outputs, self._aliases, self._scratch)
-        return PaddleSource, (wired,), {"weights": self.weights, "_narrow": self._narrow, "digest": self.digest}
+        return PaddleSource, (wired,), (self.weights, self.digest)
+
+    def __setstate__(self, state: tuple[Mapping[str, Stored], bytes]) -> None:
+        self._set_weights(state[0])
+        self.digest = state[1]
+
+    def _set_weights(self, weights: Mapping[str, Stored]) -> None:
+        self.weights, self._narrow = weights, narrow_weights(self._program, weights)
+        # Declared as they are stored, so that setting or saving one cannot mistake its integers for its values.
+        integers = [name for name, scale in self._narrow.items() if scale is not None]
+        retyped = {name: replace(self.variables[name], dtype=weights[name].dtype) for name in integers}
+        self.variables = {**self.variables, **retyped}
 
     def _frame(self, g: GraphBuilder, read: Callable[[str], Value]) -> Frame:
         def initial(name: str) -> Value | None:

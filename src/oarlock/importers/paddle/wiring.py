@@ -39,7 +39,6 @@ _MEASURING_QUANTISERS = frozenset({
 _STATEFUL_QUANTISERS = frozenset({
     "fake_quantize_moving_average_abs_max", "fake_quantize_dequantize_moving_average_abs_max", "quantize_linear",
     "moving_average_abs_max_scale", "fake_quantize_range_abs_max", "fake_channel_wise_quantize_abs_max",
-    "dequantize_linear",
 })  # fmt: skip
 
 
@@ -79,7 +78,7 @@ def wire_program_desc(program: Program) -> Wired:
 
 def _wire_quantiser(op: Operation) -> None:
     """Some quantisers read a result's last value without saying so, and outside training they change no state."""
-    if op.attributes.get("is_test", op.type.endswith("quantize_linear")):
+    if op.attributes.get("is_test", op.type == "quantize_linear"):
         if op.type == "fake_channel_wise_quantize_abs_max":
             op.inputs["LastScale"] = op.outputs["OutScale"]
         if op.type in _STATEFUL_QUANTISERS:

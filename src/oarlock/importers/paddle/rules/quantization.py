@@ -2,6 +2,8 @@
 
 Paddle's scale is the largest magnitude, which becomes the integer `top`: 127 for 8 bits. Between its ops the integers
 travel as floats. Its kernels read neither a zero point nor `qmin`.
+
+In ProgramDesc, `wiring` drops the state that an op leaves alone outside training, and adds the `last_*` operands.
 """
 
 from collections.abc import Mapping, Sequence
@@ -30,6 +32,7 @@ _MOST_BITS = 16
 _FLOAT8_TOPS = (448, 57344)
 _MOVING_RATE = 0.9
 _AVERAGE = "-> Out OutScale OutState OutAccum"
+_FORWARD_ATTRIBUTES = "_=round_type|quant_axis|moving_rate"
 
 Averaged = tuple[Value, Value, Value]  # A scale, and the decayed count and sum of which it is the quotient.
 
@@ -38,15 +41,11 @@ def _is_test(attributes: Mapping[str, Any]) -> bool:
     return bool(attributes.get("is_test"))
 
 
-def _is_test_by_default(attributes: Mapping[str, Any]) -> bool:
-    return bool(attributes.get("is_test", True))
-
-
 # The pair that `onnx_format=True` and `paddle.quantization` write
 
 
-@legacy("quantize_linear", "_=ZeroPoint|qmin -> Y OutState OutAccum OutScale", inert=_is_test_by_default)
-@pir("quantize_linear", "x scale _ in_accum in_state _=qmin -> _ in_state in_accum scale", inert=_is_test_by_default)
+@legacy("quantize_linear", "_=ZeroPoint|qmin -> Y OutState OutAccum OutScale")
+@pir("quantize_linear", "x scale _ in_accum in_state _=qmin -> _ in_state in_accum scale", inert=_is_test)
 def quantize_linear(
     g: GraphBuilder,
     op: Context,
@@ -58,13 +57,15 @@ def quantize_linear(
     quant_axis: int = 0,
     bit_length: int = 8,
     qmax: int | None = None,
-    round_type: Rounding = _TO_EVEN,
+    round_type: Rounding | None = None,
     is_test: bool = True,
     only_observer: bool = False,
     moving_rate: float = _MOVING_RATE,
 ) -> tuple[Value | None, ...]:
     state = accum = None
-    if not is_test and quant_axis >= 0:
+    if round_type is None:
+        round_type = _AWAY if op.version < (2, 3, 1) else _TO_EVEN
+    if not is_test and (quant_axis >= 0 or op.version < (2, 4)):
         scale = _largest(g, x, quant_axis)
     elif not is_test:
         rate = moving_rate if op.version < (3, 0) else _MOVING_RATE
@@ -110,7 +111,7 @@ def by_largest(
     return _fake(g, x, scale, restores, bit_length, round_type, quant_axis), scale
 
 
-@paddle_op("fake_channel_wise_quantize_abs_max", "-> Out OutScale", inert=_is_test)
+@paddle_op("fake_channel_wise_quantize_abs_max", "-> Out OutScale")
 def by_largest_of_channels(
     g: GraphBuilder,
     x: Value,
@@ -131,8 +132,8 @@ def by_largest_of_channels(
 # Quantisers that learn their scale in training
 
 
-@legacy("fake_quantize_moving_average_abs_max", _AVERAGE, inert=_is_test, restores=False)
-@legacy("fake_quantize_dequantize_moving_average_abs_max", _AVERAGE, inert=_is_test, restores=True)
+@legacy("fake_quantize_moving_average_abs_max", _AVERAGE, restores=False)
+@legacy("fake_quantize_dequantize_moving_average_abs_max", _AVERAGE, restores=True)
 @pir("fake_quantize_moving_average_abs_max", "-> _ in_scale", inert=_is_test, restores=False)
 @pir("fake_quantize_dequantize_moving_average_abs_max", "-> _ in_scale", inert=_is_test, restores=True)
 def by_moving_average(
@@ -152,7 +153,7 @@ def by_moving_average(
     return _fake(g, x, learnt[0], restores, bit_length, round_type), *learnt
 
 
-@legacy("moving_average_abs_max_scale", _AVERAGE, inert=_is_test)
+@legacy("moving_average_abs_max_scale", _AVERAGE)
 @pir("moving_average_abs_max_scale", "-> _ _ in_state in_accum", inert=_is_test)
 def observe_moving_average(
     g: GraphBuilder,
@@ -166,7 +167,7 @@ def observe_moving_average(
     return (x,) if is_test else (x, *_averaged(g, x, in_accum, in_state, moving_rate))
 
 
-@legacy("fake_quantize_range_abs_max", "-> Out OutScale OutScales", inert=_is_test)
+@legacy("fake_quantize_range_abs_max", "-> Out OutScale OutScales")
 @pir("fake_quantize_range_abs_max", "-> _ in_scale", inert=_is_test)
 def by_largest_in_window(
     g: GraphBuilder,
@@ -199,7 +200,12 @@ def by_largest_in_window(
     return _fake(g, x, scale, False, bit_length, round_type), scale, scales
 
 
-@legacy("fake_quantize_dequantize_grad stright_throuth_estimator_grad straight_through_estimator_grad", "-> X@GRAD")
+@legacy("fake_quantize_dequantize_grad stright_throuth_estimator_grad", f"{_FORWARD_ATTRIBUTES} -> X@GRAD")
+@paddle_op(
+    "straight_through_estimator_grad fake_quantize_dequantize_abs_max_grad"
+    " fake_channel_wise_quantize_dequantize_abs_max_grad fake_quantize_dequantize_moving_average_abs_max_grad",
+    f"{_FORWARD_ATTRIBUTES} -> X@GRAD",
+)
 def straight_through(g: GraphBuilder, out_grad: Value) -> Value:
     return out_grad
 
