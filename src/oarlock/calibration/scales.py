@@ -46,7 +46,8 @@ class InputStatistics:
 
     def summary(self) -> _Inputs:
         mean = (self._sum / self.row_count).astype(FLOAT32)
-        return _Inputs(np.min(self._lows, 0), np.max(self._highs, 0), mean, np.concatenate(self._rows))
+        room = 1 + 4 / self.row_count**0.5  # A few rows show only the middle of a channel's range.
+        return _Inputs(np.min(self._lows, 0) * room, np.max(self._highs, 0) * room, mean, np.concatenate(self._rows))
 
 
 @dataclass(frozen=True)

@@ -66,6 +66,23 @@ FULL = Precision()
 PrefersFloat32 = Callable[[Op, Value, Value, bool], bool]
 
 
+def suits_bf16_dot(op: Op, w: Value) -> bool:
+    """The instruction takes channels in pairs."""
+    shape: Any = w.shape
+    depth = math.prod(shape[:-1])
+    can_pad = getattr(op, "groups", 1) == 1 and depth >= _LEAST_PADDED_DEPTH
+    return depth >= _LEAST_DEPTH and (shape[-2] % 2 == 0 or can_pad)
+
+
+def is_worth_narrowing(w: Value) -> bool:
+    """For weights that are only stored narrow."""
+    return _count(w) > SMALL
+
+
+def _count(constant: Value) -> Any:
+    return constant.size
+
+
 def narrow_weights(precision: Precision, has_bf16_dot: bool, prefers_float32: PrefersFloat32) -> list[Rewrite]:
     dtype, can_dot = (BFLOAT16, has_bf16_dot) if precision.floats == "bf16" else (FLOAT16, False)
 
@@ -74,20 +91,18 @@ def narrow_weights(precision: Precision, has_bf16_dot: bool, prefers_float32: Pr
         """product(x, w)  ->  product(bf16(x), bf16(w)) or, without an instruction for that, product(x, narrow(w))"""
         if not (w.is_constant and w.dtype == FLOAT32 and precision.applies_to(g.origins)) or is_plain_depthwise(op, w):
             return None
-        *taps, channels, filters = shape = w.constant.shape if w.constant else ()
-        depth, is_one_row = math.prod(shape[:-1]), all(size == 1 for size in x.shape[1:-1])
-        if isinstance(op, MatMul) and math.prod(taps) != 1:
+        is_one_row = all(size == 1 for size in x.shape[1:-1])
+        if isinstance(op, MatMul) and math.prod(w.shape[:-2]) != 1:
             return None
-        if is_one_row and depth * filters < _SMALL_MATRIX and isinstance(op, Conv):
+        if is_one_row and _count(w) < _SMALL_MATRIX and isinstance(op, Conv):
             return None
-        can_pad = channels % 2 == 0 or (getattr(op, "groups", 1) == 1 and depth >= _LEAST_PADDED_DEPTH)
-        dots = can_dot and depth >= _LEAST_DEPTH and can_pad
-        if prefers_float32(op, x, w, dots) or (not dots and depth * filters <= SMALL):
+        dots = can_dot and suits_bf16_dot(op, w)
+        if prefers_float32(op, x, w, dots) or not (dots or is_worth_narrowing(w)):
             return None
         if not dots:
             stored, scale = _narrowed(g, w, dtype)
             return _scaled(g, g.apply(Widened(op), x, stored), scale)
-        odd = channels % 2
+        odd = w.shape[-2] % 2
         return g.apply(Widened(op), padded(g, g.cast(x, dtype), -1, odd), padded(g, g.cast(w, dtype), -2, odd))
 
     @rewrite(Gather)
@@ -95,7 +110,7 @@ def narrow_weights(precision: Precision, has_bf16_dot: bool, prefers_float32: Pr
         """An embedding can be most of a model's memory."""
         if precision.layers is not None or not table.constant or table.dtype != FLOAT32 or table.rank != 2:
             return None
-        if math.prod(table.constant.shape) < _SMALL_MATRIX:
+        if _count(table) < _SMALL_MATRIX:
             return None
         stored, scale = _narrowed(g, table, dtype)
         return _scaled(g, g.cast(g.apply(op, stored, indices), FLOAT32), scale)

@@ -10,6 +10,7 @@ from oarlock.backends.cpu.kernels.conv.winograd import suits_winograd, winograd_
 from oarlock.ir.graph import Node
 from oarlock.ir.ops.linear import Conv, ConvTranspose
 from oarlock.ir.types import TensorType
+from oarlock.passes.precision import is_worth_narrowing, suits_bf16_dot
 from oarlock.passes.quantization import is_plain_depthwise
 
 _BYTES_PER_CYCLE = 8  # Of weights, from memory.
@@ -35,7 +36,8 @@ def cycles_by_type(target: Target, layer: Node, x: TensorType) -> dict[str, floa
         return found
     if isinstance(op, Conv) and suits_winograd(op, shape):
         found["fp32"] = min(found["fp32"], winograd_cycles((*image[:3], shape[3]), shape[2], target.lanes))
-    found["bf16"] = cycles(_BF16_SPEEDUP if target.bf16_dot else 1, 2)
+    if (dots := bool(target.bf16_dot) and suits_bf16_dot(op, w)) or is_worth_narrowing(w):
+        found["bf16"] = cycles(_BF16_SPEEDUP if dots else 1, 2)
     if target.int8_dot and not isinstance(op, ConvTranspose):
         found["int8"] = cycles(_INT8_SPEEDUPS[target.int8_dot], 1)
     return found
