@@ -24,7 +24,7 @@ from oarlock.runtime.cost import Meter
 from oarlock.runtime.feeds import conform
 from oarlock.runtime.schedule import Schedule
 from oarlock.runtime.steps import Run
-from oarlock.runtime.variables import Variables, frozen
+from oarlock.runtime.variables import Variables, frozen, shared_form
 
 FeedShapes = Mapping[str, tuple[int | None, ...]]  # None is a size that the plan leaves free.
 
@@ -124,7 +124,7 @@ class Plan:
         # The entry itself is the weight's identity in the weight store, and a file's stays on disk until it is packed.
         is_from_file = entry is self._source.weights.get(name)  # Checked when the file was opened.
         fits = is_from_file or (self._fits(name, entry) and not isinstance(entry, Resident))
-        return self._builder.stored(entry if fits else Held(self._conformed(name, entry)), name)
+        return self._builder.stored(entry if fits else shared_form(entry, self._conformed(name, entry)), name)
 
     def _entry_of(self, name: str) -> Stored:
         if entry := self._variables.find(name):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 
@@ -11,6 +12,8 @@ from oarlock.ir.constants import Held, Stored
 from oarlock.locks import ForkSafeLock
 
 ATOMIC = ForkSafeLock()  # Held for a moment to read or replace several variables, so that none sees half an update.
+
+_forms: weakref.WeakValueDictionary[tuple[Stored, np.dtype, tuple[int, ...]], Held] = weakref.WeakValueDictionary()
 
 
 class Variables:
@@ -84,3 +87,12 @@ def frozen(array: np.ndarray) -> Held:
     """An entry for an array that nothing else refers to."""
     array.flags.writeable = False
     return Held(array)
+
+
+def shared_form(entry: Stored, array: np.ndarray) -> Held:
+    """The constant for `array`, which is `entry` on the host, perhaps converted.
+
+    Plans get the same one while any of them holds it, and so share what devices make of it.
+    """
+    with ATOMIC.current:
+        return _forms.setdefault((entry, array.dtype, array.shape), Held(array))
