@@ -6,6 +6,7 @@ from importlib.util import find_spec
 import pytest
 
 from oarlock.backends.cuda import device, open_gpu
+from oarlock.passes.precision import Precision
 from tests.cuda.harness import GpuBench
 
 if not find_spec("triton"):  # It has no release for this platform. `.ci/run` checks that it is there.
@@ -30,7 +31,17 @@ def bench(gpu):
 
 @pytest.fixture
 def half(gpu):
-    return GpuBench(gpu, is_half=True)
+    return GpuBench(gpu, Precision("fp16"))
+
+
+@pytest.fixture
+def bf16(gpu):
+    return GpuBench(gpu, Precision("bf16"))
+
+
+@pytest.fixture(params=["fp16", "bf16"])
+def narrow(gpu, request):
+    return GpuBench(gpu, Precision(request.param))
 
 
 @pytest.fixture

@@ -5,14 +5,20 @@ import numpy as np
 from oarlock.backends.cuda import CudaDevice
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.dims import Symbol
-from oarlock.ir.types import TensorType
+from oarlock.ir.types import BFLOAT16, FLOAT32, TensorType, converted
+from oarlock.passes.precision import FULL
 from oarlock.passes.prune import prune
 from oarlock.runtime.cost import Meter
 from oarlock.runtime.schedule import Schedule
 from oarlock.runtime.steps import Run
 from tests.kernels.harness import POISON, Bench, assert_close
 
-HALF_TOLERANCE = 4e-3  # Eight roundings to 11 bits.
+NARROW_TOLERANCES = {"fp16": 4e-3, "bf16": 1.6e-2}  # Eight roundings to 11 bits, and four to 8 bits.
+
+
+def rounded(x):
+    """To the nearest bfloat16."""
+    return converted(converted(x, BFLOAT16), FLOAT32)
 
 
 class Planned:
@@ -37,12 +43,12 @@ class Planned:
 class GpuBench(Bench):
     """Runs each case once, where the CPU's runs it several times: the interpreter is slow, and there are no threads."""
 
-    def __init__(self, gpu, is_half=False):
+    def __init__(self, gpu, precision=FULL):
         super().__init__(None)
-        self.gpu, self.is_half, self.device_name = gpu, is_half, gpu.name
+        self.gpu, self.precision, self.device_name = gpu, precision, gpu.name
 
     def device(self, threads=None):
-        return CudaDevice(self.gpu, self.is_half)
+        return CudaDevice(self.gpu, self.precision)
 
     def poison(self, device=None):
         with self.gpu.claimed():
@@ -61,5 +67,5 @@ class GpuBench(Bench):
         results, ops = self.run(build, *arrays, free=free)
         assert [op.name for op in ops if op.device != self.device_name] == []
         for got, want in zip(results, wanted, strict=True):
-            assert_close(got, want, HALF_TOLERANCE if self.is_half else tolerance)
+            assert_close(got, want, NARROW_TOLERANCES.get(self.precision.floats, tolerance))
         return ops

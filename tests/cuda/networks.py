@@ -35,6 +35,13 @@ def convolutions():
     return build, [normal(1, 3, 8, 8)]
 
 
+def two_convolutions():
+    def build(g, x):
+        return g.apply(Conv(*SAME, 1), g.apply(Conv(*SAME, 1), x, weights(g, 3, 3, 3, 64)), weights(g, 3, 3, 64, 64))
+
+    return build, [normal(1, 8, 8, 3)]
+
+
 def transformer():
     def build(g, ids, mask):
         x = g.apply(Normalize((2,), 1e-5), g.gather(g.constant(normal(50, 128)), ids, 0))

@@ -20,6 +20,7 @@ from tests.kernels import test_indexing as indexing
 from tests.kernels import test_movement as movement
 from tests.kernels import test_pointwise as pointwise
 from tests.kernels import test_products as products
+from tests.kernels import test_quantised as quantised
 from tests.kernels import test_reductions as reductions
 from tests.kernels import test_sampling as sampling
 
@@ -62,6 +63,13 @@ SHARED = {  # Each case, and how many of its parameter sets are in the sample.
     gradients.test_pool_gradient: 2,
     gradients.test_uneven_resampling_gradient: 2,
     gradients.test_random_numbers_are_exactly_the_reference: 3,
+    quantised.test_rounding_and_limits: 10,
+    quantised.test_dequantize_by_channel: 4,
+    quantised.test_matmul: 3,
+    quantised.test_sums_of_the_largest_bytes_do_not_saturate: 2,
+    quantised.test_conv: 4,
+    quantised.test_pool: 3,
+    quantised.test_residual_blocks: 1,
 }
 
 
@@ -77,9 +85,10 @@ def parameter_sets(case):
 def sample(cases):
     for case, count in cases.items():
         sets = parameter_sets(case)
+        name = f"{case.__module__}.{case.__name__}".removeprefix("tests.kernels.").replace("test_", "")
         for n, parameters in enumerate(sets):
             if RUNS_ALL or (n * count + count // 2) % len(sets) < count:
-                yield pytest.param(case, parameters, id=f"{case.__name__.removeprefix('test_')}-{n}")
+                yield pytest.param(case, parameters, id=f"{name}-{n}")
 
 
 @pytest.mark.parametrize("case, parameters", list(sample(SHARED)))
@@ -90,14 +99,14 @@ def test_shared_case(bench, case, parameters):
 @pytest.mark.parametrize(
     "case, parameters", list(sample({products.test_matmul: 3, products.test_conv: 2, fused.test_attention: 2}))
 )
-def test_shared_case_in_half_precision(half, case, parameters):
-    case(half, **parameters)
+def test_shared_case_in_16_bits(narrow, case, parameters):
+    case(narrow, **parameters)
 
 
 @pytest.mark.parametrize("network", [networks.convolutions, networks.transformer, networks.largest_tiles])
-def test_networks_in_half_precision(half, network):
+def test_networks_in_16_bits(narrow, network):
     build, arrays = network()
-    half.check(build, *arrays)
+    narrow.check(build, *arrays)
 
 
 def test_a_dense_layer_at_batch_one_is_split_along_its_depth(bench):

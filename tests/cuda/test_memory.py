@@ -11,8 +11,9 @@ from oarlock.backends.cuda.execution.memory import BlockPool
 from oarlock.engine.memory import PATIENCE, SLACK
 from oarlock.ir.constants import Held
 from oarlock.ir.ops.reduction import TopK
+from oarlock.passes.precision import Precision
 from oarlock.runtime import gpu_self_test
-from tests.cuda.harness import Planned
+from tests.cuda.harness import NARROW_TOLERANCES, Planned
 from tests.cuda.networks import normal
 from tests.importers.paddle_programs import op, program_desc, variable
 from tests.kernels.harness import assert_close
@@ -65,14 +66,14 @@ def check_dense(planned):
 # Weights
 
 
-@pytest.mark.parametrize("is_half", [False, True])
-def test_a_weight_is_held_once_until_its_last_plan_goes(driver, is_half):
-    device, weight = CudaDevice(open_gpu(0), is_half), Held(normal(16, 512))
+@pytest.mark.parametrize("floats", ["fp32", "fp16", "bf16"])
+def test_a_weight_is_held_once_until_its_last_plan_goes(driver, floats):
+    device, weight = CudaDevice(open_gpu(0), Precision(floats)), Held(normal(16, 512))
     plans = [Planned([device], lambda g, x: g.matmul(x, g.stored(weight, "w")), [X]) for _ in range(3)]
     for _ in range(2):
         results = [planned(X)[0] for planned in plans]
-    assert uploads(driver) == [weight.array.nbytes // (2 if is_half else 1)]
-    assert_close(results[0], X @ weight.array, 4e-3 if is_half else 1e-5)
+    assert uploads(driver) == [weight.array.nbytes // (1 if floats == "fp32" else 2)]
+    assert_close(results[0], X @ weight.array, NARROW_TOLERANCES.get(floats, 1e-5))
 
     del plans[:2]
     gc.collect()
@@ -82,29 +83,55 @@ def test_a_weight_is_held_once_until_its_last_plan_goes(driver, is_half):
     assert len(driver.device) == 1  # The arena.
 
 
-def test_two_precisions_do_not_share_a_weights_form(driver):
+def test_precisions_do_not_share_a_weights_form(driver):
     gpu, weight = open_gpu(0), Held(normal(16, 512) * np.float32(1e-6))
-    devices = CudaDevice(gpu, is_half=True), CudaDevice(gpu)
-    half, full = (Planned([device], lambda g, x: g.matmul(x, g.stored(weight, "w")), [X]) for device in devices)
-    assert_close(half(X)[0], X @ weight.array, 4e-3)
-    assert_close(full(X)[0], X @ weight.array, 1e-5)
+    plans = {
+        floats: Planned([CudaDevice(gpu, Precision(floats))], lambda g, x: g.matmul(x, g.stored(weight, "w")), [X])
+        for floats in ("bf16", "fp16", "fp32")
+    }
+    for floats, planned in plans.items():
+        assert_close(planned(X)[0], X @ weight.array, NARROW_TOLERANCES.get(floats, 1e-5))
 
 
-def test_executors_and_fetch_sets_on_one_scope_share_weights_until_one_is_set(driver, monkeypatch):
-    monkeypatch.setattr(gpu_self_test, "check_gpu", lambda *_: None)
+def program_on_w(*ops):
     variables = [variable("w", (16, 512), persistable=True), variable("x", X.shape), *map(variable, "ab")]
-    ops = [op("matmul_v2", {"X": "x", "Y": "w"}, {"Out": "a"}), op("relu", {"X": "a"}, {"Out": "b"})]
-    program, scope, w = oarlock.load_program(program_desc((variables, ops))), oarlock.Scope(), normal(16, 512)
+    return oarlock.load_program(program_desc((variables, list(ops))))
+
+
+def set_as_declared(scope, w):
     scope["w"] = w
+
+
+def set_as_float64(scope, w):
+    scope["w"] = w.astype(np.float64)
+
+
+def compute_on_the_gpu(scope, w):
+    scope["w"] = w / 2
+    doubling = program_on_w(op("elementwise_add", {"X": "w", "Y": "w"}, {"Out": "w"}))
+    oarlock.Executor(doubling, scope=scope, device="cuda").run({}, [])
+
+
+@pytest.mark.parametrize("write", [set_as_declared, set_as_float64, compute_on_the_gpu])
+def test_executors_and_fetch_sets_on_one_scope_share_weights_until_one_is_set(driver, monkeypatch, write):
+    monkeypatch.setattr(gpu_self_test, "check_gpu", lambda *_: None)
+    program = program_on_w(op("matmul_v2", {"X": "x", "Y": "w"}, {"Out": "a"}), op("relu", {"X": "a"}, {"Out": "b"}))
+    scope, w = oarlock.Scope(), normal(16, 512)
+    write(scope, w)
+    driver.calls.clear()
     executors = [oarlock.Executor(program, scope=scope, device="cuda") for _ in range(3)]
     for executor in executors:
         assert_close(executor.run({"x": X}, ["a"])[0], X @ w, 1e-5)
         assert_close(executor.run({"x": X}, ["b"])[0], np.maximum(X @ w, 0), 1e-5)
     assert uploads(driver) == [w.nbytes]
 
-    scope["w"] = -w
+    write(scope, -w)
     for executor in executors:
         assert_close(executor.run({"x": X}, ["a"])[0], X @ -w, 1e-5)
+
+    del scope, executors, executor
+    gc.collect()
+    assert len(driver.device) == 1  # The arena.
 
 
 # Working memory

@@ -1,13 +1,15 @@
-"""Half precision keeps a network's answers when its numbers leave the range of halves."""
+"""What "fp16" and "bf16" round, and how they keep a network's answers when its numbers are large or small."""
 
 import numpy as np
 import pytest
 
-from oarlock.backends.cuda.precision import stored_as_halves
+from oarlock.backends.cuda.precision import stored_narrow
 from oarlock.ir.builder import GraphBuilder
+from oarlock.ir.ops.reduction import Softmax
 from oarlock.ir.types import FLOAT32, TensorType
-from tests.cuda.harness import Planned
+from tests.cuda.harness import Planned, rounded
 from tests.cuda.networks import normal, weights
+from tests.kernels.harness import assert_close
 
 X = normal(4, 16)
 
@@ -57,6 +59,35 @@ def test_infinity_and_nan_are_not_overflows(half):
     assert half.check(lambda g, x: g.matmul(g.mul(x, x), weights(g, 16, 16)), x)[-1].kernel == "matmul_fp16"
 
 
+def test_bfloat16_rounds_operands_and_sums_in_float32(bf16):
+    x, w = normal(5, 100), normal(100, 24)
+    (y,), ops = bf16.run(lambda g, x: g.matmul(g.mul(x, x), g.constant(w)), x)
+    assert ops[-1].kernel == "matmul_bf16"
+    assert_close(y, rounded(x * x) @ rounded(w), 1e-5)
+
+
+def test_bfloat16_ties_round_to_even(bf16):
+    ties = 1 + np.arange(256, dtype=FLOAT32) / 256  # The last one carries into the exponent.
+    x = np.stack([ties, np.nextafter(ties, 0), np.nextafter(ties, 2), ties * 2.0**-130]).reshape(-1, 16)
+    (y,), _ = bf16.run(lambda g, x: g.matmul(g.elementwise("neg", x), g.constant(np.eye(16), FLOAT32)), x)
+    np.testing.assert_array_equal(y, rounded(-x))
+
+
+@pytest.mark.parametrize("factor", [1e-20, 1e20])
+def test_bfloat16_has_the_range_of_float32(bf16, factor):
+    ops = bf16.check(lambda g, x: g.matmul(g.matmul(x, scaled(g, factor)), scaled(g, 1 / factor)), X)
+    assert ops[-1].kernel == "matmul_bf16"
+
+
+@pytest.mark.parametrize("fill", [np.finfo(FLOAT32).min, -np.inf, np.nan])
+def test_a_row_that_is_all_masked_stays_finite_or_not_as_it_was(narrow, fill):
+    def build(g, x, keep):
+        scores = g.where(keep, g.matmul(x, weights(g, 16, 16)), g.constant(fill, FLOAT32))
+        return g.matmul(g.apply(Softmax(1), scores), weights(g, 16, 16))
+
+    narrow.check(build, X, np.tri(4, 16, -1, bool))
+
+
 def test_halves_lie_between_products():
     g = GraphBuilder()
     early = g.mul(g.parameter(TensorType(FLOAT32, (4, 16))), 3)
@@ -65,4 +96,4 @@ def test_halves_lie_between_products():
     mean = g.reduce("mean", product, [0], keep=True)
     gated = g.mul(product, mean)
     logits = g.matmul(gated, weights(g, 16, 16))
-    assert stored_as_halves(g.finish([g.elementwise("exp", logits)])) == {operand, product, gated}
+    assert stored_narrow(g.finish([g.elementwise("exp", logits)])) == {operand, product, gated}

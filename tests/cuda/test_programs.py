@@ -14,12 +14,12 @@ from oarlock.ir.ops.resize import Resize
 from oarlock.runtime.cost import Meter
 from tests.api.classifier import MAIN, MODEL, STARTUP, batch, contents, recorded, trainer
 from tests.cuda import networks
-from tests.cuda.harness import Planned
+from tests.cuda.harness import NARROW_TOLERANCES, Planned
 from tests.cuda.networks import SAME, normal, weights
 from tests.kernels.harness import assert_close
 
 
-@pytest.mark.parametrize("precision, tolerance", [("fp32", 1e-5), ("fp16", 4e-3)])
+@pytest.mark.parametrize("precision, tolerance", [("fp32", 1e-5), *NARROW_TOLERANCES.items()])
 def test_a_model_gives_paddles_answers(precision, tolerance):
     model, (feed, wanted) = oarlock.load(MODEL, device="cuda", precision=precision), recorded()
     for got, want in zip(model.predict(feed), wanted, strict=True):

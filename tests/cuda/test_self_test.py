@@ -38,6 +38,18 @@ def test_a_sound_gpu_is_tested_once_in_each_precision(driver):
     assert opened("fp16") == ["cuda:0", "cpu"] and not has_tested(driver)
 
 
+def test_bfloat16_has_a_verdict_of_its_own(driver):
+    assert opened("bf16") == ["cuda:0", "cpu"]
+    assert {x.kernel.name for x in driver.functions} >= {"conv_bf16", "matmul_bf16", "attention_bf16"}
+    driver.runs_kernels = False
+    assert (opened("fp16"), opened("bf16")) == (["cpu"], ["cuda:0", "cpu"])
+
+
+def test_a_gpu_without_bfloat16_tensor_cores_is_passed_over(driver):
+    driver.capability = 75
+    assert opened("bf16") == ["cpu"]
+
+
 def test_a_gpu_that_gives_wrong_answers_is_absent_in_later_processes_too(driver):
     driver.runs_kernels = False
     with pytest.raises(DeviceError, match="cuda:0 failed oarlock's self-test in fp32: on run 1, a pooled convolution"):

@@ -12,6 +12,7 @@ from oarlock.backends.cuda import CudaDevice, open_gpu
 from oarlock.backends.cuda.segment import CudaSegment
 from oarlock.errors import InputError
 from oarlock.ir.ops.reduction import TopK
+from oarlock.passes.precision import Precision
 from tests.cuda.harness import Planned
 from tests.cuda.networks import normal, weights
 
@@ -60,7 +61,7 @@ def test_runs_and_new_shapes_of_two_models_at_once(driver):
 
 
 def test_threads_that_overflow_at_once_widen_the_value_once(driver, monkeypatch):
-    planned = Planned([CudaDevice(open_gpu(0), is_half=True)], two_layers, [X], free=[(0, 0)])
+    planned = Planned([CudaDevice(open_gpu(0), Precision("fp16"))], two_layers, [X], free=[(0, 0)])
     reference, lowerings, lower = Planned([], two_layers, [X], free=[(0, 0)]), Counter(), CudaSegment.lower
 
     def slow_lower(segment, instances, inputs):

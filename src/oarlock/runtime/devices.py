@@ -43,7 +43,7 @@ def _open(name: str, precision: Precision, threads: int | None) -> Device:
         return CpuDevice(threads, precision=precision)
     from oarlock.backends.cuda import CudaDevice
 
-    return CudaDevice(open_tested_gpu(int(name.partition(":")[2] or 0), precision.floats), precision.floats == "fp16")
+    return CudaDevice(open_tested_gpu(int(name.partition(":")[2] or 0), precision.floats), precision)
 
 
 def open_tested_gpu(ordinal: int, precision: str = "fp32") -> Gpu:

@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -19,13 +20,15 @@ from oarlock.ir import activations
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Graph, Value
 from oarlock.ir.ops.linear import Conv
+from oarlock.ir.ops.narrow import Dequantize, Quantize
 from oarlock.ir.ops.pooling import Pool
 from oarlock.ir.ops.reduction import Normalize, Softmax
-from oarlock.ir.types import FLOAT32, INT64, TensorType
+from oarlock.ir.types import FLOAT32, INT8, INT64, TensorType
+from oarlock.passes.precision import FloatType, Precision
 from oarlock.runtime.schedule import Schedule
 from oarlock.runtime.steps import Run
 
-_TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}  # Of a result's largest magnitude.
+_TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2, "bf16": 3e-2}  # Of a result's largest magnitude.
 _RUNS = 3  # The first launches each kernel, the second captures a CUDA graph, and the third replays it.
 _IMAGE, _TOKENS, _WIDTH, _VOCABULARY = (1, 8, 8, 16), 16, 32, 20
 _PASSED = ""  # Any other verdict says what failed.
@@ -34,7 +37,7 @@ _verdicts: weakref.WeakKeyDictionary[Gpu, dict[str, str]] = weakref.WeakKeyDicti
 
 
 def check_gpu(gpu: Gpu, precision: str) -> None:
-    """Raises `DeviceError` unless the GPU computes correctly. Half precision needs float32's kernels too."""
+    """Raises `DeviceError` unless the GPU computes correctly. A narrow precision needs float32's kernels too."""
     if gpu.fingerprint is None:
         return
     verdicts = _verdicts.setdefault(gpu, {})
@@ -71,7 +74,7 @@ def _source_digest() -> str:
 
 def _compare_with_cpu(gpu: Gpu, precision: str) -> str:
     """The CPU's side is each op's NumPy meaning, which needs no compiling."""
-    rng, device = np.random.default_rng(0), CudaDevice(gpu, precision == "fp16")
+    rng, device = np.random.default_rng(0), CudaDevice(gpu, Precision(cast(FloatType, precision)))
     graph, names = _network(rng)
     on_cpu, on_gpu = Schedule(graph, []), Schedule(device.prepare(graph), [device])
     for number in range(1, _RUNS + 1):
@@ -94,12 +97,20 @@ def _network(rng: np.random.Generator) -> tuple[Graph, Sequence[str]]:
 
     conv = Conv((1, 1), (1, 1), ((1, 1), (1, 1)), 1)
     features = activations.relu(g, g.apply(conv, image, weights(3, 3, _IMAGE[-1], _WIDTH)))
-    features = g.apply(conv, features, weights(3, 3, _WIDTH, _WIDTH))  # In fp16, only this one reads halves.
+    features = g.apply(conv, features, weights(3, 3, _WIDTH, _WIDTH))  # Only this one reads 16-bit floats.
     pooled = g.apply(Pool((2, 2), (1, 1), ((0, 0), (0, 0)), "max", (2, 2), (4, 4)), features)
 
     tokens = g.apply(Normalize((1,), 1e-5), g.gather(weights(_VOCABULARY, _WIDTH), ids, 0))
     heads = g.reshape(g.matmul(tokens, weights(_WIDTH, _WIDTH)), (1, 1, _TOKENS, _WIDTH))
     attended = g.matmul(g.apply(Softmax(3), g.mul(g.matmul(heads, heads, transpose_b=True), 0.1)), heads)
 
-    results = {"a pooled convolution": pooled, "a mean": g.reduce("mean", pooled, [1, 2]), "attention": attended}
+    factor, zero_point = g.constant(50, FLOAT32), g.constant(3, FLOAT32)
+    quantised = g.apply(Quantize(INT8, -128, 127), image, factor, zero_point)
+
+    results = {
+        "a pooled convolution": pooled,
+        "a mean": g.reduce("mean", pooled, [1, 2]),
+        "attention": attended,
+        "a quantised image": g.apply(Dequantize(), quantised, g.div(1, factor), zero_point),
+    }
     return g.finish(list(results.values())), list(results)

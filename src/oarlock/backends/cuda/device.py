@@ -6,6 +6,7 @@ import os
 import threading
 from importlib.util import find_spec
 
+from oarlock.backends.cuda.codegen.maths import NARROW_OPERANDS
 from oarlock.backends.cuda.codegen.pointwise import can_generate
 from oarlock.backends.cuda.execution.driver import DriverGpu
 from oarlock.backends.cuda.execution.gpu import Gpu
@@ -16,17 +17,25 @@ from oarlock.errors import DeviceError
 from oarlock.ir.graph import Graph, Node
 from oarlock.ir.ops.elementwise import Pointwise
 from oarlock.passes.fusion import fuse
+from oarlock.passes.hoisting import hoist
 from oarlock.passes.pipeline import optimise
+from oarlock.passes.precision import FULL, Precision, narrow_early, narrow_weights
+from oarlock.passes.rewriter import apply_rewrites
 
 _gpus: dict[tuple[int, bool], Gpu] = {}
 _opening = threading.Lock()
 
 
 class CudaDevice(Device):
+    """A precision for the whole program is left to the segments, which can then widen a value that overflows.
+
+    One for some layers becomes casts in the graph, so that nothing else is rounded.
+    """
+
     has_memory = True
 
-    def __init__(self, gpu: Gpu, is_half: bool = False) -> None:
-        self.name, self._gpu, self._is_half = gpu.name, gpu, is_half
+    def __init__(self, gpu: Gpu, precision: Precision = FULL) -> None:
+        self.name, self._gpu, self._precision = gpu.name, gpu, precision
 
     def for_training(self) -> Device:
         return CudaDevice(self._gpu)
@@ -37,14 +46,20 @@ class CudaDevice(Device):
             return self._gpu.memory.release()
 
     def prepare(self, graph: Graph) -> Graph:
-        graph = fuse(optimise(graph), _can_chain, LOWERINGS.takes_epilogue)
+        graph = optimise(graph)
+        if self._precision.floats != "fp32" and self._precision.layers is not None:
+            narrowing = narrow_weights(self._precision, has_bf16_dot=True, prefers_float32=lambda *_: False)
+            graph = apply_rewrites(hoist(apply_rewrites(graph, narrowing)), [narrow_early])
+        graph = fuse(graph, _can_chain, LOWERINGS.takes_epilogue)
         return fuse(graph, lambda _: True, lambda _: False)  # What is left goes to the next device, as chains too.
 
     def has_kernel(self, node: Node) -> bool:
         return LOWERINGS.has_kernel(node)
 
     def segment(self, graph: Graph) -> Segment:
-        return CudaSegment(graph, self._gpu, self._is_half)
+        floats = self._precision.floats
+        narrow = NARROW_OPERANDS[floats] if floats != "fp32" and self._precision.layers is None else None
+        return CudaSegment(graph, self._gpu, narrow)
 
 
 def _can_chain(node: Node) -> bool:

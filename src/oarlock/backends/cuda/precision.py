@@ -1,4 +1,4 @@
-"""Which float32 values `precision="fp16"` stores in half precision."""
+"""Which float32 values are stored in 16 bits when a whole program runs in "fp16" or "bf16"."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from oarlock.ir.ops.reduction import Reduce
 from oarlock.ir.types import FLOAT32
 
 
-def stored_as_halves(graph: Graph) -> set[Value]:
+def stored_narrow(graph: Graph) -> set[Value]:
     """The operands of products, and whatever lies between two products.
 
     That is nearly all of a network's traffic. What comes before the first product (masks, positions) and after the
-    last (logits, boxes) often needs more than 11 bits, and so do the results of reductions, which are small.
+    last (logits, boxes) often needs more bits, and so do the results of reductions, which are small.
     """
     operands: set[Value] = set()  # With what they are views or copies of.
     before_a_product: set[Value] = set()

@@ -9,6 +9,8 @@ import itertools
 from collections.abc import Collection, Sequence
 from typing import Any
 
+import numpy as np
+
 from oarlock.backends.cuda.execution.executable import FIRST_ARRAY, Executable
 from oarlock.backends.cuda.execution.gpu import Gpu
 from oarlock.backends.cuda.execution.memory import BlockPool
@@ -18,7 +20,7 @@ from oarlock.backends.cuda.kernels.tensor.copy import copy
 from oarlock.backends.cuda.launching.builder import LaunchBuilder, SegmentState
 from oarlock.backends.cuda.launching.constants import Constants
 from oarlock.backends.cuda.launching.launch_list import BASE_UNIT, IndexOutOfRange, Launch, LaunchList, Overflow
-from oarlock.backends.cuda.precision import stored_as_halves
+from oarlock.backends.cuda.precision import stored_narrow
 from oarlock.backends.device import BoundSegment, Instance, Report, Segment, blamed
 from oarlock.backends.lowering.walk import Walk
 from oarlock.ir.graph import Graph, Value
@@ -27,10 +29,11 @@ from oarlock.ir.types import TensorType
 
 
 class CudaSegment(Segment):
-    def __init__(self, graph: Graph, gpu: Gpu, is_half: bool) -> None:
+    def __init__(self, graph: Graph, gpu: Gpu, narrow: np.dtype | None) -> None:
+        """`narrow` is the 16-bit type, if any, that stands for float32 in products and between them."""
         self.gpu, self._results, self._stays_on_gpu = gpu, graph.results, [False] * len(graph.results)
         self._walk, self._result_pool = Walk(graph, LOWERINGS), BlockPool(gpu.allocate)
-        self._state = SegmentState(Constants(gpu), is_half, stored_as_halves(graph) if is_half else set())
+        self._state = SegmentState(Constants(gpu), narrow, set() if narrow is None else stored_narrow(graph))
 
     def keep(self, values: Collection[Value]) -> None:
         self._stays_on_gpu = [value in values for value in self._results]
@@ -47,7 +50,7 @@ class CudaSegment(Segment):
 
     def widen(self, values: Collection[Value]) -> None:
         """Later lowerings store these as float32, and not as halves."""
-        self._state.halves.difference_update(values)
+        self._state.narrowed.difference_update(values)
 
 
 class BoundCudaSegment(BoundSegment):

@@ -28,13 +28,14 @@ from oarlock.backends.cuda.codegen.maths import arange
 from oarlock.backends.cuda.codegen.values import Index, Like, Ptr, Val, as_val, call, in_range, masks_of, widened
 from oarlock.backends.lowering.extents import Extent, fixed
 from oarlock.backends.lowering.tensor import Tensor, merge_axes
-from oarlock.ir.types import BOOL
+from oarlock.ir.types import BFLOAT16, BOOL
 
 _VECTOR = 8  # Elements: the halves in one 16-byte load.
 _HUGE = 1 << 30  # From here on, offsets take 64 bits. The spare bit is for tiles that hang over an edge.
 _INTEGER = "integer"  # Stands for i32 or i64 until all arguments are known.
 _TASK = Val("task")
 _BYTE = np.dtype(np.int8)
+_ELEMENT_NAMES = {BOOL: "i8", BFLOAT16: "bf16"}  # The others follow from a dtype's kind and size.
 
 
 class Variable:
@@ -121,7 +122,7 @@ class KernelBuilder:
     def pointer(self, label: str, x: Tensor, multiple: int = 1) -> Ptr:
         """To the first element of `x`, which is aligned to `multiple` elements. Bools lie in memory as bytes."""
         self._is_huge |= fixed(x.buffer.nbytes) >= _HUGE * x.dtype.itemsize
-        element = "i8" if x.dtype == BOOL else f"{x.dtype.kind.replace('f', 'fp')}{x.dtype.itemsize * 8}"
+        element = _ELEMENT_NAMES.get(x.dtype) or f"{x.dtype.kind.replace('f', 'fp')}{x.dtype.itemsize * 8}"
         return Ptr(self._argument(label, f"*{element}", x, min(multiple * x.dtype.itemsize, 16)))
 
     def _argument(self, label: str, type_: str, value: Tensor | int, multiple: int = 1) -> str:
@@ -157,7 +158,7 @@ class KernelBuilder:
     # Memory
 
     def load(self, label: str, x: Tensor, *indices: Index, widen: bool = True) -> Val:
-        """A tile of `x`, with zeros where an index is out of range. Halves come as float32, unless told otherwise."""
+        """A tile of `x`, with zeros where an index is out of range. With `widen`, 16-bit floats come as float32."""
         masking = f", mask={in_range(*indices).source}, other=0" if masks_of(*indices) else ""
         loaded = Val(f"tl.load({self._address(label, x, indices).source}{masking})")
         if x.dtype == BOOL:

@@ -7,13 +7,14 @@ from typing import Literal
 import numpy as np
 
 from oarlock.backends.cuda.codegen.values import Like, Val, as_val, call, type_name
-from oarlock.ir.types import FLOAT16, FLOAT32
+from oarlock.ir.types import BFLOAT16, FLOAT16, FLOAT32
 
 Combine = Literal["add", "mul", "larger", "smaller"]  # The last two pass over NaN.
 
-# How a product multiplies. The first two use tensor cores: TF32 has the range of float32 and the precision of a half.
-# "ieee" is true float32.
-Arithmetic = Literal["fp16", "tf32", "ieee"]
+# How a product multiplies. "ieee" is true float32, and the others use tensor cores. TF32 has the range of float32 and
+# the precision of a half.
+Arithmetic = Literal["fp16", "bf16", "tf32", "ieee"]
+NARROW_OPERANDS: dict[Arithmetic, np.dtype] = {"fp16": FLOAT16, "bf16": BFLOAT16}
 
 
 def full(shape: tuple[int, ...], value: float, dtype: np.dtype = FLOAT32) -> Val:
@@ -72,7 +73,7 @@ def fold(x: Val, axis: int, combine: Combine) -> Val:
 
 def dot(left: Val, right: Val, total: Val, arithmetic: Arithmetic) -> Val:
     """left @ right + total, summed in float32."""
-    if arithmetic == "fp16":
-        return call("tl.dot", left.to(FLOAT16), right.to(FLOAT16), total)
+    if arithmetic in NARROW_OPERANDS:
+        return call("tl.dot", left.to(NARROW_OPERANDS[arithmetic]), right.to(NARROW_OPERANDS[arithmetic]), total)
     operands = f"{left.to(FLOAT32).source}, {right.to(FLOAT32).source}, {total.source}"
     return Val(f'tl.dot({operands}, input_precision="{arithmetic}")')

@@ -1,4 +1,4 @@
-"""The IR's element-wise functions as Triton source. Halves are only stored: arithmetic on them is float32."""
+"""The IR's element-wise functions as Triton source. Arithmetic on 16-bit floats is done in float32."""
 
 from __future__ import annotations
 
@@ -8,11 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from oarlock.backends.cuda.codegen.builder import KernelBuilder
-from oarlock.backends.cuda.codegen.maths import full, where
+from oarlock.backends.cuda.codegen.maths import full, minimum, where
 from oarlock.backends.cuda.codegen.values import Val, call, widened
 from oarlock.ir.ops.elementwise import FUNCTIONS, Cast, Elementwise, Pointwise
 from oarlock.ir.ops.fused import Chain, Number
+from oarlock.ir.ops.narrow import Dequantize, Quantize
 from oarlock.ir.types import BOOL, FLOAT32
+
+_JUST_UNDER_HALF = 0.5 - 2.0**-25  # A half itself would carry the float just below a half up to 1.
+_ROUNDER = 1.5 * 2**23  # Adding it rounds a float32 to a whole number, with ties to even.
 
 
 class Operand(NamedTuple):
@@ -26,8 +30,10 @@ def can_generate(op: Pointwise, dtype: np.dtype) -> bool:
 
 
 def result_dtype(op: Pointwise, dtype: np.dtype) -> np.dtype:
-    if isinstance(op, Cast):
+    if isinstance(op, Cast | Quantize):
         return op.dtype
+    if isinstance(op, Dequantize):
+        return FLOAT32
     assert isinstance(op, Elementwise)
     return BOOL if FUNCTIONS[op.function].is_test else dtype
 
@@ -39,11 +45,33 @@ def evaluate(k: KernelBuilder, chain: Chain, operands: Sequence[Operand]) -> Val
         return Operand(k.let("number", full((), x.value, widened(x.dtype))), widened(x.dtype))
 
     def step(op: Pointwise, *inputs: Operand) -> Operand:
-        dtype, values = inputs[-1].dtype, [x.value for x in inputs]
-        result = _cast(values[0], op.dtype) if isinstance(op, Cast) else apply(k, op.name, dtype, *values)
+        dtype = inputs[-1].dtype
+        result = _step(k, op, dtype, *(x.value for x in inputs))
         return Operand(k.let(op.name, result), widened(result_dtype(op, dtype)))
 
     return chain.walk(operands, number, step).value
+
+
+def _step(k: KernelBuilder, op: Pointwise, dtype: np.dtype, *operands: Val) -> Val:
+    if isinstance(op, Cast):
+        return _cast(operands[0], op.dtype)
+    if isinstance(op, Quantize):
+        return _quantize(k, op, *operands)
+    if isinstance(op, Dequantize):
+        q, scale, zero_point = operands
+        return (q.to(FLOAT32) - zero_point) * scale
+    return apply(k, op.name, dtype, *operands)
+
+
+def _quantize(k: KernelBuilder, op: Quantize, x: Val, factor: Val, zero_point: Val) -> Val:
+    """Ties are exact because the compiler is told not to fuse the product with a sum."""
+    steps = k.let("steps", x * factor)
+    if op.ties == "away":
+        steps = k.let("steps", call("libdevice.trunc", steps + where(steps < 0, -_JUST_UNDER_HALF, _JUST_UNDER_HALF)))
+    # One sum adds the zero point and rounds. Rounding twice could make a tie out of a number near one.
+    whole = k.let("whole", (steps + (zero_point + _ROUNDER)) - _ROUNDER)
+    at_least_low = where(whole > float(op.low), whole, float(op.low))  # NaN fails the test.
+    return minimum(at_least_low, full((), op.high)).to(op.dtype)
 
 
 def _cast(x: Val, dtype: np.dtype) -> Val:

@@ -13,16 +13,16 @@ from typing import TypeAlias
 
 import numpy as np
 
-from oarlock.ir.types import BOOL, FLOAT16, FLOAT32
+from oarlock.ir.types import BFLOAT16, BOOL, FLOAT16, FLOAT32, dtype_name
 
 
 def widened(dtype: np.dtype) -> np.dtype:
-    """The type that arithmetic is done in. Halves are only stored."""
-    return FLOAT32 if dtype == FLOAT16 else dtype
+    """The type that arithmetic is done in. Floats of 16 bits are only stored."""
+    return FLOAT32 if dtype in (FLOAT16, BFLOAT16) else dtype
 
 
 def type_name(dtype: np.dtype) -> str:
-    return "tl.int1" if dtype == BOOL else f"tl.{dtype.name}"
+    return "tl.int1" if dtype == BOOL else f"tl.{dtype_name(dtype)}"
 
 
 def _operator(sign: str, reflected: bool = False) -> Callable[[Val, Like], Val]:

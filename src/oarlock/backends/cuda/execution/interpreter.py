@@ -22,6 +22,7 @@ from oarlock.backends.cuda.execution.memory import ALIGNMENT, Block
 from oarlock.backends.lowering.extents import round_up
 from oarlock.errors import DeviceError
 from oarlock.ir.ops.elementwise import FUNCTIONS
+from oarlock.ir.types import BFLOAT16, FLOAT32, UINT16, converted
 
 _SCALARS: dict[str, Any] = {"i32": np.int32, "i64": np.int64, "fp32": np.float32}
 _POISON = 0xFF  # NaN as a float, so that a read of memory that nothing wrote shows.
@@ -35,12 +36,32 @@ class _NumpyLibdevice:
 
         def call(*operands: Any) -> Any:
             arrays = [x.handle.data for x in operands]
-            result, dtype = compute(*arrays).astype(arrays[0].dtype), operands[0].dtype
-            is_block = any(x.type.is_block() for x in operands)
-            type_ = tl.block_type(dtype, list(result.shape)) if is_block else dtype
-            return tl.tensor(interpreter.TensorHandle(result, dtype), type_)
+            return _tensor(compute(*arrays).astype(arrays[0].dtype), operands[0].dtype, *operands)
 
         return call
+
+
+def _tensor(array: np.ndarray, dtype: Any, *operands: Any) -> Any:
+    """An element-wise result, which is a tile if any operand is."""
+    is_block = any(x.type.is_block() for x in operands)
+    type_ = tl.block_type(dtype, list(array.shape)) if is_block else dtype
+    return tl.tensor(interpreter.TensorHandle(array, dtype), type_)
+
+
+def _convert(x: Any, dtype: Any) -> Any:
+    """The interpreter cuts a float32 short to make a bfloat16, where a GPU rounds to the nearest."""
+    if x.dtype == dtype or tl.bfloat16 not in (x.dtype, dtype):
+        return x.to(dtype)
+    if dtype == tl.bfloat16:
+        return _tensor(converted(x.handle.data, BFLOAT16).view(UINT16), dtype, x)
+    return _tensor(converted(x.handle.data.view(BFLOAT16), FLOAT32), tl.float32, x).to(dtype)
+
+
+def _dot(left: Any, right: Any, total: Any, **options: Any) -> Any:
+    """The interpreter would multiply the bits of bfloat16 as integers. As float32, each product is still exact."""
+    if left.dtype == right.dtype == tl.bfloat16:
+        left, right = _convert(left, tl.float32), _convert(right, tl.float32)
+    return tl.dot(left, right, total, **options)
 
 
 def _range(*bounds: Any) -> range:
@@ -53,14 +74,25 @@ def _as_flag(x: Any) -> Any:
     return tl.tensor(interpreter.TensorHandle(x.handle.data, tl.int1), x.type) if isinstance(x, tl.tensor) else x
 
 
-class _FlagComparisons(ast.NodeTransformer):
+class _Corrections(ast.NodeTransformer):
+    """Sends what the interpreter gets wrong through the functions above."""
+
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         self.generic_visit(node)
         return ast.Call(ast.Name("as_flag", ast.Load()), [node], [])
 
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        match node.func:
+            case ast.Attribute(value=x, attr="to"):
+                return ast.Call(ast.Name("convert", ast.Load()), [x, *node.args], node.keywords)
+            case ast.Attribute(attr="dot"):
+                return ast.Call(ast.Name("dot", ast.Load()), node.args, node.keywords)
+        return node
+
 
 def _for_interpreter(kernel: Kernel) -> Kernel:
-    body = _FlagComparisons().visit(ast.parse(textwrap.dedent(kernel.body)))
+    body = _Corrections().visit(ast.parse(textwrap.dedent(kernel.body)))
     return replace(kernel, body=textwrap.indent(ast.unparse(body), "    "))
 
 
@@ -73,6 +105,8 @@ _NAMES = {
     "libdevice": _NumpyLibdevice(),
     "range": _range,
     "as_flag": _as_flag,
+    "convert": _convert,
+    "dot": _dot,
     "mul": JITFunction(_mul),
     "add": tl.standard._sum_combine,  # The interpreter knows these three, and reduces with NumPy.
     "larger": tl.standard._elementwise_max,

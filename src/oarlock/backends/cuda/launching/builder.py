@@ -18,7 +18,7 @@ from oarlock.backends.lowering.extents import Extents, extents, fixed, fixed_sha
 from oarlock.backends.lowering.tensor import Buffer, Tensor
 from oarlock.engine.memory import in_lines
 from oarlock.ir.graph import Node, Value
-from oarlock.ir.types import FLOAT16, INT64, TensorType
+from oarlock.ir.types import INT64, TensorType
 
 Chosen = TypeVar("Chosen")
 
@@ -28,8 +28,8 @@ class SegmentState:
     """What lowering keeps from one set of shapes to the next. It changes only while the GPU is claimed."""
 
     constants: Constants
-    is_half: bool  # Products may use tensor cores.
-    halves: set[Value]  # The float32 values that are stored in half precision.
+    narrow: np.dtype | None  # Float16 or bfloat16, if products of float32 values may use tensor cores.
+    narrowed: set[Value]  # The float32 values that are stored as `narrow`.
     choices: dict[tuple[Node, Hashable], Any] = field(default_factory=dict)
     static_lengths: dict[Node, frozenset[int] | None] = field(default_factory=dict)
 
@@ -39,8 +39,8 @@ class LaunchBuilder(BaseLaunchBuilder):
 
     def __init__(self, gpu: Gpu, state: SegmentState, copy: Callable[[LaunchBuilder, Tensor, Tensor], None]) -> None:
         super().__init__()
-        self.processors, self.is_half, self.constants = gpu.processors, state.is_half, state.constants
-        self.halved: dict[Buffer, Value] = {}  # The buffers that hold a float32 value as halves.
+        self.processors, self.narrow, self.constants = gpu.processors, state.narrow, state.constants
+        self.narrowed: dict[Buffer, Value] = {}  # The buffers that hold a float32 value as `narrow`.
         self._gpu, self._state, self._copy = gpu, state, copy
         self._launches: list[Launch] = []
         self._words: list[int] = []  # One for each argument. A 32-bit argument is its word's low half.
@@ -51,10 +51,10 @@ class LaunchBuilder(BaseLaunchBuilder):
     # Memory
 
     def memory_for(self, value: Value, type_: TensorType) -> Tensor:
-        if value not in self._state.halves:
+        if self.narrow is None or value not in self._state.narrowed:
             return super().memory_for(value, type_)
-        x = self.empty(extents(type_.shape), FLOAT16)
-        self.halved[x.buffer] = value
+        x = self.empty(extents(type_.shape), self.narrow)
+        self.narrowed[x.buffer] = value
         return x
 
     def strided_result(self) -> Tensor:

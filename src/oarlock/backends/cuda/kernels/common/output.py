@@ -12,16 +12,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from oarlock.backends.cuda.codegen.builder import KernelBuilder
-from oarlock.backends.cuda.codegen.maths import fold, where
+from oarlock.backends.cuda.codegen.maths import fold, maximum, minimum, where
 from oarlock.backends.cuda.codegen.pointwise import Operand, evaluate
-from oarlock.backends.cuda.codegen.values import Index, Val, in_range, widened
+from oarlock.backends.cuda.codegen.values import Index, Val, as_val, in_range, widened
 from oarlock.backends.cuda.launching.builder import LaunchBuilder
 from oarlock.backends.cuda.launching.launch_list import Overflow
 from oarlock.backends.lowering.extents import Extents
 from oarlock.backends.lowering.tensor import Tensor
-from oarlock.ir.types import FLOAT16, FLOAT32
+from oarlock.ir.types import BFLOAT16, FLOAT16, FLOAT32
 
 _LARGEST_HALF = float(np.finfo(FLOAT16).max)
+_LARGEST_BFLOAT16 = (2 - 2.0**-7) * 2.0**127
 
 
 class Output:
@@ -40,9 +41,16 @@ class Output:
 
 
 def store_checked(b: LaunchBuilder, k: KernelBuilder, out: Tensor, y: Val, *indices: Index) -> None:
-    """Stores a tile. If `out` holds a float32 value as halves, a finite number that does not fit is a fault."""
+    """Stores a tile. If `out` holds a float32 value in 16 bits, no finite number becomes infinite unseen.
+
+    One that does not fit a half is a fault. For bfloat16, the nearest finite number is close enough.
+    """
+    value = b.narrowed.get(out.buffer)
+    if value and out.dtype == BFLOAT16:  # Masks often hold the lowest float32, which would round to infinity.
+        limit = as_val(_LARGEST_BFLOAT16)
+        y = k.let("finite", where(abs(y) < math.inf, minimum(maximum(y, 0 - limit), limit), y))
     k.store("out", out, y, *indices)
-    if value := b.halved.get(out.buffer):
+    if value and out.dtype == FLOAT16:
         magnitudes = k.let("magnitudes", where(in_range(*indices) & (abs(y) < math.inf), abs(y), 0.0))
         overflows = k.let("overflows", fold(fold(magnitudes, 1, "larger"), 0, "larger") > _LARGEST_HALF)
         k.store_at(k.pointer("fault", b.fault_word(Overflow(value))), 1, overflows)

@@ -45,7 +45,7 @@ def _implicit_gemm(b: LaunchBuilder, op: Conv, x: Tensor, w: Tensor, output: Out
         product = ProductShape(op.groups, pixels, filters_per_group, channels, taps)
     else:
         product = ProductShape(op.groups, pixels, filters_per_group, taps * channels)
-    w, scale = b.constants.halved(w) if b.is_half else (w, 1.0)
+    w, scale = b.constants.narrowed(w, b.narrow)
     g = Gemm(b, "conv", arithmetic_for(b, x, w), product)
     k, filter_ = g.k, among_all_groups(g, g.column, op.groups, filters_per_group)
     windows = Windows(k, op, x, window, shape[1:-1], g.row)

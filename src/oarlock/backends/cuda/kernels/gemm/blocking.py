@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from oarlock.backends.cuda.codegen.maths import Arithmetic
+from oarlock.backends.cuda.codegen.maths import NARROW_OPERANDS, Arithmetic
 from oarlock.backends.cuda.kernels.common.tiling import tile_side
 from oarlock.backends.cuda.launching.builder import LaunchBuilder
 from oarlock.backends.lowering.extents import ceil_div
 from oarlock.backends.lowering.tensor import Tensor
-from oarlock.ir.types import FLOAT16
 
 LEAST_SIDE = 16  # Of a tile that `dot` takes.
 
@@ -44,16 +43,17 @@ class Blocking:
 
 
 def arithmetic_for(b: LaunchBuilder, *operands: Tensor) -> Arithmetic:
-    if all(x.dtype == FLOAT16 for x in operands):
-        return "fp16"
-    return "tf32" if b.is_half else "ieee"
+    for arithmetic, dtype in NARROW_OPERANDS.items():
+        if all(x.dtype == dtype for x in operands):
+            return arithmetic
+    return "ieee" if b.narrow is None else "tf32"
 
 
 def best_blocking(b: LaunchBuilder, arithmetic: Arithmetic, shape: ProductShape) -> Blocking:
     """The largest that leaves a tile for every processor. Float32 takes twice the memory, so it gets less."""
-    is_half = arithmetic == "fp16"
-    depth = tile_side(shape.depth, LEAST_SIDE, 64 if is_half else 32)
-    for rows, columns in [(128, 128), (128, 64), (64, 64)] if is_half else [(64, 64)]:
+    is_narrow = arithmetic in NARROW_OPERANDS
+    depth = tile_side(shape.depth, LEAST_SIDE, 64 if is_narrow else 32)
+    for rows, columns in [(128, 128), (128, 64), (64, 64)] if is_narrow else [(64, 64)]:
         blocking = Blocking(
             tile_side(shape.rows, LEAST_SIDE, rows), tile_side(shape.columns, LEAST_SIDE, columns), depth
         )

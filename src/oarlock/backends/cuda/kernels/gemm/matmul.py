@@ -29,7 +29,7 @@ def multiply(b: LaunchBuilder, a: Tensor, w: Tensor, output: Output) -> None:
     if product(w.shape[:-2]) == 1 and (len(w.shape) == 2 or w.buffer.constant):  # The batch is just more rows.
         a, w, batch = reshape(b, a, (product(a.shape[:-1]), depth)), reshape(b, w, (depth, columns)), ()
     rows: int = fixed(a.shape[-2])
-    w, scale = b.constants.halved(w) if b.is_half else (w, 1.0)
+    w, scale = b.constants.narrowed(w, b.narrow)
     g = Gemm(b, "matmul", arithmetic_for(b, a, w), ProductShape(math.prod(batch), rows, columns, depth))
     k, matrix = g.k, Index(g.matrix, axes=len(batch))
     with g.steps() as step:

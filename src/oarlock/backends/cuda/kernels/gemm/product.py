@@ -15,6 +15,7 @@ from oarlock.backends.cuda.kernels.common.splitting import add_parts, count_part
 from oarlock.backends.cuda.kernels.gemm.blocking import ProductShape, best_blocking
 from oarlock.backends.cuda.launching.builder import LaunchBuilder
 from oarlock.backends.lowering.extents import ceil_div
+from oarlock.ir.types import FLOAT16
 
 _LEAST_PARTS = 4  # Fewer would not pay for the launch that adds them up.
 
@@ -69,7 +70,7 @@ class Gemm:
     def finish(self, output: Output, row: Index, column: Index, scale: float = 1.0) -> None:
         """Stores the product at these positions of the output, and launches. `scale` is that of halved weights."""
         b, k, shape, total = self._b, self.k, output.tensor.shape, self._total.value
-        if b.is_half:
+        if b.narrow == FLOAT16:
             total = k.let("scaled", total * k.number("scale", scale))
         if self._is_split:
             parts = b.empty((self._parts, *shape))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 
-from oarlock.backends.cuda.codegen.maths import dot, exp, fast_exp, fold, full, maximum, where
+from oarlock.backends.cuda.codegen.maths import NARROW_OPERANDS, dot, exp, fast_exp, fold, full, maximum, where
 from oarlock.backends.cuda.codegen.values import Index, Like, Val, in_range
 from oarlock.backends.cuda.kernels.common.output import store_checked
 from oarlock.backends.cuda.kernels.common.tiling import tile_side
@@ -30,9 +30,9 @@ def attention(b: LaunchBuilder, op: Attention, queries: Tensor, keys: Tensor, va
     joined = b.instance.outputs[0].with_shape((batch, query_count, heads, width))
     out = b.memory_for(b.instance.node.outputs[0], joined).transposed((0, 2, 1, 3))
     arithmetic = arithmetic_for(b, queries, keys, values)
-    side = 64 if arithmetic == "fp16" else 32  # Of a tile of scores.
+    side = 64 if arithmetic in NARROW_OPERANDS else 32  # Of a tile of scores.
     tile_depth, tile_width = (tile_side(length, LEAST_SIDE, _WIDEST) for length in (depth, width))
-    exponential = fast_exp if b.is_half else exp
+    exponential = exp if b.narrow is None else fast_exp
 
     k = b.kernel(f"attention_{arithmetic}", stages=2)
     sample, head, query_tile, width_tile = k.grid(

@@ -9,7 +9,7 @@ from oarlock.backends.lowering.tensor import Tensor
 
 
 def copy(b: LaunchBuilder, x: Tensor, out: Tensor) -> None:
-    """out = x, with broadcasting. One side may be float32 and the other halves."""
+    """out = x, with broadcasting. One side may be float32 and the other a 16-bit float."""
     if not out.size:
         return
     out, k = at_least_2d(out), b.kernel("copy")
