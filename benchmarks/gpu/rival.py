@@ -1,4 +1,4 @@
-"""rival.py NAME DEVICE RUNS OUT: times PyTorch with cuDNN, in fp16, channels-last, as one CUDA graph.
+"""rival.py NAME DEVICE PRECISION RUNS OUT: times PyTorch with cuDNN, in fp16 or bf16, channels-last, as one CUDA graph.
 
 It runs in PyTorch's own environment, and saves its time, its answer, and its answer in true float32.
 """
@@ -10,6 +10,8 @@ import torch
 from networks import NETWORKS
 from timing import WARM_UP, median_milliseconds
 from torch.nn import functional as F
+
+DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
 
 def attention(*operands, shape):
@@ -83,7 +85,7 @@ def description(device):
     return f"PyTorch {torch.__version__}, {torch.cuda.get_device_name()}, cuDNN {torch.backends.cudnn.version()}"
 
 
-def main(name, device, runs, out):
+def main(name, device, precision, runs, out):
     torch.set_grad_enabled(False)
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
     net = NETWORKS[name]()
@@ -96,7 +98,7 @@ def main(name, device, runs, out):
     wanted = predict()
     if device != "cpu":
         torch.cuda.set_device(device)
-        predict = as_graph(build(net, device, torch.float16), net.inputs, inputs)
+        predict = as_graph(build(net, device, DTYPES[precision]), net.inputs, inputs)
     milliseconds = median_milliseconds(predict, int(runs))
     np.savez(out, wanted=wanted, got=predict(), milliseconds=milliseconds, on=description(device))
 
