@@ -27,4 +27,6 @@ def test_the_kernel_matches_the_op(added):
 def test_the_rewrite_drops_the_offset(added):
     g = GraphBuilder()
     result = g.apply(added["Differences"](), g.add(g.parameter(TensorType(FLOAT32, (5,))), 3))
-    assert [node.op.name for node in apply_rewrites(g.finish([result]), [added["drop_offset"]]).nodes] == ["Differences"]
+    assert [node.op.name for node in apply_rewrites(g.finish([result]), [added["drop_offset"]]).nodes] == [
+        "Differences"
+    ]
