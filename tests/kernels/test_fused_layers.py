@@ -22,6 +22,21 @@ def test_attention(bench, mask, width):
     assert [op.name for op in ops] == ["Attention"]
 
 
+@pytest.mark.parametrize("keys_by_position", [True, False])
+@pytest.mark.parametrize("values_by_position", [True, False])
+@pytest.mark.parametrize("rows, count, width", [(1, 1, 64), (1, 130, 64), (3, 37, 21), (2, 0, 8)])
+def test_attention_of_a_few_queries(bench, rows, count, width, keys_by_position, values_by_position):
+    def build(g, queries, keys, values, mask):
+        weights = g.apply(Softmax(3), g.add(g.matmul(queries, keys, False, keys_by_position), mask))
+        return g.matmul(weights, values, False, not values_by_position)
+
+    def cache(by_position):
+        return bench.normal(2, 3, count, width) if by_position else bench.normal(2, 3, width, count)
+
+    mask = np.where(np.arange(count) % 3 == 1, -np.inf, 0).astype(np.float32)
+    bench.check(build, bench.normal(2, 3, rows, width), cache(keys_by_position), cache(values_by_position), mask)
+
+
 @pytest.mark.parametrize("by_reciprocal", [False, True])
 def test_spelled_out_layer_norm(host, by_reciprocal):
     def build(g, x):

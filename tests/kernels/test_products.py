@@ -47,6 +47,16 @@ def test_batched_and_transposed_matmul(bench, left, right, transpose_a, transpos
     bench.check(lambda g, a, b: g.matmul(a, b, transpose_a, transpose_b), a, b)
 
 
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("batch", [(), (2, 3)])
+@pytest.mark.parametrize("rows, depth, columns", [(1, 1, 1), (1, 70, 3), (3, 5, 600), (2, 0, 9)])
+def test_a_few_rows_read_a_changing_matrix_where_it_lies(bench, rows, depth, columns, batch, transposed):
+    w = bench.normal(*batch[1:], *((columns, depth) if transposed else (depth, columns)))
+    arrays = bench.normal(*batch, rows, depth), w, bench.normal(*batch, rows, columns)
+    (op,) = bench.check(lambda g, a, b, c: g.add(g.matmul(a, b, False, transposed), c), *arrays)
+    assert op.kernel == "gemv"
+
+
 @pytest.mark.parametrize("shape", [(), (35,), (2, 9, 1), (2, 9, 35), (2, 1, 35), (9, 35)])
 def test_epilogue_operands_of_every_shape(bench, shape):
     def build(g, a, b, c):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from oarlock.engine.turns import Wiring
 from oarlock.errors import InputError, OarlockError, ShapeError
 from oarlock.ir.dims import Sizes
 from oarlock.ir.graph import Graph, Node, Value
@@ -79,6 +80,14 @@ class BoundSegment(ABC):
         return []
 
 
+class BoundTurns(ABC):
+    """Successive turns of a loop whose body is one segment."""
+
+    @abstractmethod
+    def run(self, inputs: Sequence[np.ndarray]) -> tuple[int, list[np.ndarray]]:
+        """How many turns ran before the condition failed or they ran out, and the segment's results in the last."""
+
+
 Rebind = Callable[[Sequence[int]], BoundSegment | None]
 
 
@@ -86,6 +95,7 @@ class Segment(ABC):
     """A stretch of nodes that runs on one device without coming back to Python."""
 
     can_replay = False  # Whether it has `record`.
+    can_loop = False  # Whether it has `join`.
 
     @abstractmethod
     def bind(self, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> BoundSegment:
@@ -93,6 +103,10 @@ class Segment(ABC):
 
     def record(self, recording: Recording, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> Rebind:
         """`bind`, on recorded sizes: gives a function that binds other values of them, or declines to."""
+        raise NotImplementedError
+
+    def join(self, turns: Sequence[BoundSegment], wiring: Wiring) -> BoundTurns:
+        """Takes this segment as it is bound for each turn."""
         raise NotImplementedError
 
     def keep(self, values: Collection[Value]) -> None:  # noqa: B027

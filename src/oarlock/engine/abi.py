@@ -7,9 +7,13 @@ never change.
 
 ADDRESS_BITS = 48  # A relocation has its index above these bits, and a worker's post has its seat there.
 
-# `bases`: zero, for absolute addresses; the arena; a fault; then the inputs and the outputs.
+# `bases`: zero, for absolute addresses; the arena; a fault; a loop's finished turns; then the inputs and the outputs.
 # A kernel that meets a bad index sets FAULT to the address of its arguments. Any value but 0 ends the run.
-ABSOLUTE, ARENA, FAULT, FAULT_INDEX, FAULT_SIZE, FIRST_ARRAY = range(6)
+ABSOLUTE, ARENA, FAULT, FAULT_INDEX, FAULT_SIZE, TURNS, FIRST_ARRAY = range(7)
+STOPPED = 1  # In FAULT: the run was cancelled, or its loop has ended.
+
+# The arguments of the kernel that ends a turn. A move is the number of a base, and of the one that it is set to.
+FIRST_OUTPUT, OUTPUTS, CONDITION, MOVES, FIRST_MOVE = range(5)
 
 # A launch: a kernel, its arguments and the number of its tasks.
 KERNEL, ARGUMENTS, TASKS, LAUNCH_WORDS = range(4)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from oarlock.engine.abi import ARENA, FAULT, FIRST_ARRAY
+from oarlock.engine.abi import ARENA, FAULT, FIRST_ARRAY, STOPPED
 from oarlock.engine.memory import PATIENCE, SLACK, Block
 from oarlock.engine.results import ResultPool, ResultSpec
 from oarlock.locks import ForkSafeLock
@@ -26,11 +26,15 @@ class RunContext:
         self.inputs, self.outputs = inputs, outputs
         if (end := FIRST_ARRAY + len(inputs) + len(outputs)) > len(self.bases):
             self._make_bases(end)
-        self.bases[ARENA:end] = [self.arena.address, 0, 0, 0, *[x.ctypes.data for x in (*inputs, *outputs)]]
+        self.bases[ARENA:end] = [self.arena.address, 0, 0, 0, 0, *[x.ctypes.data for x in (*inputs, *outputs)]]
 
     def cancel(self) -> None:
         """Makes the run skip every task that it has not started."""
-        self.bases[FAULT] = 1
+        self.bases[FAULT] = STOPPED
+
+    @property
+    def has_bad_index(self) -> bool:
+        return bool(self.bases[FAULT] > STOPPED)
 
     def _make_bases(self, count: int) -> None:
         self.bases = np.zeros(count, np.int64)

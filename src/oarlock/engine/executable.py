@@ -21,8 +21,10 @@ _SIGNAL_POLL = 0.1  # Seconds. On Windows, a signal does not end a wait.
 class BadIndex(Exception):
     """A kernel met an index from data that is out of range."""
 
-    def __init__(self, launch: int, index: int, size: int) -> None:
-        self.launch, self.index, self.size = launch, index, size
+    def __init__(self, context: RunContext, executable: Executable, turn: int = 0) -> None:
+        # A subroutine's arguments come just before those of the launch that calls it.
+        self.launch = int(np.searchsorted(executable.launches[:, ARGUMENTS], context.bases[FAULT]))
+        self.index, self.size, self.turn = int(context.bases[FAULT_INDEX]), int(context.bases[FAULT_SIZE]), turn
 
 
 @dataclass(eq=False, slots=True)
@@ -44,25 +46,25 @@ class Executable:
 
     def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The results, which are the caller's. The inputs must have the shapes that this was made for."""
-        context = self._start(inputs)
-        self._launch(context, 0, len(self.launches))
-        return self._finish(context)
+        context = self.start(inputs)
+        self.launch(context, 0, len(self.launches))
+        return self.finish(context)
 
     def run_timed(self, inputs: Sequence[np.ndarray], counts: Sequence[int]) -> tuple[list[np.ndarray], list[float]]:
         """Also gives the seconds of each group of launches. `counts` says how many are in each."""
-        context, first, seconds = self._start(inputs), 0, []
+        context, first, seconds = self.start(inputs), 0, []
         for count in counts:
             start = time.perf_counter()
-            self._launch(context, first, count)
+            self.launch(context, first, count)
             seconds.append(time.perf_counter() - start)
             first += count
-        return self._finish(context), seconds
+        return self.finish(context), seconds
 
-    def _start(self, inputs: Sequence[np.ndarray]) -> RunContext:
+    def start(self, inputs: Sequence[np.ndarray]) -> RunContext:
         dense = [np.ascontiguousarray(x) for x in inputs]
         return CONTEXTS.take(self.arena_bytes, dense, self.results, self.pool.runs_in_flight)
 
-    def _launch(self, context: RunContext, first: int, count: int) -> None:
+    def launch(self, context: RunContext, first: int, count: int) -> None:
         if self.cycles < _LONG_RUN or threading.current_thread() is not threading.main_thread():
             self._dispatch(context, first, count)
             return
@@ -84,10 +86,9 @@ class Executable:
         scratch = context.arena.address + self.temporary_bytes
         self.pool.run(self.threads, launches, count, context.bases_address, scratch, self.scratch_bytes)
 
-    def _finish(self, context: RunContext) -> list[np.ndarray]:
-        outputs, bases = context.outputs, context.bases
-        if bases[FAULT]:  # A subroutine's arguments come just before those of the launch that calls it.
-            launch = np.searchsorted(self.launches[:, ARGUMENTS], bases[FAULT])
-            raise BadIndex(int(launch), int(bases[FAULT_INDEX]), int(bases[FAULT_SIZE]))
+    def finish(self, context: RunContext) -> list[np.ndarray]:
+        if context.has_bad_index:
+            raise BadIndex(context, self)
+        outputs = context.outputs
         CONTEXTS.give_back(context)
         return outputs

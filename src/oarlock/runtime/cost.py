@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.backends.device import REFERENCE, BoundSegment, Instance
+from oarlock.ir.lists import Items
 from oarlock.ir.types import TensorType
 from oarlock.runtime.number_types import number_types
 
@@ -58,7 +59,7 @@ class Meter:
         self._held[step] = max(bound.held_bytes, self._held.get(step, 0))
 
     def see_live(self, values: Iterable[Any]) -> None:
-        arrays = (array for value in values for array in (value if isinstance(value, tuple) else [value]))
+        arrays = (array for value in values for array in (value if isinstance(value, Items) else [value]))
         self._most_live = max(self._most_live, sum(array.nbytes for array in arrays if isinstance(array, np.ndarray)))
 
     def record(self, device: str, instance: Instance, kernel: str, seconds: float) -> None:

@@ -10,10 +10,11 @@ from typing import Any
 from oarlock.backends.device import Device, Resident
 from oarlock.ir.dims import symbols_in
 from oarlock.ir.graph import Graph, Node, Value
-from oarlock.ir.ops.control import Control
-from oarlock.ir.ops.movement import Slice, UpdateSlice
+from oarlock.ir.ops.control import Control, While
+from oarlock.ir.ops.movement import Overwrite, Slice, UpdateSlice
 from oarlock.ir.ops.sizes import ReadSizes
-from oarlock.runtime.steps import ControlStep, HostStep, ReadSizesStep, ReferenceStep, Run, SegmentStep, Step
+from oarlock.runtime.loops import LoopStep
+from oarlock.runtime.steps import BranchStep, HostStep, ReadSizesStep, ReferenceStep, Run, SegmentStep, Step
 
 
 class Schedule:
@@ -44,6 +45,10 @@ class Schedule:
             self._dead_after[last_step[value]].append(value)
         self._constants = {value: value.array for value in (*last_step, *graph.results) if value.is_constant}
 
+    @property
+    def sole_segment(self) -> SegmentStep | None:
+        return self._steps[0] if len(self._steps) == 1 and isinstance(self._steps[0], SegmentStep) else None
+
     def __call__(self, run: Run, arguments: Sequence[Any]) -> list[Any]:
         arrays = self._constants.copy()
         arrays.update(zip(self._graph.parameters, arguments))
@@ -70,12 +75,15 @@ class Schedule:
         """Neighbours with equal placements share a segment."""
         device = next((device for device in self._devices if device.has_kernel(node)), None)
         # A slice at a loop's counter is bound again on every turn, which its neighbours should be spared.
-        moves = isinstance(node.op, Slice | UpdateSlice) and not all(s.nonnegative for s in symbols_in(node.op.starts))
+        starts = node.op.starts if isinstance(node.op, Slice | UpdateSlice | Overwrite) else ()
+        moves = not all(symbol.nonnegative for symbol in symbols_in(starts))
         return device, node if moves else None
 
     def _python_step(self, node: Node) -> Step:
         if isinstance(node.op, Control):
-            return ControlStep(node, lambda region: Schedule(region, self._devices))
+            return (LoopStep if isinstance(node.op, While) else BranchStep)(
+                node, lambda region: Schedule(region, self._devices)
+            )
         return ReadSizesStep(node) if isinstance(node.op, ReadSizes) else ReferenceStep(node)
 
 

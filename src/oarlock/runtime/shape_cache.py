@@ -51,9 +51,8 @@ class ShapeCache:
         self._unrewarded = 0  # Recordings since the last replay.
         self._lock = ForkSafeLock()  # A run at known shapes never takes it.
 
-    def get(self, sizes: Sizes, arrays: Sequence[Any], reports: bool) -> BoundSegment:
+    def get(self, sizes: Sizes, shapes: Sequence[tuple[int, ...]], reports: bool) -> BoundSegment:
         """With `reports`, the result knows each node's real types, which a replayed one does not."""
-        shapes = [array.shape for array in arrays]
         key: Hashable = (reports, *shapes, *[sizes[symbol] for symbol in self._symbols])
         if bound := self._bound.get(key):
             return bound

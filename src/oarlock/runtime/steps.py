@@ -6,15 +6,16 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from oarlock.backends.device import REFERENCE, Device, Instance, Resident, blamed, instantiate
+from oarlock.backends.device import REFERENCE, BoundSegment, Device, Instance, Resident, blamed, instantiate
 from oarlock.errors import InputError, OarlockError
 from oarlock.ir.dims import Sizes, Symbol
 from oarlock.ir.graph import Graph, Node, Value
-from oarlock.ir.ops.control import Control, While
+from oarlock.ir.lists import Items
+from oarlock.ir.ops.control import Control
 from oarlock.ir.ops.sizes import ReadSizes
 from oarlock.ir.types import ListType, TensorType
 from oarlock.runtime.cost import Meter
@@ -36,7 +37,7 @@ class Run:
     def learn(self, symbols: Collection[Symbol], types: Iterable[TensorType], arrays: Iterable[Any]) -> None:
         """Takes the values of `symbols` from the shapes of arrays whose types hold them."""
         if symbols:
-            shaped = ((type_.shape, array.shape) for type_, array in zip(types, arrays) if type(array) is not tuple)
+            shaped = ((type_.shape, array.shape) for type_, array in zip(types, arrays) if type(array) is not Items)
             self.define((dim, size) for dims, sizes in shaped for dim, size in zip(dims, sizes) if dim in symbols)
 
 
@@ -48,9 +49,6 @@ class Step(ABC):
     def __call__(self, run: Run, arrays: list[Any]) -> Sequence[Any]: ...
 
 
-Region = Callable[[Run, Sequence[Any]], list[Any]]
-
-
 class SegmentStep(Step):
     """Nodes that a device runs in one call, bound once for each set of shapes."""
 
@@ -60,11 +58,23 @@ class SegmentStep(Step):
         self._shapes = ShapeCache(graph, self.segment)
 
     def __call__(self, run: Run, arrays: list[Any]) -> Sequence[Any]:
-        bound = self._shapes.get(run.sizes, arrays, run.meter is not None)
+        bound = self._shapes.get(run.sizes, [array.shape for array in arrays], run.meter is not None)
         if run.meter is None:
             return bound.run(arrays)
         run.meter.see_segment(self, bound)
         return bound.run(arrays, partial(run.meter.record, self.device.name))
+
+    def bound_to(self, sizes: Sizes, shapes: Sequence[tuple[int, ...]]) -> BoundSegment:
+        return self._shapes.get(sizes, shapes, reports=False)
+
+
+class Region(Protocol):
+    """A branch or a loop's body, scheduled."""
+
+    @property
+    def sole_segment(self) -> SegmentStep | None: ...
+
+    def __call__(self, run: Run, arguments: Sequence[Any]) -> list[Any]: ...
 
 
 class HostStep(Step):
@@ -121,19 +131,14 @@ class ControlStep(NodeStep):
         assert isinstance(node.op, Control)
         self._regions = [schedule(region) for region in node.op.regions]
 
-    def __call__(self, run: Run, arrays: list[Any]) -> Sequence[Any]:
-        condition, *operands = arrays
-        if isinstance(self.node.op, While):
-            state, fixed = operands[: len(self._types)], operands[len(self._types) :]
-            while self._holds(condition):
-                run.learn(self._defines, self._types, state)
-                condition, *state = self._regions[0](run, state + fixed)
-        else:
-            state = self._regions[not self._holds(condition)](run, operands)
-        run.learn(self._defines, self._types, state)
-        return state
-
     def _holds(self, condition: np.ndarray) -> bool:
         if condition.size != 1:
             raise blamed(self.node, InputError(f"a condition must be one bool, but has the shape {condition.shape}"))
         return bool(condition.item())
+
+
+class BranchStep(ControlStep):
+    def __call__(self, run: Run, arrays: list[Any]) -> Sequence[Any]:
+        results = self._regions[not self._holds(arrays[0])](run, arrays[1:])
+        run.learn(self._defines, self._types, results)
+        return results

@@ -20,6 +20,7 @@ from oarlock.ir.ops.elementwise import Cast
 from oarlock.ir.types import FLOAT16, FLOAT64
 from oarlock.passes.fusion import fuse, pipe
 from oarlock.passes.hoisting import hoist
+from oarlock.passes.in_place import update_in_place
 from oarlock.passes.pipeline import is_quantised, optimise
 from oarlock.passes.precision import FULL, Precision, narrow_early, narrow_weights, widen_in_each_reader
 from oarlock.passes.prune import prune
@@ -53,7 +54,7 @@ class CpuDevice(Device):
             graph = apply_rewrites(hoist(apply_rewrites(graph, narrowing)), [narrow_early])
         if self._precision.floats != "fp32" or is_quantised(graph):
             graph = prune(widen_in_each_reader(graph))
-        return pipe(fuse(graph, self._can_chain, families.takes_epilogue), can_pipe)
+        return update_in_place(pipe(fuse(graph, self._can_chain, families.takes_epilogue), can_pipe))
 
     def has_kernel(self, node: Node) -> bool:
         return families.has_kernel(node)

@@ -10,13 +10,12 @@ import numpy as np
 
 from oarlock.errors import InputError, ShapeError
 from oarlock.immutable import immutable
-from oarlock.ir.dims import Expr, Shape, Symbol, differ, expressions_in
+from oarlock.ir.dims import Dim, Expr, Shape, Symbol, differ, expressions_in
 from oarlock.ir.graph import Graph, Node
+from oarlock.ir.lists import Items
 from oarlock.ir.op import Op
 from oarlock.ir.ops.indexing import index_error
 from oarlock.ir.types import BOOL, INT64, VARIES, ListType, TensorType, check_axis, check_same_dtype
-
-Items = tuple[np.ndarray | None, ...]  # A list at run time. None is an element that was skipped over.
 
 _LONGEST_SKIP = 2**20  # Elements that a write past the end of a list may leave unset.
 
@@ -58,12 +57,23 @@ class If(Control):
 
 
 @immutable
+class Buffered:
+    """State that a loop's region gets as a buffer of the loop's own, which it changes in place and passes on."""
+
+    state: int
+    axis: int | None = None  # Along which the state grows. The buffer has spare capacity there.
+    length: Dim = 0  # Along that axis, after a turn.
+
+
+@immutable
 class While(Control):
     """Runs its region while the condition holds.
 
     The first `len(types)` parameters are the state, and the rest stay as they are. The region's results are the
     next condition, then the next state.
     """
+
+    buffered: tuple[Buffered, ...] = ()
 
 
 @immutable
@@ -118,7 +128,7 @@ class EmptyList(Op):
         return self.type
 
     def reference(self) -> Items:
-        return ()
+        return Items()
 
 
 @immutable
@@ -133,7 +143,7 @@ class ListWrite(Op):
         at = _position(index)
         if not 0 <= at <= len(items) + _LONGEST_SKIP:
             raise index_error(at, len(items))
-        return (*items[:at], *[None] * (at - len(items)), x, *items[at + 1 :])
+        return items.written(at, x)
 
 
 @immutable
@@ -148,8 +158,7 @@ class ListRemove(Op):
 
     def reference(self, items: Items) -> Items:
         _element(items, self.index)
-        at = self.index % len(items)
-        return items[:at] + items[at + 1 :]
+        return Items(item for n, item in enumerate(items) if n != self.index % len(items))
 
 
 @immutable
@@ -163,7 +172,7 @@ class ListSlice(Op):
     def reference(self, items: Items, start: np.ndarray, stop: np.ndarray, step: np.ndarray) -> Items:
         if not _position(step):
             raise InputError("a slice's step cannot be 0")
-        return items[_position(start) : _position(stop) : _position(step)]
+        return Items(items[n] for n in range(len(items))[_position(start) : _position(stop) : _position(step)])
 
 
 @immutable

@@ -115,6 +115,26 @@ class UpdateSlice(Movement):
 
 
 @immutable
+class Overwrite(Op):
+    """Puts `update`, which has the shape `sizes`, in a slice of a loop's buffer. No other op changes its operand."""
+
+    starts: Shape
+    sizes: Shape
+    steps: Shape
+    has_effect: ClassVar[bool] = True
+
+    def infer(self, buffer: TensorType, update: TensorType) -> tuple[()]:
+        check_same_dtype(buffer, update)
+        if shapes_differ(update.shape, self.sizes):
+            raise ShapeError(f"cannot put {update} where {buffer.with_shape(self.sizes)} belongs")
+        _check_window(buffer, self.starts, self.sizes, self.steps)
+        return ()
+
+    def reference(self, buffer: np.ndarray, update: np.ndarray) -> None:
+        buffer[_window(self.starts, self.sizes, self.steps)] = update
+
+
+@immutable
 class Concat(Movement):
     axis: int
 

@@ -99,8 +99,10 @@ class Lead(Routine):
         bases, scratch, stride = k.pointer_parameter(INT64), k.pointer_parameter(), k.int_parameter()
         team[abi.BASES], team[abi.SCRATCH], team[abi.SCRATCH_STRIDE] = bases.address, scratch.address, stride
         _store(k, team + abi.RUNNING, 1)
-        with _flushing_denormals(k), k.loop(count) as index:
-            launch = launches + index * abi.LAUNCH_WORDS
+        index = k.variable(0)
+        with _flushing_denormals(k), k.while_(lambda: (index.value < count) & _load(k, bases + abi.FAULT).equals(0)):
+            launch = launches + index.value * abi.LAUNCH_WORDS
+            index.value += 1
             for is_shared in k.either(launch[abi.TASKS] > 1):
                 if is_shared:
                     self._share(k, team, launch, bases, scratch)
@@ -126,6 +128,25 @@ class Lead(Routine):
         left, spins = tasks - _take_tasks(k, team, 0, size, run), k.variable(0)
         with k.while_(lambda: _load(k, team + abi.FINISHED) < left):
             _spin(k, team, spins)
+
+
+@immutable
+class EndTurn(Routine):
+    """The kernel between two turns of a loop. `engine/turns.py` says what it does."""
+
+    def generate(self, target: Target) -> Builder:
+        k = Builder(target)
+        args, bases = k.pointer_parameter(INT64), k.pointer_parameter(INT64)
+        outputs, count = bases + args[abi.FIRST_OUTPUT], args[abi.OUTPUTS]
+        bases[abi.TURNS] += 1
+        with k.when(~Ptr.at(outputs[args[abi.CONDITION]], BOOL)[0]):
+            _store(k, bases + abi.FAULT, abi.STOPPED)
+        with k.loop(args[abi.MOVES]) as n:
+            move = args + abi.FIRST_MOVE + n * 2
+            bases[move[0]] = bases[move[1]]
+        with k.loop(count) as n:
+            outputs[n], outputs[count + n] = outputs[count + n], outputs[n]
+        return k
 
 
 @immutable

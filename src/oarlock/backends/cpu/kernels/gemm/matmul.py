@@ -5,6 +5,7 @@ from __future__ import annotations
 from oarlock.backends.cpu.kernels.common.output import Output, result_output
 from oarlock.backends.cpu.kernels.common.row_source import RowSource, store_rows
 from oarlock.backends.cpu.kernels.gemm.arithmetic import Arithmetic, Quantization, in_words
+from oarlock.backends.cpu.kernels.gemm.gemv import FEW_ROWS, launch_gemv
 from oarlock.backends.cpu.kernels.gemm.packing import pack
 from oarlock.backends.cpu.kernels.gemm.panels import panel_layout
 from oarlock.backends.cpu.kernels.gemm.product import Batch, gemm
@@ -17,12 +18,16 @@ from oarlock.ir.ops.linear import MatMul
 
 _MANY_COLUMNS = 512
 # Between these, it costs less to pack a changing matrix in cache, for each block of rows, than once through memory.
-_FEW_ROWS, _MANY_ROWS = 48, 2048
+_SOME_ROWS, _MANY_ROWS = 48, 2048
 
 
 @lowers(MatMul, takes_epilogue=True)
 def matmul(b: LaunchBuilder, op: MatMul, a: Tensor, w: Tensor, *quantization: Tensor) -> Tensor:
     output = result_output(b, a, w)
+    rows_per_matrix = product(a.shape[:-1]) if product(w.shape[:-2]) == 1 else a.shape[-2]
+    if not w.buffer.constant and rows_per_matrix <= FEW_ROWS:
+        launch_gemv(b, a, w, output)
+        return output.tensor
     if product(w.shape[:-2]) == 1:
         source = _by_one_matrix(b, a, w, output, Quantization(*quantization) if quantization else None)
     else:
@@ -37,7 +42,7 @@ def _by_one_matrix(
     """One matrix serves the whole batch, so the batch is just more rows."""
     (depth, columns), arithmetic = w.shape[-2:], Arithmetic(a.dtype, w.dtype)
     a = _as_left_operand(b, in_words(b, reshape(b, a, (product(a.shape[:-1]), depth))), columns)
-    packs_late = bool(not w.buffer.constant and w.strides[-1] == 1 and _FEW_ROWS <= a.shape[0] <= _MANY_ROWS)
+    packs_late = bool(not w.buffer.constant and w.strides[-1] == 1 and _SOME_ROWS <= a.shape[0] <= _MANY_ROWS)
     right, layout = w if packs_late else pack(b, w, arithmetic), panel_layout(b.target, columns, arithmetic)
     rescaling = (quantization.corrections(b, w, 1), quantization.scale) if quantization else None
     return gemm(b, a, right, layout, a.shape[1], output, needs_packing=packs_late, rescaling=rescaling)

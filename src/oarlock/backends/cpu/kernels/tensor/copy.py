@@ -20,7 +20,7 @@ from oarlock.backends.lowering.tensor import Tensor, merge_axes
 from oarlock.immutable import immutable
 from oarlock.ir.ops.elementwise import Cast, Elementwise, Pointwise
 from oarlock.ir.ops.fused import Chain, Number
-from oarlock.ir.ops.movement import Pad
+from oarlock.ir.ops.movement import Overwrite, Pad
 
 _STRIP = 64  # Rows of the result that a transposing copy fills together: whole cache lines of the source.
 
@@ -105,6 +105,12 @@ def copy(b: LaunchBuilder, x: Tensor, out: Tensor) -> None:
     )
     items = strips * product([size for size, _ in loops])
     b.launch(TransposingCopy(), args, items, cycles=least(rows, _STRIP) * columns / 2)
+
+
+@lowers(Overwrite, accepts=on_anything)
+def overwrite(b: LaunchBuilder, op: Any, buffer: Tensor, update: Tensor) -> tuple[()]:
+    copy(b, update, buffer.sliced(op.starts, op.sizes, op.steps))
+    return ()
 
 
 @lowers(Pad, accepts=on_anything)
