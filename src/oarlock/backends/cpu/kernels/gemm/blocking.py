@@ -7,12 +7,13 @@ from oarlock.backends.cpu.codegen.arguments import Arguments, Int
 from oarlock.backends.cpu.kernels.common.row_source import RowSource
 from oarlock.backends.cpu.kernels.gemm.panels import PanelLayout
 from oarlock.backends.cpu.launching.builder import LaunchBuilder, items_per_task
-from oarlock.backends.lowering.extents import Extent, Real, ceil_div, replayed, round_up
+from oarlock.backends.lowering.extents import Extent, Real, ceil_div, most, replayed, round_up
 from oarlock.immutable import immutable
 
 GROUP = 24  # Rows that go through the epilogue together: whole tiles of every height.
 STRAGGLERS = 5  # Rows that join the last group, rather than make a tile of their own.
 
+_BYTES_PER_CYCLE = 16  # From the last cache.
 _L1_FLOATS = 4096  # Of a block, when the weights stay in L2.
 _SHORT_BLOCK, _TALL_BLOCK = 96, 264  # Rows.
 _REPEATED_SHARE = 25  # A task should be this many times as long as its row source's work, which other tasks repeat.
@@ -64,16 +65,17 @@ class _Product:
     source_warm_up: float
 
 
-def cycles_per_row(layout: PanelLayout, depth: Extent) -> Real:
-    """At two multiply-adds a cycle, with a few steps' worth for the epilogue."""
-    return layout.padded * (depth + 8) / (2 * layout.lanes)
+def cycles_per_row(layout: PanelLayout, depth: Extent, rows: Extent) -> Real:
+    """At two multiply-adds a cycle, with a few steps' worth for the epilogue, and a share of reading the weights."""
+    reading = depth * layout.arithmetic.panel_dtype.itemsize / _BYTES_PER_CYCLE / most(rows, 1)
+    return layout.padded * most((depth + 8) / (2 * layout.lanes), reading)
 
 
 def choose_blocking(
     b: LaunchBuilder, layout: PanelLayout, depth: Extent, matrices: Extent, is_launched: bool, left: RowSource
 ) -> Blocking:
     machine = b.threads, b.target.l2_bytes // 4
-    right = layout.count, layout.width, layout.padded, layout.rows, cycles_per_row(layout, depth)
+    right = layout.count, layout.width, layout.padded, layout.rows, cycles_per_row(layout, depth, left.rows)
     source = left.rows, left.words, left.multiple, left.chunk, left.cycles, left.warm_up
     return Blocking(*_choose(*machine, *right, depth, matrices, is_launched, *source))
 

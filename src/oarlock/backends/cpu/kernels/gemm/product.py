@@ -326,7 +326,7 @@ def gemm(
         rows=source.rows,
         stride=output.stride,
         dtype=output.epilogue.dtype,
-        cycles=cycles_per_row(layout, depth) + source.cycles * parts,
+        cycles=cycles_per_row(layout, depth, source.rows) + source.cycles * parts,
         multiple=source.multiple,
         chunk=blocking.rows_per_chunk,
         matrices=matrices,
