@@ -10,6 +10,7 @@ import numpy as np
 
 from oarlock.engine.turns import Wiring
 from oarlock.errors import InputError, OarlockError, ShapeError
+from oarlock.immutable import immutable
 from oarlock.ir.dims import Sizes
 from oarlock.ir.graph import Graph, Node, Value
 from oarlock.ir.op import Op
@@ -45,7 +46,7 @@ def blamed(node: Node, error: OarlockError) -> OarlockError:
     return type(error)(f"{node}: {error}")
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Temporary:
     """A stretch of an arena, and the nodes between which it is in use."""
 

@@ -7,18 +7,19 @@ inputs at this one's outputs. Outputs have two places each, which the turns writ
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from oarlock.engine import abi
 from oarlock.engine.executable import BadIndex, Executable
 from oarlock.engine.results import ResultSpec
+from oarlock.immutable import immutable
 
 _BYTE = np.dtype(np.uint8)
 
 
-@dataclass(frozen=True)
+@immutable
 class Wiring:
     """How one turn leads to the next, by the numbers of its inputs and outputs."""
 

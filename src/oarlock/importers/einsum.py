@@ -5,16 +5,16 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
 
 from oarlock.errors import ShapeError
+from oarlock.immutable import immutable
 from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.dims import Dim
 from oarlock.ir.graph import Value
 
 
-@dataclass(frozen=True)
+@immutable
 class _Term:
     """A tensor with a label for each axis. An ellipsis's axes are labelled by their distance from its end."""
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
+from oarlock.immutable import immutable
 from oarlock.ir.graph import Origin, Value
 
 
-@dataclass(frozen=True)
+@immutable
 class Operation:
     origin: Origin
     reads: tuple[str, ...]
@@ -18,7 +18,7 @@ class Operation:
     within: str = ""  # The branch, loop or function that holds it.
 
 
-@dataclass(frozen=True)
+@immutable
 class Assignment:
     """A variable taking a value. An input or a weight has no origin, and comes before the first op that reads it."""
 

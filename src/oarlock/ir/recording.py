@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import math
 import operator
-import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import fields
 from functools import lru_cache, wraps
@@ -31,6 +30,8 @@ class Unrecordable(BaseException):
         self.recording = recording
 
     def __str__(self) -> str:
+        import traceback  # Late, since it slows every start.
+
         place = [frame for frame in traceback.extract_tb(self.__traceback__) if frame.filename != __file__][-1]
         return f"{place.name}, at line {place.lineno} of {place.filename}, uses a size in a way that cannot be replayed"
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from oarlock.backends.device import BoundSegment, BoundTurns
 from oarlock.engine.memory import aligned_empty
 from oarlock.engine.turns import Wiring
 from oarlock.errors import InputError
+from oarlock.immutable import immutable
 from oarlock.ir.dims import Dim, Sizes, Symbol, symbols_in
 from oarlock.ir.graph import Graph, Node
 from oarlock.ir.ops.control import Buffered, While
@@ -77,7 +77,7 @@ class LoopStep(ControlStep):
         return buffer[(*[slice(None)] * (each.axis or 0), slice(run.sizes[self._length_symbol(each)]))]
 
 
-@dataclass(frozen=True)
+@immutable
 class _Call:
     turns: BoundTurns
     sizes: list[dict[Symbol, int]]  # Of the state, after each turn.

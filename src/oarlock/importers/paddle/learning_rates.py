@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+from oarlock.immutable import immutable
 from oarlock.importers.paddle.matching import Body, MatchedOp
 from oarlock.importers.paddle.source import PaddleSource
 from oarlock.importers.source import Source
@@ -14,7 +14,7 @@ _SCALING = frozenset({"scale", "elementwise_mul", "multiply", "cast", "assign"})
 _CONSTANTS = frozenset({"fill_constant", "full"})
 
 
-@dataclass(frozen=True)
+@immutable
 class LearningRate:
     name: str
     is_settable: bool  # A step takes it from the scope or the feed, and does not compute it first.

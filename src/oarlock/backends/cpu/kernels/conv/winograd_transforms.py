@@ -5,6 +5,7 @@ A tile of side m reads m + 2 pixels each way. Its transform evaluates polynomial
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from functools import cache
@@ -21,6 +22,7 @@ from oarlock.backends.lowering.tensor import Tensor
 
 # By the side, the squares of the points p. For side 4 these lose a sixth as much precision as the usual 1 and 2.
 _SQUARES = {2: (1.0,), 4: (0.5, 2.0)}
+_SAMPLED_CHANNELS = 64  # Enough to tell what kind of filter it is.
 
 
 def _weighted(k: Builder, weights: Sequence[float], terms: Sequence[Val]) -> Val:
@@ -72,30 +74,32 @@ def transformed_filters(b: LaunchBuilder, w: Tensor, side: int) -> tuple[Tensor,
     """The panels of each position, the plain panels for unsafe tiles, and each input channel's gain."""
     w, transform, (_, _, channels, count) = fixed_view(w), _filter_transform(side), fixed_shape(w.shape)
     layout = panel_layout(b.target, count)
-    positions, size = len(transform), channels * fixed(layout.padded)
+    positions, size, width = len(transform), channels * fixed(layout.padded), fixed(layout.width)
+    last_panel = size - channels * fixed(layout.last_width)
 
     def fill(packed: np.ndarray) -> None:
-        filters, taps = read_constant(w).reshape(9, channels, count), np.zeros((9, size), np.float32)
-        planes = packed[:-channels].reshape(positions + 9, size)
-        layout.fill(taps, filters)
-        layout.fill(planes[positions:].ravel(), filters.reshape(9 * channels, -1))
+        filters, planes = read_constant(w).reshape(9, channels, count), packed[:-channels].reshape(positions + 9, size)
+        layout.fill(plain := planes[positions:].ravel(), filters.reshape(9 * channels, -1))
         with np.errstate(all="ignore"):
-            packed[-channels:] = _gains(np.abs(filters))
-            for first in range(0, size, 512):  # Too little at a time to wake NumPy's own threads, which would spin.
-                np.matmul(transform, taps[:, first : first + 512], out=planes[:positions, first : first + 512])
+            packed[-channels:] = _gains(filters)
+            for start, end in itertools.pairwise([*range(0, last_panel + 1, channels * width), size]):
+                taps, out = plain[9 * start : 9 * end].reshape(9, -1), planes[:positions, start:end]
+                for first in range(0, end - start, 512):  # Too little to wake NumPy's own threads, which would spin.
+                    np.matmul(transform, taps[:, first : first + 512], out=out[:, first : first + 512])
 
     whole = b.constants.packed(w, ("winograd", side, layout), ((positions + 9) * size + channels,), fill)
     planes, gains = whole.view((positions, size), (size, 1)), whole.narrowed(0, whole.size - channels, channels)
     return planes, whole.narrowed(0, positions * size, 9 * size), gains
 
 
-def _gains(magnitudes: np.ndarray) -> np.ndarray | float:
-    """Each input channel's largest weight, from those of filters [9, channels, filters].
+def _gains(filters: np.ndarray) -> np.ndarray | float:
+    """Each input channel's largest weight, from filters [9, channels, filters].
 
     A filter that is symmetric or mostly zeros was made by hand, to count neighbours, find edges or pick a channel.
     Programs rely on its exact sums, so then the gains are NaN, which makes every tile unsafe.
     """
-    gains = magnitudes.max(0).max(1)
-    mirrored = (magnitudes[:4] == magnitudes[:4:-1])[:, gains > 0].sum((0, 1), np.int32)
-    suspects = magnitudes[..., mirrored > 4 * np.count_nonzero(gains) / 3]
-    return np.nan if suspects.any() else gains
+    gains = np.maximum(filters.max((0, 2)), -filters.min((0, 2)))
+    live = np.flatnonzero(gains > 0)
+    sample = np.abs(filters[:, live[:: len(live) // _SAMPLED_CHANNELS + 1]])
+    mirrored = (sample[:4] == sample[:4:-1]).sum((0, 1), np.int32)
+    return np.nan if filters[..., mirrored > 4 * sample.shape[1] / 3].any() else gains

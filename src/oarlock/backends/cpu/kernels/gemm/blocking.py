@@ -67,8 +67,8 @@ class _Product:
 
 def cycles_per_row(layout: PanelLayout, depth: Extent, rows: Extent) -> Real:
     """At two multiply-adds a cycle, with a few steps' worth for the epilogue, and a share of reading the weights."""
-    reading = depth * layout.arithmetic.panel_dtype.itemsize / _BYTES_PER_CYCLE / most(rows, 1)
-    return layout.padded * most((depth + 8) / (2 * layout.lanes), reading)
+    reading = depth * layout.arithmetic.panel_dtype.itemsize * 2 * layout.lanes // (_BYTES_PER_CYCLE * most(rows, 1))
+    return layout.padded * most(depth + 8, reading) / (2 * layout.lanes)
 
 
 def choose_blocking(
