@@ -8,7 +8,7 @@ from oarlock.backends.cpu.codegen.compiler import Compiler, compiler_for
 from oarlock.backends.cpu.codegen.dispatcher import Lead, Serve
 from oarlock.backends.cpu.codegen.target import Target, host_target
 from oarlock.backends.cpu.kernels import families
-from oarlock.backends.cpu.kernels.conv.winograd import prefers_winograd
+from oarlock.backends.cpu.kernels.conv.winograd_choice import prefers_winograd
 from oarlock.backends.cpu.kernels.pipes import can_pipe
 from oarlock.backends.cpu.segment import CpuSegment
 from oarlock.backends.device import Device, Segment

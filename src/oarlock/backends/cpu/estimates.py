@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from oarlock.backends.cpu.codegen.target import Target
-from oarlock.backends.cpu.kernels.conv.winograd import suits_winograd, winograd_cycles
+from oarlock.backends.cpu.kernels.conv.winograd_choice import suits_winograd, winograd_cycles
 from oarlock.ir.graph import Node
 from oarlock.ir.ops.linear import Conv, ConvTranspose
 from oarlock.ir.types import TensorType

@@ -14,7 +14,7 @@ from oarlock.backends.cpu.kernels.common.row_source import RowSource, store_rows
 from oarlock.backends.cpu.kernels.conv.convolution import convolution
 from oarlock.backends.cpu.kernels.conv.depthwise import is_depthwise, ring_lines
 from oarlock.backends.cpu.kernels.conv.mapped_rows import mapped_rows
-from oarlock.backends.cpu.kernels.conv.winograd import suits_winograd
+from oarlock.backends.cpu.kernels.conv.winograd_choice import suits_winograd
 from oarlock.backends.cpu.launching.builder import LaunchBuilder
 from oarlock.backends.lowering.extents import Extents, broadcast_extents, ceil_div, current, fixed, round_up
 from oarlock.backends.lowering.tensor import Tensor

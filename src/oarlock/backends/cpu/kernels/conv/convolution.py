@@ -11,7 +11,8 @@ from oarlock.backends.cpu.kernels.common.output import Output, result_output
 from oarlock.backends.cpu.kernels.common.row_source import RowSource, store_rows
 from oarlock.backends.cpu.kernels.conv.depthwise import depthwise, is_depthwise
 from oarlock.backends.cpu.kernels.conv.windows import windows
-from oarlock.backends.cpu.kernels.conv.winograd import best_tile_side, launch_winograd
+from oarlock.backends.cpu.kernels.conv.winograd import launch_winograd
+from oarlock.backends.cpu.kernels.conv.winograd_choice import best_tile_side
 from oarlock.backends.cpu.kernels.gemm.arithmetic import Arithmetic, Quantization, in_words
 from oarlock.backends.cpu.kernels.gemm.packing import pack
 from oarlock.backends.cpu.kernels.gemm.panels import panel_layout

@@ -7,7 +7,8 @@ from typing import Any
 from oarlock.backends.cpu.kernels.common.output import plain_output, result_output
 from oarlock.backends.cpu.kernels.common.row_source import store_rows
 from oarlock.backends.cpu.kernels.conv.convolution import convolution
-from oarlock.backends.cpu.kernels.conv.winograd import best_tile_side, launch_winograd, suits_winograd
+from oarlock.backends.cpu.kernels.conv.winograd import launch_winograd
+from oarlock.backends.cpu.kernels.conv.winograd_choice import best_tile_side, suits_winograd
 from oarlock.backends.cpu.kernels.nn.resampling import pool
 from oarlock.backends.cpu.launching.builder import LaunchBuilder
 from oarlock.backends.lowering.tensor import Tensor

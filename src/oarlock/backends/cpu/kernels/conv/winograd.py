@@ -8,17 +8,16 @@ pixel. So a tile is computed directly unless its pixels are finite and of like s
 mask stays in its own windows, and a window of zeros gives exactly zero.
 """
 
-import math
-from collections.abc import Iterator, Sequence
-from functools import partial, reduce
-from typing import Any
+import itertools
+from collections.abc import Iterator
+from functools import reduce
+from typing import Any, Literal
 
 import numpy as np
 
 from oarlock.backends.cpu.codegen import pointwise
 from oarlock.backends.cpu.codegen.arguments import Arguments, Closure, Int, KernelBuilder, Pointer
 from oarlock.backends.cpu.codegen.kernel import Kernel, Task
-from oarlock.backends.cpu.codegen.target import Target
 from oarlock.backends.cpu.codegen.values import Lanes, Ptr, Val
 from oarlock.backends.cpu.kernels.common.matrix import Matrix
 from oarlock.backends.cpu.kernels.common.output import Epilogue, Output, OutputArguments, OutputRow
@@ -38,7 +37,6 @@ from oarlock.backends.lowering.extents import (
     Extent,
     Extents,
     ceil_div,
-    extents,
     fixed,
     fixed_shape,
     least,
@@ -49,15 +47,10 @@ from oarlock.backends.lowering.extents import (
 from oarlock.backends.lowering.tensor import Tensor
 from oarlock.backends.lowering.views import with_dense_rows
 from oarlock.immutable import immutable
-from oarlock.ir.dims import Expr, is_static
-from oarlock.ir.graph import Value
-from oarlock.ir.op import Op
-from oarlock.ir.ops.linear import Conv
 from oarlock.ir.types import BOOL, FLOAT32
 
-_USUAL_SIZE = 64  # Of an image whose size is free.
-_MOST_TILES = 60  # In a task.
-_BYTES_PER_CYCLE = 5  # What one busy core can expect of main memory.
+_FEWEST_TILES, _MOST_TILES = 14, 60  # In a task that reads many filters.
+_TILES_PER_READING, _TRANSFORM = 4, 0.6  # The costs that `_task_shape` weighs.
 
 
 class WinogradArguments(Arguments):
@@ -68,6 +61,8 @@ class WinogradArguments(Arguments):
     tiles_per_task: Int
     inputs: Stage
     products: Stage
+    memory: Pointer  # Of the stages, if each is a launch of its own.
+    is_unsafe: Pointer  # For each tile, likewise.
     w: Matrix  # A row has one position's panels.
     taps: Pointer  # The plain filters, in panels.
     panels: Panels
@@ -84,12 +79,13 @@ class WinogradArguments(Arguments):
 
 @immutable
 class Winograd(Kernel[WinogradArguments]):
-    """A task takes a block of tiles and a range of panels through all three stages."""
+    """A task takes a block of tiles and a range of panels through all three stages, or through the first or last."""
 
     side: int
-    ragged: bool  # Whether the filters leave part of a vector over.
-    epilogue: Epilogue
-    pools: bool  # Whether it stores only the largest of each square of four results.
+    stages: Literal["all", "first", "last"]
+    ragged: bool = False  # Whether the filters leave part of a vector over.
+    epilogue: Epilogue = Epilogue()
+    pools: bool = False  # Whether it stores only the largest of each square of four results.
 
     def __str__(self) -> str:
         return f"winograd{self.side}"
@@ -99,14 +95,23 @@ class Winograd(Kernel[WinogradArguments]):
         first, first_panel = block * args.tiles_per_task, part * args.panels_per_task
         count = k.minimum(args.tiles - first, args.tiles_per_task)
         end_panel = k.minimum(first_panel + args.panels_per_task, panels.count)
-        first_column, is_unsafe = first_panel * panels.width, k.stack(_MOST_TILES, BOOL)
+        first_column = first_panel * panels.width
         end_column = k.select(end_panel < panels.count, end_panel * panels.width, args.filters)
-        products = args.products.tiles(k).start + -first_column  # Scratch holds only this task's columns.
+        if self.stages == "all":  # Scratch holds only this task's tiles and columns.
+            inputs, products = args.inputs.tile(k.scratch, 0), args.products.tile(k.scratch, 0) + -first_column
+            is_unsafe = k.stack(_MOST_TILES, BOOL)
+        else:
+            inputs, products = args.inputs.tile(args.memory, first), args.products.tile(args.memory, first)
+            is_unsafe = args.is_unsafe.of(BOOL) + first
 
-        args.transform(k.scratch, first, count, is_unsafe)
-        self._multiply(k, args, first, count, (first_panel, end_panel), products)
+        if self.stages != "last":
+            args.transform(k.scratch, first, count, is_unsafe, inputs)
+        if self.stages == "first":
+            return
+        if self.stages == "all":
+            self._multiply(k, args, first, count, (first_panel, end_panel), inputs, products)
         with k.loop(first_panel, end_panel) as panel, k.loop(count) as tile, k.when(is_unsafe[tile]):
-            args.gather(k.scratch, first + tile, args.inputs.tiles(k).start)
+            args.gather(k.scratch, first + tile, k.scratch)
             self._convolve_directly(k, args, panel, products + tile * args.products.tile_stride)
         with k.loop(count) as tile:
             place, own = args.grid.place(k, first + tile), products + tile * args.products.tile_stride
@@ -115,7 +120,7 @@ class Winograd(Kernel[WinogradArguments]):
                 self._finish(k, args, own + column, place, lanes, is_unsafe[tile])
 
     def _multiply(
-        self, k: KernelBuilder, args: WinogradArguments, first: Val, count: Val, panels: tuple[Val, Val], products: Ptr
+        self, k: KernelBuilder, args: WinogradArguments, first: Val, count: Val, panels: tuple[Val, Val], *stages: Ptr
     ) -> None:
         span, prefetcher, panel_size = self.side + 2, Prefetcher.idle(k), args.panels.width * args.channels
         *_, next_corner = args.grid.corner(k, first + count, self.side)
@@ -125,13 +130,13 @@ class Winograd(Kernel[WinogradArguments]):
                 w, is_last = args.w.row(position), panel + 1 >= panels[1]
                 following = k.select(is_last, args.w.stride + panels[0] * panel_size, (panel + 1) * panel_size)
                 prefetcher.aim_at_weights((w + following).address, args.prefetch_step)
-                out = Rows(products + position * args.products.position_stride, args.products.tile_stride)
-                args.panels.multiply(k, panel, args.inputs.tiles(k, position), w, out, count, args.channels, prefetcher)
+                left, out = args.inputs.rows(stages[0], position), args.products.rows(stages[1], position)
+                args.panels.multiply(k, panel, left, w, out, count, args.channels, prefetcher)
 
     def _convolve_directly(self, k: KernelBuilder, args: WinogradArguments, panel: Val, products: Ptr) -> None:
         """Puts one panel of a gathered tile's results in place of its products, laid out as the positions are."""
         (microkernel, width), column, span = args.panels.at(k, panel), panel * args.panels.width, self.side + 2
-        pixels, depth, stride = args.inputs.tiles(k).start, args.channels, args.products.position_stride
+        pixels, depth, stride = k.scratch, args.channels, args.products.position_stride
         with k.loop(3) as row, k.loop(self.side) as line:
             windows = Rows(pixels + (line + row) * span * depth, depth)
             taps = args.taps + (column * 9 + row * 3 * width) * depth
@@ -178,53 +183,27 @@ class Winograd(Kernel[WinogradArguments]):
                     args.output.matrix.row(first + n // 2)[lanes] = reduce(pointwise.maximum, square, lowest)
 
 
-def suits_winograd(op: Conv, filters: Sequence[Any]) -> bool:
-    return filters[:-2] == (3, 3) and (op.strides, op.dilations, op.groups) == ((1, 1), (1, 1), 1)
+@immutable
+class WinogradProducts(Kernel[WinogradArguments]):
+    """The middle stage alone. An item is one panel of one position, for all tiles, so no two read the same filters."""
 
+    side: int
 
-def best_tile_side(b: LaunchBuilder, op: Any, w: Tensor, shape: Extents) -> int:
-    """The side of tile that should be fastest for a result of `shape`, or 0 for the direct way."""
-    if not suits_winograd(op, w.shape) or not w.buffer.constant or w.dtype != FLOAT32:
-        return 0
-    if reduce(most, [pad for pair in op.pads for pad in pair]) > 2:  # A window of padding alone has no pixel to go by.
-        return 0
-    if w.size * 4 <= b.target.l2_bytes and not is_static(b.instance.node.outputs[0].shape[1:3]):
-        shape = (1, _USUAL_SIZE, _USUAL_SIZE, shape[3])  # One choice serves every size, so a new one packs nothing.
-    return fixed(_fastest_side(shape, w.shape[2], b.target.lanes))
+    def __str__(self) -> str:
+        return f"winograd{self.side}"
 
-
-def prefers_winograd(target: Target, op: Op, x: Value, w: Value, has_dots: bool) -> bool:
-    """Whether Winograd in float32 should beat the direct way with 16-bit weights. In 16 bits it loses too much."""
-    if not isinstance(op, Conv) or not suits_winograd(op, w.shape):
-        return False
-    images, height, width, _ = (
-        usual if isinstance(n, Expr) else n for n, usual in zip(x.shape, (1, *[_USUAL_SIZE] * 3))
-    )
-    channels, filters = fixed_shape(extents(w.shape[2:]))
-    layer = (images, height, width, filters), channels, target.lanes
-    return winograd_cycles(*layer) < _cycles(*layer, 0, 2 if has_dots else 1, weight_bytes=2)
-
-
-def winograd_cycles(shape: tuple[int, ...], channels: int, lanes: int) -> float:
-    return min(_cycles(shape, channels, lanes, side) for side in (2, 4))
-
-
-@replayed
-def _fastest_side(shape: tuple[int, ...], channels: int, lanes: int) -> int:
-    return min((0, 2, 4), key=partial(_cycles, shape, channels, lanes))
-
-
-def _cycles(
-    shape: tuple[int, ...], channels: int, lanes: int, side: int, per_word: int = 1, weight_bytes: int = 4
-) -> float:
-    images, height, width, filters = shape
-    inward, outward = ceil_div(channels, lanes), ceil_div(filters, lanes)
-    positions = (side + 2) ** 2 if side else 9
-    tiles = images * (ceil_div(height, side) * ceil_div(width, side) if side else height * width)
-    moving = positions * (4 * inward + 5 * outward + 2) if side else 9 * inward / per_word + outward
-    arithmetic = tiles * (positions * channels * outward / (2 * per_word) + moving)
-    streaming = positions * channels * outward * lanes * weight_bytes / _BYTES_PER_CYCLE
-    return max(arithmetic, streaming) + min(arithmetic, streaming) / 4  # Prefetching hides most of the lesser.
+    def emit(self, k: KernelBuilder, args: WinogradArguments, task: Task) -> None:
+        inputs, products = args.inputs.tile(args.memory, 0), args.products.tile(args.memory, 0)
+        prefetcher, panel_size = Prefetcher.idle(k), args.panels.width * args.channels
+        with k.loop(task.first, task.end) as item:
+            position, panel = k.unravel(item, [args.panels.count])
+            w, left, out = (
+                args.w.row(position),
+                args.inputs.rows(inputs, position),
+                args.products.rows(products, position),
+            )
+            prefetcher.aim_at_weights((w + (panel + 1) * panel_size).address, args.prefetch_step)
+            args.panels.multiply(k, panel, left, w, out, args.tiles, args.channels, prefetcher)
 
 
 def launch_winograd(b: LaunchBuilder, op: Any, x: Tensor, w: Tensor, output: Output, shape: Extents, side: int) -> None:
@@ -234,9 +213,14 @@ def launch_winograd(b: LaunchBuilder, op: Any, x: Tensor, w: Tensor, output: Out
     layout, (packed, taps, gains) = panel_layout(b.target, filters), transformed_filters(b, w, side)
     tiles = images * ceil_div(height, side) * ceil_div(width, side)
     tiles_per_task, panels_per_task = _task_shape(b.threads, b.target.l2_bytes, layout, tiles, packed.size)
+    # With many threads for few tiles, each would read most of the filters. They then share out the positions instead.
+    is_staged = bool(packed.size * 4 > b.target.l2_bytes and tiles_per_task < least(tiles, _FEWEST_TILES))
+    if is_staged:
+        tiles_per_task, panels_per_task = ceil_div(tiles, 4 * b.threads), layout.count
+    held = tiles if is_staged else tiles_per_task
     columns = least((panels_per_task - 1) * layout.width + most(layout.width, layout.last_width), layout.padded)
-    inputs, input_floats = _stage(0, positions, tiles_per_task, channels)
-    products, scratch_floats = _stage(input_floats, positions, tiles_per_task, columns)
+    inputs, input_floats = _stage(0, positions, held, channels)
+    products, floats = _stage(input_floats, positions, held, columns)
     grid = TileGrid.of(b, op, x, shape, side)
     transform = TransformArguments(grid=grid, gains=gains, out=inputs)
     pixels, panel_tasks = Stream(x, tiles * side * (side + 2) * x.strides[2]), ceil_div(layout.count, panels_per_task)
@@ -248,6 +232,8 @@ def launch_winograd(b: LaunchBuilder, op: Any, x: Tensor, w: Tensor, output: Out
         tiles_per_task=tiles_per_task,
         inputs=inputs,
         products=products,
+        memory=b.empty((floats,)) if is_staged else None,
+        is_unsafe=b.empty((tiles,), BOOL) if is_staged else None,
         w=Matrix.of(packed),
         taps=taps,
         panels=Panels.of(b, layout),
@@ -259,14 +245,17 @@ def launch_winograd(b: LaunchBuilder, op: Any, x: Tensor, w: Tensor, output: Out
         out_width=width,
         output=output.arguments,
         stream=pixels.arguments(b, tiles, tiles_per_task, positions * channels * panels_per_task),
-        prefetch_step=weights_step(ceil_div(tiles_per_task, layout.rows), layout.width),
+        prefetch_step=weights_step(ceil_div(held, layout.rows), layout.width),
     )
-    kernel = Winograd(side, filters % lanes != 0, output.epilogue, bool(shape != output.tensor.shape))
-    tasks, cycles = (
-        ceil_div(tiles, tiles_per_task) * panel_tasks,
-        tiles_per_task * columns * (positions * channels / lanes),
-    )
-    b.launch(kernel, args, tasks, cycles, 1, scratch_floats * 4)
+    tasks, pools = ceil_div(tiles, tiles_per_task) * panel_tasks, bool(shape != output.tensor.shape)
+    kernel = Winograd(side, "last" if is_staged else "all", filters % lanes != 0, output.epilogue, pools)
+    if not is_staged:
+        b.launch(kernel, args, tasks, tiles_per_task * columns * (positions * channels / lanes), 1, floats * 4)
+        return
+    moving = tiles_per_task * positions * 5 / lanes  # Cycles, for each channel.
+    b.launch(Winograd(side, "first"), args, tasks, moving * channels, 1)
+    b.launch(WinogradProducts(side), args, positions * layout.count, tiles * channels * layout.vectors / 2)
+    b.launch(kernel, args, tasks, moving * filters, 1, positions * channels * 4)
 
 
 def _stage(start: Extent, positions: int, tiles: Extent, channels: Extent) -> tuple[Stage, Extent]:
@@ -291,7 +280,15 @@ def _task_shape(threads: int, l2_bytes: int, layout: PanelLayout, tiles: int, we
         12 // tile_rows * tile_rows if weights * 4 <= l2_bytes else 30 if weights * 4 <= 6 * l2_bytes else _MOST_TILES
     )
     blocks = ceil_div(tiles, wanted)
-    if blocks >= threads:
-        blocks = round_up(blocks, threads)
-        return (wanted if blocks >= 8 * threads else ceil_div(tiles, blocks)), panels
-    return ceil_div(tiles, blocks), ceil_div(panels, threads // math.gcd(threads, blocks))
+    if round_up(blocks, threads) >= 8 * threads:
+        return wanted, panels
+
+    def duration(shape: tuple[int, int]) -> float:
+        """In products of one tile by one vector of filters. Every task transforms its tiles, and reads its filters."""
+        own_tiles, own_panels = shape
+        rounds = ceil_div(ceil_div(tiles, own_tiles) * ceil_div(panels, own_panels), threads)
+        return rounds * ((own_tiles + _TILES_PER_READING) * own_panels * fixed(layout.vectors) + own_tiles * _TRANSFORM)
+
+    shares = dict.fromkeys(ceil_div(panels, parts) for parts in range(1, min(panels, threads) + 1))
+    sizes = dict.fromkeys(ceil_div(tiles, count) for count in range(blocks, blocks + threads))
+    return min(itertools.product(sizes, shares), key=duration)

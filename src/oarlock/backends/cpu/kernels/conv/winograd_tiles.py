@@ -24,14 +24,17 @@ _TABLE_WIDTH = 8  # Entries for a row of a tile's pixels.
 
 
 class Stage(Arguments):
-    """Where a block's [position, tile, channel] lies in scratch."""
+    """Where a block's [position, tile, channel] lies, in scratch or in memory that tasks share."""
 
     start: Int
     position_stride: Int
     tile_stride: Int
 
-    def tiles(self, k: KernelBuilder, position: Index = 0) -> Rows:
-        return Rows(k.scratch + self.start + position * self.position_stride, self.tile_stride)
+    def tile(self, memory: Ptr, index: Index) -> Ptr:
+        return memory + self.start + index * self.tile_stride
+
+    def rows(self, first_tile: Ptr, position: Index) -> Rows:
+        return Rows(first_tile + position * self.position_stride, self.tile_stride)
 
 
 class TileGrid(Arguments):
@@ -108,6 +111,7 @@ class TransformTiles(Subroutine[TransformArguments]):
 
     def emit(self, k: KernelBuilder, args: TransformArguments) -> None:
         first, count, is_unsafe = k.int_parameter(), k.int_parameter(), k.pointer_parameter(BOOL)
+        first_tile = k.pointer_parameter()
         grid, stride, span = args.grid, args.out.position_stride, self.side + 2
         halfway = k.stack(span * span * k.lanes)
         with k.loop(count) as tile:
@@ -124,7 +128,7 @@ class TransformTiles(Subroutine[TransformArguments]):
                 largest = [reduce(k.maximum, peaks).bits_as(FLOAT32), *(centre[lanes] for centre in centres)]
                 for total, x in zip([peak, *centre_peaks], largest):
                     total.value = k.maximum(total.value, _magnitude(x * _HEADROOM * args.gains[lanes]))
-                out = args.out.tiles(k).start + tile * args.out.tile_stride + channel
+                out = first_tile + tile * args.out.tile_stride + channel
                 with k.loop(span) as at:
                     values = [(halfway + at * span * k.lanes)[k.vector(n * k.lanes)] for n in range(span)]
                     for n, value in enumerate(transform_pixels(k, values)):

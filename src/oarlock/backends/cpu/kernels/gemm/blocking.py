@@ -16,6 +16,7 @@ STRAGGLERS = 5  # Rows that join the last group, rather than make a tile of thei
 _BYTES_PER_CYCLE = 16  # From the last cache.
 _L1_FLOATS = 4096  # Of a block, when the weights stay in L2.
 _SHORT_BLOCK, _TALL_BLOCK = 96, 264  # Rows.
+_ROWS_PER_READING = 3  # Reading a panel from the last cache costs as much as multiplying so many rows by it.
 _REPEATED_SHARE = 25  # A task should be this many times as long as its row source's work, which other tasks repeat.
 
 
@@ -90,7 +91,7 @@ def _choose(*fields: Any) -> tuple[int, ...]:
         block = max(min(_L1_FLOATS // (p.depth + 1), _SHORT_BLOCK) // GROUP, 1) * GROUP
     else:
         block = max(min(p.l2_floats * 3 // 4 // max(depth, p.stride * 2), _TALL_BLOCK), GROUP)
-    chunk = _rows_per_chunk(p, block)
+    chunk = _for_every_thread(p, _rows_per_chunk(p, block), depth < p.depth)
     if block > _SHORT_BLOCK or chunk <= 2 * block:  # Equal blocks, rather than a short last one.
         block = ceil_div(chunk, ceil_div(chunk, block) * p.tile_rows) * p.tile_rows
     keeps_sums = depth < p.depth
@@ -115,6 +116,23 @@ def _rows_per_chunk(p: _Product, block: int) -> int:
     if p.rows < chunks * _SHORT_BLOCK and chunks == p.threads:  # Equal shares then matter more than whole tiles.
         whole = p.multiple
     return ceil_div(p.rows, chunks * whole) * whole
+
+
+def _for_every_thread(p: _Product, chunk: int, keeps_sums: bool) -> int:
+    """A shorter chunk, if the tasks would otherwise leave threads idle. Each chunk reads the weights again."""
+    chunks = ceil_div(p.rows, chunk)
+    if not p.is_launched or p.threads == 1 or p.matrices * chunks >= 6 * p.threads:
+        return chunk
+
+    def duration(rows: int) -> int:
+        panels = _panels_per_task(p, rows, keeps_sums)
+        tasks = p.matrices * ceil_div(p.rows, rows) * ceil_div(p.panel_count, panels)
+        return ceil_div(tasks, p.threads) * (rows + _ROWS_PER_READING) * panels
+
+    counts = range(chunks + 1, min(chunks + p.threads, p.rows // p.tile_rows) + 1)
+    shorter = dict.fromkeys(ceil_div(p.rows, count * p.multiple) * p.multiple for count in counts)
+    best = min(shorter, key=duration, default=chunk)
+    return best if duration(best) < 0.9 * duration(chunk) else chunk
 
 
 def _panels_per_task(p: _Product, chunk: int, keeps_sums: bool) -> int:
