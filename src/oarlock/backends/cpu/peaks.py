@@ -2,7 +2,7 @@
 
 from oarlock.backends.cpu.codegen.arguments import Arguments, Float, Int, KernelBuilder, Pointer
 from oarlock.backends.cpu.codegen.compiler import compiler_for
-from oarlock.backends.cpu.codegen.dots import dot_bf16, dot_int8
+from oarlock.backends.cpu.codegen.dots import dot_bf16, dot_int8, int8_parts
 from oarlock.backends.cpu.codegen.kernel import Args, Kernel, Task
 from oarlock.backends.cpu.codegen.target import host_target
 from oarlock.backends.cpu.device import pool_for
@@ -111,11 +111,12 @@ def measure_peaks(threads: int | None = None) -> Peaks:
     length = _STREAM_BYTES // (4 * tasks * _STREAMS * 1024) * 1024 - 80  # So that the streams fall in different sets.
     data = Tensor.of_constant(Filled(1, FLOAT32, (tasks * _STREAMS * length,)))
     # A dot product does the work of two float32 steps in bf16, and of four in int8.
+    int8_steps = 4 // int8_parts(compiler.target)
     dots = _DotArguments(words=Tensor.of_constant(Filled(0.3, FLOAT32, (_WORDS + _SUMS * compiler.target.lanes,))))
     return Peaks(
         flops / seconds(_Arithmetic(), _ArithmeticArguments(factor=0.5)) / 1e9,
         2 * flops / seconds(_Dots(is_integer=False), dots) / 1e9 if compiler.target.bf16_dot else None,
-        4 * flops / seconds(_Dots(is_integer=True), dots) / 1e9 if compiler.target.int8_dot else None,
+        int8_steps * flops / seconds(_Dots(is_integer=True), dots) / 1e9 if compiler.target.int8_dot else None,
         fixed(data.buffer.nbytes) / seconds(_Reading(), _ReadingArguments(x=data, length=length)) / 1e9,
         compiler.target.isa,
         threads,

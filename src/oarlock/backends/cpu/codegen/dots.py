@@ -7,6 +7,7 @@ the kernels' layouts.
 from __future__ import annotations
 
 from oarlock.backends.cpu.codegen.builder import Builder
+from oarlock.backends.cpu.codegen.target import Target
 from oarlock.backends.cpu.codegen.values import Val
 from oarlock.ir.types import FLOAT32, INT16, INT32, UINT16, UINT32
 
@@ -30,17 +31,18 @@ def dot_bf16(k: Builder, total: Val, x: Val, w: Val) -> Val:
     return Val(k, k.external(name, total.type, str(total), *pairs), FLOAT32, k.lanes)
 
 
-def dot_int8(k: Builder, total: Val, x: Val, w: Val) -> Val:
-    """Adds to each int32 lane the products of its four bytes in `x` and `w`. Nothing saturates.
+def int8_parts(target: Target) -> int:
+    """The calls of `dot_int8` that a whole word takes. `pmaddwd` does the even bytes, and then the odd ones."""
+    return 2 if target.int8_dot == "pmaddwd" else 1
+
+
+def dot_int8(k: Builder, total: Val, x: Val, w: Val, part: int = 0) -> Val:
+    """Adds to each int32 lane the products of its four bytes in `x` and `w`, or of a part of them. Nothing saturates.
 
     Those of `w` are signed, and those of `x` are as the target's `activations` says.
     """
     if k.target.int8_dot == "pmaddwd":
-        return (
-            total
-            + _pmaddwd(k, _bytes(x, 0, False), _bytes(w, 0, True))
-            + _pmaddwd(k, _bytes(x, 1, False), _bytes(w, 1, True))
-        )
+        return total + _pmaddwd(k, _bytes(x, part, False), _bytes(w, part, True))
     if k.target.int8_dot == "vnni":
         name = f"llvm.x86.avx512.vpdpbusd.{k.lanes * 32}"
     elif k.target.int8_dot == "sdot":

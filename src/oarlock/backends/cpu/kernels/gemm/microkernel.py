@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 
 from oarlock.backends.cpu.codegen.builder import Builder, Index, Routine, Variable
-from oarlock.backends.cpu.codegen.dots import dot_bf16, dot_int8
+from oarlock.backends.cpu.codegen.dots import dot_bf16, dot_int8, int8_parts
 from oarlock.backends.cpu.codegen.target import Target
 from oarlock.backends.cpu.codegen.values import Ptr, Val
 from oarlock.backends.cpu.kernels.common.prefetch import Prefetcher
@@ -33,8 +33,8 @@ _STRETCH = 6144  # So many weights stay in L1 while every tile of the rows uses 
 def tile_rows(target: Target, vectors: int, arithmetic: Arithmetic = FLOAT) -> int:
     """The tallest tile whose sums fit in registers, beside a row of weights and one broadcast input."""
     spare = vectors + (2 if target.isa == "sse2" else 1)  # With no fused multiply-add, a product needs a register too.
-    if arithmetic.is_integer and target.int8_dot == "pmaddwd":  # It holds both operands as even and as odd bytes.
-        spare = 2 * vectors + 4
+    if arithmetic.is_integer and target.int8_dot == "pmaddwd":  # Likewise, and so does the mask that picks bytes.
+        spare = vectors + 3
     return min((target.registers - spare) // vectors, _MOST_ROWS if vectors < 4 else 6)
 
 
@@ -107,10 +107,12 @@ class MicroKernel(Routine):
     def _sum_dtype(self) -> np.dtype:
         return INT32 if self.arithmetic.is_integer else FLOAT32
 
-    def _multiply_add(self, k: Builder, total: Val, x: Val, w: Val) -> Val:
+    def _multiply_add(self, k: Builder, total: Val, x: Val, w: Val, part: int) -> Val:
         if self.arithmetic.per_word == 1:
             return k.fma(x, w.to(FLOAT32), total)
-        return (dot_int8 if self.arithmetic.is_integer else dot_bf16)(k, total, x.bits_as(INT32), w)
+        if self.arithmetic.is_integer:
+            return dot_int8(k, total, x.bits_as(INT32), w, part)
+        return dot_bf16(k, total, x.bits_as(INT32), w)
 
     def _column(self, left: Rows, offsets: Ptr, first: Val, height: int, start: Val) -> Callable[[Val, int], list[Ptr]]:
         """Gives a tile's elements in the column `start + d + n`, where only `n` is known while generating."""
@@ -134,16 +136,20 @@ class MicroKernel(Routine):
     ) -> list[list[Val]]:
         sums = [[k.variable(k.zeros(self._sum_dtype)) for _ in range(self.vectors)] for _ in range(height)]
         width, tallest = self.vectors * k.lanes, tile_rows(k.target, self.vectors, self.arithmetic)
-        unroll = 4 if height == tallest else 1
+        parts = int8_parts(k.target) if self.arithmetic.is_integer else 1
+        unroll = 4 if height == tallest and parts == 1 else 1
 
-        def step(d: Val, n: int) -> None:
+        # In these, LLVM would hoist loads until the sums no longer fit in registers.
+        keeps_order = self.layout == "gathered" and self.vectors in (2, 3)
+
+        def step(d: Val, n: int, part: int = 0) -> None:
             weights = [(panel + d * width)[k.vector(n * width + v * k.lanes)] for v in range(self.vectors)]
             for element, row in zip(column(d, n), sums):
-                if self.layout == "gathered" and self.vectors in (2, 3):
+                if keeps_order:
                     k.keep_order()
                 x = element[0].splat(k.lanes)
                 for total, w in zip(row, weights):
-                    total.value = self._multiply_add(k, total.value, x, w)
+                    total.value = self._multiply_add(k, total.value, x, w, part)
 
         whole, fetch_step = depth & -unroll, fetch_step * (unroll * panel.dtype.itemsize) >> 4
         with k.loop(0, whole, unroll) as d:
@@ -155,6 +161,9 @@ class MicroKernel(Routine):
         if unroll > 1:
             with k.loop(whole, depth) as d:
                 step(d, 0)
+        for part in range(1, parts):  # In one loop, LLVM would reorder the sums, and run out of registers.
+            with k.loop(depth) as d:
+                step(d, 0, part)
         return [[total.value for total in row] for row in sums]
 
 
