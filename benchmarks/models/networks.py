@@ -4,10 +4,10 @@ import sys
 
 import numpy as np
 import paddle
-import paddle2onnx
 from paddle import nn
 from paddle.vision import models
 from recording import record
+from saving import calibrate, write_twin
 
 VISION = {"mobilenetv3": models.mobilenet_v3_large, "resnet50": models.resnet50, "vgg16": models.vgg16}
 WORDS, TOKENS, WIDTH = 30522, 128, 768
@@ -28,14 +28,6 @@ class BertBase(nn.Layer):
         return hidden, self.pooler(hidden[:, 0]).tanh()
 
 
-def calibrate(net, images):
-    """Gives batch norms true statistics. Without them, activations would overflow or vanish with depth."""
-    for layer in net.sublayers():
-        if isinstance(layer, nn.BatchNorm2D):
-            layer._momentum = 0.0
-    net(paddle.to_tensor(images))
-
-
 def main(name, out):
     paddle.seed(0)
     paddle.set_grad_enabled(False)
@@ -50,7 +42,7 @@ def main(name, out):
     record(prefix, inputs, [output.numpy() for output in (outputs if name == "bert" else [outputs])])
     specs = [paddle.static.InputSpec([None, *x.shape[1:]], x.dtype, f"input_{n}") for n, x in enumerate(inputs)]
     paddle.jit.save(net, prefix, specs)
-    paddle2onnx.export(f"{prefix}.pdmodel", f"{prefix}.pdiparams", f"{prefix}.onnx", opset_version=17)
+    write_twin(prefix)
 
 
 if __name__ == "__main__":
