@@ -21,6 +21,7 @@ from oarlock.batch.connection import connected
 from oarlock.batch.job import survey
 from oarlock.cli import options
 from oarlock.ray import Predictor
+from tests.api import sampling
 from tests.api.classifier import MODEL
 from tests.api.quantizable import STORED_MODEL, STORED_RECIPE, samples, write_samples
 
@@ -81,6 +82,20 @@ def a_recipe_reaches_actors_without_its_file():
     assert np.load("narrow/1.npz")["y"].tobytes() == expected.tobytes()
 
 
+def every_actor_starts_each_file_from_the_seed():
+    from oarlock.batch.cluster import perform_on_ray
+
+    Path("sampler.pdmodel").write_bytes(sampling.SAMPLER)
+    os.mkdir("odds")
+    for n in range(4):
+        np.savez(f"odds/{n}", **sampling.FEED)
+    program = oarlock.load_program("sampler.pdmodel")
+    job = survey(program._source, "fp32", Path("odds"), Path("drawn"), 7)
+    assert [problem for _, problem in perform_on_ray(program, PLACEMENT | {"seed": 7}, job)] == [""] * 4
+    expected = sampling.samples(oarlock.load(sampling.SAMPLER, seed=7), 1)
+    assert [np.load(task.output)["y"].tolist() for task in job.tasks] == expected * 4
+
+
 def threads_match_the_cpus_reserved(ray):
     cpus = int(min(ray.cluster_resources()["CPU"], 2))
     task = ray.remote(lambda model: Predictor(model).model._placement["threads"])
@@ -130,6 +145,7 @@ if __name__ == "__main__":
         an_actor_dies_midway(ray)
         the_command_joins_by_address(ray)
         a_recipe_reaches_actors_without_its_file()
+        every_actor_starts_each_file_from_the_seed()
         threads_match_the_cpus_reserved(ray)
         hopeless_work_ends(ray)
     a_failure_to_start_is_explained()

@@ -13,6 +13,7 @@ from oarlock.ir.ops.reduction import Softmax
 from oarlock.ir.ops.resize import Resize
 from oarlock.runtime.cost import Meter
 from tests.api.classifier import MAIN, MODEL, STARTUP, batch, contents, recorded, trainer
+from tests.api.sampling import SAMPLER, samples
 from tests.cuda import networks
 from tests.cuda.harness import NARROW_TOLERANCES, Planned
 from tests.cuda.networks import SAME, normal, weights
@@ -59,6 +60,12 @@ def test_a_function_with_no_kernel_goes_to_the_next_device(bench):
     planned = Planned([bench.device(), CpuDevice(1)], lambda g, x: g.add(g.elementwise("pow", g.add(x, 1), x), x), [x])
     assert planned(x, meter=meter)[0].tolist() == ((x + 1) ** x + x).tolist()
     assert [op.device for op in meter.ops.values()] == ["cuda:0", "cpu", "cuda:0"]
+
+
+@pytest.mark.parametrize("device", ["cuda", ["cuda", "cpu"]])
+def test_a_seed_gives_the_cpus_samples_and_a_copy_goes_on_with_them(device):
+    model = oarlock.load(SAMPLER, device=device, seed=7)
+    assert samples(model, 1) + samples(pickle.loads(pickle.dumps(model)), 1) == samples(oarlock.load(SAMPLER, seed=7))
 
 
 def test_training_is_in_float32_and_its_state_stays_on_the_gpu(gpu, monkeypatch, tmp_path):

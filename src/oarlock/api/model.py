@@ -75,13 +75,16 @@ def load(
     device: str | Sequence[str] = "cpu",
     precision: PrecisionLike = "fp32",
     threads: int | None = None,
+    seed: int | None = None,
 ) -> Model:
     """Opens a model for inference.
 
     `path` is a .pdmodel, .json, .mindir or __model__ file, a folder that holds one model, Paddle's prefix without
     a suffix, or a file's bytes. `params` names Paddle's weights where they are not beside the program.
+    `seed` starts the random generator of a model that samples, which is otherwise seeded by the system.
     """
-    return Model(open_for_inference(path, params), {"device": device, "precision": precision, "threads": threads})
+    placement = {"device": device, "precision": precision, "threads": threads}
+    return Model(open_for_inference(path, params), {**placement, "seed": seed})
 
 
 def open_for_inference(path: File, params: File | None = None) -> Program:

@@ -14,11 +14,11 @@ import ray
 import ray.data
 from ray.exceptions import RayError
 
+from oarlock.api.model import Model
 from oarlock.api.program import Program
 from oarlock.batch.job import Job, Outcome, failure
 from oarlock.batch.worker import perform
 from oarlock.errors import DeviceError
-from oarlock.ray import Predictor
 
 _MOST_PER_BLOCK = 16  # Files. A block is the unit of progress, and what is done again when an actor dies.
 _BLOCKS_PER_ACTOR = 4
@@ -28,7 +28,7 @@ _ATTEMPTS = 3  # Ray would retry for ever, but a file may kill every actor that 
 class _Actor:
     def __init__(self, shipment: ray.ObjectRef, placement: Mapping[str, Any], tallies: Path) -> None:
         program, self._tasks = ray.get(shipment)
-        self._model, self._tallies = Predictor(program, **placement).model, tallies
+        self._model, self._tallies = Model(program, placement), tallies
 
     def __call__(self, block: Mapping[str, np.ndarray]) -> dict[str, Any]:
         problems = [self._attempt(n).encode(errors="backslashreplace").decode() for n in block["item"]]
@@ -51,6 +51,7 @@ class _Actor:
 
 def perform_on_ray(program: Program, placement: Mapping[str, Any], job: Job) -> Generator[Outcome, None, None]:
     """The model goes to the cluster once. Actors read and write the files themselves."""
+    placement = {**placement, "threads": placement["threads"] or 1}
     count, (needs, actors) = len(job.tasks), _actors_for(placement)
     actors = min(actors, count)
     per_block = min(max(count // (actors * _BLOCKS_PER_ACTOR), 1), _MOST_PER_BLOCK)
@@ -78,7 +79,7 @@ def perform_on_ray(program: Program, placement: Mapping[str, Any], job: Job) -> 
 def _actors_for(placement: Mapping[str, Any]) -> tuple[dict[str, Any], int]:
     """What each actor reserves, and how many such the cluster holds."""
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    needs = {"CPU": placement["threads"] or 1}
+    needs = {"CPU": placement["threads"]}
     if "cuda" in str(placement["device"]) and any(node.get("GPU") for node in nodes):
         needs["GPU"] = 1
     count = sum(int(min(node.get(kind, 0) // amount for kind, amount in needs.items())) for node in nodes)

@@ -40,7 +40,7 @@ class Job:
     refused: list[Outcome] = field(default_factory=list)
 
 
-def survey(source: Source, precision: str | Recipe, inputs: Path, outputs: Path) -> Job:
+def survey(source: Source, precision: str | Recipe, inputs: Path, outputs: Path, seed: int | None = None) -> Job:
     inputs, outputs = Path(os.path.realpath(inputs)), Path(os.path.realpath(outputs))
     if os.path.isdir(inputs) and inputs.is_relative_to(outputs):
         raise InputError(f"the outputs in {outputs} could replace the inputs; give them a folder of their own")
@@ -53,7 +53,7 @@ def survey(source: Source, precision: str | Recipe, inputs: Path, outputs: Path)
     make_folder(outputs)
     check_writable(outputs / "output.npz")
 
-    model = fingerprint(source, precision)
+    model = fingerprint(source, precision, seed)
     input_identities = set(map(_identity, files)) - {None}
     owners: dict[Path, Path] = {}
     for file in files:

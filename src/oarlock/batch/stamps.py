@@ -18,13 +18,14 @@ from oarlock.importers.source import Source
 _SIGNATURE = b"oarlock batch "
 
 
-def fingerprint(source: Source, precision: str | Recipe) -> str:
-    """Of the program's file, the weights and any recipe, wherever they are kept."""
+def fingerprint(source: Source, precision: str | Recipe, seed: int | None) -> str:
+    """Of the program's file, the weights and any recipe, wherever they are kept, and of any seed."""
     with open(source.label, "rb") as file:
         digest = hashlib.file_digest(file, "sha256")
     for _, weight in sorted(source.weights.items()):
         digest.update(weight.read().ravel().data)
-    return f"{digest.hexdigest()} {precision._record.checksum if isinstance(precision, Recipe) else precision}"
+    model = f"{digest.hexdigest()} {precision._record.checksum if isinstance(precision, Recipe) else precision}"
+    return model if seed is None else f"{model} seed={seed}"
 
 
 def stamp_for(model: str, data: io.BufferedIOBase) -> bytes:

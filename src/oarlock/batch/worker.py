@@ -14,7 +14,7 @@ from oarlock.formats.arrays import by_name, write_arrays
 
 
 def perform(model: Model, task: Task) -> Outcome:
-    """A model that has state starts from the same for each file, so no output depends on who made it, or when."""
+    """Each file starts from the same variables and random state, so no output depends on who made it, or when."""
     try:
         inputs, stamp = _read(task)
         with model.scope._variables.provisionally():

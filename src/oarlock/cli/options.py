@@ -31,6 +31,7 @@ Params = Annotated[Path | None, typer.Option(help="Paddle's weights, if they are
 Device = Annotated[str, typer.Option(help="cpu, cuda, cuda:N or reference, or several with commas, best first.")]
 Precision = Annotated[str, PRECISION]
 Threads = Annotated[int | None, typer.Option(min=1, help="By default, one for each available core.")]
+Seed = Annotated[int | None, typer.Option(help="For a model that samples. By default, a new one.")]
 Shape = Annotated[list[str] | None, typer.Option(metavar="NAME=1,3,48,320", help="The shape of a dummy input.")]
 Inputs = Annotated[
     list[str] | None,

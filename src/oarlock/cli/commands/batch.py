@@ -1,5 +1,6 @@
 """`oarlock batch`: a prediction for each file of a folder."""
 
+import secrets
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
@@ -31,6 +32,7 @@ def batch(
     device: options.Device = "cpu",
     precision: options.Precision = "fp32",
     threads: Annotated[int | None, typer.Option(min=1, help="With --ray, for each actor, and 1 by default.")] = None,
+    seed: options.Seed = None,
     json: options.Json = False,
 ) -> None:
     """Predict over a folder of files. Run it again to resume."""
@@ -41,7 +43,8 @@ def batch(
         program, placement = open_for_inference(path, params), options.placement(device, precision, threads)
         if isinstance(placement["precision"], oarlock.Recipe):  # Here, and not in each of a cluster's actors.
             check_is_for(placement["precision"], program._source, Variables())
-        job = survey(program._source, placement["precision"], inputs, outputs)
+        job = survey(program._source, placement["precision"], inputs, outputs, seed)
+    placement["seed"] = secrets.randbits(64) if seed is None else seed  # Chosen here, so that all workers agree.
     failed, written = list(job.refused), 0
     for outcome in failed:
         _complain(outcome)

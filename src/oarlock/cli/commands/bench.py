@@ -28,13 +28,14 @@ def bench(
     device: options.Device = "cpu",
     precision: options.Precision = "fp32",
     threads: options.Threads = None,
+    seed: options.Seed = None,
     json: options.Json = False,
 ) -> None:
     """Time a model, step by step, on dummy inputs."""
     shapes, tell = options.parse_shapes(shape), (lambda line: None) if json else say
     with working("loading the model"):
         start = time.perf_counter()
-        model = oarlock.load(path, params, **options.placement(device, precision, threads))
+        model = oarlock.load(path, params, **options.placement(device, precision, threads), seed=seed)
         load_seconds = time.perf_counter() - start
     feed = with_dummies(model.inputs, read_feed(model.inputs, inputs or ()), shapes)
     for name, array in feed.items():

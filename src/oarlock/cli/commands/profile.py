@@ -27,12 +27,13 @@ def profile(
     device: options.Device = "cpu",
     precision: options.Precision = "fp32",
     threads: options.Threads = None,
+    seed: options.Seed = None,
     json: options.Json = False,
 ) -> None:
     """Show each instruction's time, GFLOP/s and GB/s."""
     shapes = options.parse_shapes(shape)
     with working("loading the model"):
-        model = oarlock.load(path, params, **options.placement(device, precision, threads))
+        model = oarlock.load(path, params, **options.placement(device, precision, threads), seed=seed)
     if trace:
         check_output(trace, model._program._source, inputs, precision)
     feed = with_dummies(model.inputs, read_feed(model.inputs, inputs or ()), shapes)

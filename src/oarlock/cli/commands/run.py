@@ -34,6 +34,7 @@ def run(
     device: options.Device = "cpu",
     precision: options.Precision = "fp32",
     threads: options.Threads = None,
+    seed: options.Seed = None,
     json: options.Json = False,
 ) -> None:
     """Make one prediction from .npy or .npz files."""
@@ -41,7 +42,7 @@ def run(
     if tolerance is not None and not (verify and tolerance >= 0):
         raise typer.BadParameter("it is a number from 0 up, and needs --verify", param_hint="--tolerance")
     with working("loading the model"):
-        model = oarlock.load(path, params, **options.placement(device, precision, threads))
+        model = oarlock.load(path, params, **options.placement(device, precision, threads), seed=seed)
     if output:
         check_output(output, model._program._source, inputs, precision)
     feed = given = read_feed(model.inputs, inputs or ())
