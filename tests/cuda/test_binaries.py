@@ -9,6 +9,7 @@ from triton.backends.nvidia.compiler import get_ptxas
 from oarlock.backends.cuda import open_gpu
 from oarlock.backends.cuda.codegen import builder
 from oarlock.ir.ops.linear import Conv
+from oarlock.ir.ops.sizes import Iota
 from oarlock.ir.types import INT8, UINT8
 from oarlock.passes.precision import Precision
 from tests.cuda import networks
@@ -49,6 +50,12 @@ def test_bfloat16_products_use_tensor_cores(driver, capability, network, kernels
     driver.capability = capability
     check_binaries(driver, network, "bf16", kernels)
     assert any(re.search(r"cvt\.rn\.bf16(x2)?\.f32", x.binary.ptx) for x in driver.functions)  # To the nearest.
+
+
+def test_counting_compiles(driver):
+    driver.runs_kernels = False
+    GpuBench(open_gpu(0)).run(lambda g, x: g.apply(Iota(x.shape[0])), networks.normal(5), free=[(0, 0)])
+    assert [x.kernel.name for x in driver.functions] == ["iota"]
 
 
 def check_binaries(driver, network, floats, kernels):

@@ -141,7 +141,7 @@ def test_counting_up_to_a_free_size(bench):
     def build(g, x):
         return g.add(x, g.cast(g.apply(Iota(x.shape[0])), "float32"))
 
-    bench.check(build, bench.normal(37), free=[(0, 0)])
+    bench.check(build, bench.normal(300), free=[(0, 0)])
 
 
 def test_vectors_and_scalars(bench):

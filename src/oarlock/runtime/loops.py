@@ -38,6 +38,10 @@ class LoopStep(ControlStep):
         segment = self._body.sole_segment
         self._native = _NativeLoop(node.op, segment) if segment and _NativeLoop.suits(body, segment) else None
 
+    def needs_on_host(self, parameter: int) -> bool:
+        """Whether the loop itself uses that operand's elements. It only hands the others to its body."""
+        return self._native is not None or any(each.state == parameter for each in self._buffered)
+
     def __call__(self, run: Run, arrays: list[Any]) -> Sequence[Any]:
         (condition, *operands), count, turns = arrays, len(self._types), 0
         run.learn(self._defines, self._types, operands)

@@ -41,6 +41,10 @@ class Run:
             self.define((dim, size) for dims, sizes in shaped for dim, size in zip(dims, sizes) if dim in symbols)
 
 
+def on_host(array: Any) -> Any:
+    return array.read() if isinstance(array, Resident) else array
+
+
 class Step(ABC):
     inputs: Sequence[Value]
     outputs: Sequence[Value]
@@ -77,16 +81,6 @@ class Region(Protocol):
     def __call__(self, run: Run, arguments: Sequence[Any]) -> list[Any]: ...
 
 
-class HostStep(Step):
-    """A step that needs its arrays on the host, in a plan where some may be in a device's memory."""
-
-    def __init__(self, step: Step) -> None:
-        self._step, self.inputs, self.outputs = step, step.inputs, step.outputs
-
-    def __call__(self, run: Run, arrays: list[Any]) -> Sequence[Any]:
-        return self._step(run, [array.read() if isinstance(array, Resident) else array for array in arrays])
-
-
 class NodeStep(Step):
     def __init__(self, node: Node) -> None:
         self.node, self.inputs, self.outputs = node, node.inputs, node.outputs
@@ -101,7 +95,7 @@ class ReferenceStep(NodeStep):
         start = time.perf_counter()
         instance = instantiate(self.node, _types_of(self.inputs, arrays), run.sizes)
         try:
-            results = instance.op.evaluate(arrays, instance.outputs)
+            results = self._evaluate(instance, arrays)
         except OarlockError as error:
             raise blamed(self.node, error) from None
         run.learn(self._defines, self._types, results)
@@ -109,6 +103,9 @@ class ReferenceStep(NodeStep):
             ran = Instance(self.node, instance.op, instance.inputs, _types_of(self.outputs, results))
             run.meter.record(REFERENCE, ran, "numpy", time.perf_counter() - start)
         return results
+
+    def _evaluate(self, instance: Instance, arrays: list[Any]) -> list[Any]:
+        return instance.op.evaluate(arrays, instance.outputs)
 
 
 def _types_of(values: Sequence[Value], arrays: Sequence[Any]) -> list[TensorType]:
@@ -131,7 +128,8 @@ class ControlStep(NodeStep):
         assert isinstance(node.op, Control)
         self._regions = [schedule(region) for region in node.op.regions]
 
-    def _holds(self, condition: np.ndarray) -> bool:
+    def _holds(self, given: np.ndarray | Resident) -> bool:
+        condition = given if type(given) is np.ndarray else on_host(given)
         if condition.size != 1:
             raise blamed(self.node, InputError(f"a condition must be one bool, but has the shape {condition.shape}"))
         return bool(condition.item())

@@ -13,8 +13,7 @@ import numpy as np
 
 from oarlock.backends.cuda.execution.executable import FIRST_ARRAY, Executable
 from oarlock.backends.cuda.execution.gpu import Gpu
-from oarlock.backends.cuda.execution.memory import BlockPool
-from oarlock.backends.cuda.execution.results import GpuArray
+from oarlock.backends.cuda.execution.results import ArrayPool, GpuArray
 from oarlock.backends.cuda.kernels.families import LOWERINGS
 from oarlock.backends.cuda.kernels.tensor.copy import copy
 from oarlock.backends.cuda.launching.builder import LaunchBuilder, SegmentState
@@ -23,6 +22,7 @@ from oarlock.backends.cuda.launching.launch_list import BASE_UNIT, IndexOutOfRan
 from oarlock.backends.cuda.precision import stored_narrow
 from oarlock.backends.device import BoundSegment, Instance, Report, Segment, blamed
 from oarlock.backends.lowering.walk import Walk
+from oarlock.backends.mirrored import Mirrored
 from oarlock.ir.graph import Graph, Value
 from oarlock.ir.ops.indexing import index_error
 from oarlock.ir.types import TensorType
@@ -32,7 +32,7 @@ class CudaSegment(Segment):
     def __init__(self, graph: Graph, gpu: Gpu, narrow: np.dtype | None) -> None:
         """`narrow` is the 16-bit type, if any, that stands for float32 in products and between them."""
         self.gpu, self._results, self._stays_on_gpu = gpu, graph.results, [False] * len(graph.results)
-        self._walk, self._result_pool = Walk(graph, LOWERINGS), BlockPool(gpu.allocate)
+        self._walk, self._result_pool, self._input_pool = Walk(graph, LOWERINGS), ArrayPool(gpu), ArrayPool(gpu)
         self._state = SegmentState(Constants(gpu), narrow, set() if narrow is None else stored_narrow(graph))
 
     def keep(self, values: Collection[Value]) -> None:
@@ -47,6 +47,13 @@ class CudaSegment(Segment):
         outputs = self._walk.lower(b, instances, inputs, itertools.count(FIRST_ARRAY * BASE_UNIT, BASE_UNIT))
         launch_list = b.finish(outputs)
         return launch_list, launch_list.link(self.gpu, self._stays_on_gpu, self._result_pool)
+
+    def with_copies(self, inputs: Sequence[Any]) -> list[Any]:
+        """With its copy on this GPU in place of each mirrored input. The caller must have claimed the GPU."""
+        if new := {n: x.read() for n, x in enumerate(inputs) if type(x) is Mirrored and self.gpu not in x.copies}:
+            for n, uploaded in self._input_pool.upload(new).items():
+                inputs[n].copies[self.gpu] = uploaded
+        return [x.copies[self.gpu] if type(x) is Mirrored else x for x in inputs]
 
     def widen(self, values: Collection[Value]) -> None:
         """Later lowerings store these as float32, and not as halves."""
@@ -69,6 +76,7 @@ class BoundCudaSegment(BoundSegment):
         # Before the claim: two threads that each held one GPU and wanted the other would wait for ever.
         inputs = [x.read() if isinstance(x, GpuArray) and x.gpu is not gpu else x for x in inputs]
         with gpu.claimed():
+            inputs = self._segment.with_copies(inputs)
             while True:
                 by_node = self._launches_by_node() if report else []
                 results, faults, times = self._executable.run(inputs, list(map(len, by_node)))

@@ -22,8 +22,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oarlock.backends.cuda.execution.gpu import Gpu, Work
-from oarlock.backends.cuda.execution.memory import ALIGNMENT, BlockPool
-from oarlock.backends.cuda.execution.results import GpuArray
+from oarlock.backends.cuda.execution.memory import ALIGNMENT
+from oarlock.backends.cuda.execution.results import ArrayPool, GpuArray, padded_bytes
 from oarlock.backends.lowering.extents import round_up
 from oarlock.ir.types import INT64
 
@@ -91,37 +91,35 @@ class Executable:
     fault_words: int
     temporary_bytes: int
     results: Sequence[ResultSpec]
-    result_pool: BlockPool
+    result_pool: ArrayPool
     held: object  # Keeps alive the weights that words point to.
     _graphs: dict[_Placement, Work | None] = field(default_factory=dict)  # None marks one that has been met once.
 
     @property
     def resident_bytes(self) -> int:
         """Of the results that stay on the GPU."""
-        return sum(round_up(x.nbytes, ALIGNMENT) for x in self.results if x.stays_on_gpu)
+        return sum(padded_bytes(x) for x in self.results if x.stays_on_gpu)
 
     def run(self, inputs: Sequence[np.ndarray | GpuArray], timed_groups: Sequence[int] = ()) -> Finished:
         """The caller must have claimed the GPU. `timed_groups` cuts the launches into groups of these lengths."""
-        staged, resident = _Offsets(), _Offsets()
+        staged = _Offsets()
         tables_at = staged.take(len(self.tables))
         inputs_at = [0 if isinstance(x, GpuArray) else staged.take(x.nbytes) for x in inputs]
         faults_at = staged.take(self.fault_words * INT64.itemsize)
         copied_in = range(staged.end)
-        results_at = [(resident if x.stays_on_gpu else staged).take(x.nbytes) for x in self.results]
+        results_at = [0 if x.stays_on_gpu else staged.take(x.nbytes) for x in self.results]
 
         memory = self.gpu.memory
         memory.start_run()
-        loan = memory.borrow(self.result_pool, resident.end) if any(x.stays_on_gpu for x in self.results) else None
+        kept = self.result_pool.empty({n: x for n, x in enumerate(self.results) if x.stays_on_gpu})
         arena, staging = memory.arena(staged.end + self.temporary_bytes), memory.staging(staged.end)
-        loans = [x.loan for x in inputs if isinstance(x, GpuArray)] + ([loan] if loan else [])
+        loans = [x.loan for x in (*inputs, *kept.values()) if isinstance(x, GpuArray)]
 
         bases = [0] * FIRST_ARRAY
         bases[TEMPORARIES] = arena.address + staged.end
         bases[TABLES], bases[FAULTS] = arena.address + tables_at, arena.address + faults_at
         bases += [x.address if isinstance(x, GpuArray) else arena.address + at for x, at in zip(inputs, inputs_at)]
-        bases += [
-            (loan.block if loan and x.stays_on_gpu else arena).address + at for x, at in zip(self.results, results_at)
-        ]
+        bases += [kept[n].address if n in kept else arena.address + at for n, at in enumerate(results_at)]
         serials = (arena.serial, staging.serial, *(x.block.serial for x in loans))
         copied_out = range(faults_at, staged.end)
         placement = _Placement(serials, tuple(bases), arena.address, staging.address, copied_in, copied_out)
@@ -142,10 +140,8 @@ class Executable:
         self.gpu.wait()
 
         results = [
-            GpuArray(self.gpu, loan, loan.block.address + at, x.dtype, x.shape)
-            if loan and x.stays_on_gpu
-            else np.ndarray(x.shape, x.dtype, on_host, at).copy()
-            for x, at in zip(self.results, results_at)
+            kept[n] if n in kept else np.ndarray(x.shape, x.dtype, on_host, at).copy()
+            for n, (x, at) in enumerate(zip(self.results, results_at))
         ]
         return Finished(results, {int(n): int(faults[n]) for n in np.flatnonzero(faults)}, seconds)
 

@@ -7,7 +7,7 @@ import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -86,12 +86,16 @@ class Gpu(ABC):
         return self._functions[kernel]
 
     def upload(self, array: np.ndarray) -> Block:
-        array = np.ascontiguousarray(array)
         block = self.allocate(array.nbytes)
-        if array.size:
-            self.to_device(block.address, array.ctypes.data, array.nbytes)
-            self.wait()
+        self.write([(block.address, array)])
         return block
+
+    def write(self, arrays: Iterable[tuple[int, np.ndarray]]) -> None:
+        """Copies each array to its address on the device, and waits until all are there."""
+        dense = [(address, np.ascontiguousarray(array)) for address, array in arrays if array.size]
+        for address, array in dense:
+            self.to_device(address, array.ctypes.data, array.nbytes)
+        self.wait()
 
     def _release_with(self, owner: object, release: Work) -> None:
         """Has `release` called once nothing refers to `owner`."""

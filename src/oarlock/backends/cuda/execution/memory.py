@@ -18,6 +18,7 @@ from oarlock.errors import DeviceError
 ALIGNMENT = 256  # Bytes. The driver's blocks start on a multiple of this, and so does each tensor within one.
 
 _SWEEP_EVERY = 64  # Runs. So often, the pools of segments that are not running are looked at too.
+_MOST_BLOCKS = 16  # In a pool. A tensor array can have thousands on loan, and each run looks through them all.
 _serials = itertools.count()
 
 
@@ -56,7 +57,7 @@ class _Pooled:
 class BlockPool:
     """Blocks for one purpose, which come from `allocate`. `WorkingMemory` hands them out.
 
-    With `has_headroom`, a new block has room for sizes to creep up.
+    A new block has room for sizes to creep up if they have outgrown another, and with `has_headroom` always.
     """
 
     def __init__(self, allocate: Callable[[int], Block], has_headroom: bool = False) -> None:
@@ -68,12 +69,17 @@ class BlockPool:
         self.forget_stale(run)
         pooled = next((x for x in self._blocks if x.is_idle and x.block.nbytes >= nbytes), None)
         if pooled is None:
+            has_headroom = self._has_headroom or any(x.block.nbytes < nbytes for x in self._blocks)
             self._blocks = [x for x in self._blocks if not x.is_idle]  # First, since the new one may need their room.
-            self._blocks.append(pooled := _Pooled(self._new_block(nbytes)))
+            self._blocks.append(pooled := _Pooled(self._new_block(nbytes, has_headroom)))
+            del self._blocks[:-_MOST_BLOCKS]  # Those are freed when their loans end.
         pooled.most_used = max(pooled.most_used, nbytes)
         if pooled.most_used - nbytes <= SLACK:
             pooled.last_needed = run
         return pooled
+
+    def count_loans(self) -> int:
+        return sum(not x.is_idle for x in self._blocks)
 
     def forget_stale(self, run: int) -> None:
         """A block that is on loan is freed when the loan ends."""
@@ -84,8 +90,8 @@ class BlockPool:
         self._blocks = [x for x in self._blocks if x not in released]
         return sum(x.block.nbytes for x in released)
 
-    def _new_block(self, nbytes: int) -> Block:
-        if self._has_headroom:
+    def _new_block(self, nbytes: int, has_headroom: bool) -> Block:
+        if has_headroom:
             with suppress(DeviceError):
                 return self._allocate(nbytes + nbytes // 4)
         return self._allocate(nbytes)

@@ -9,7 +9,8 @@ import numpy as np
 
 from oarlock.backends.cuda.execution.executable import TEMPORARIES, Call, Executable, ResultSpec
 from oarlock.backends.cuda.execution.gpu import Gpu
-from oarlock.backends.cuda.execution.memory import ALIGNMENT, BlockPool
+from oarlock.backends.cuda.execution.memory import ALIGNMENT
+from oarlock.backends.cuda.execution.results import ArrayPool
 from oarlock.backends.cuda.launching.constants import Constants
 from oarlock.backends.device import Instance
 from oarlock.backends.lowering.extents import fixed, fixed_shape, round_up
@@ -56,7 +57,7 @@ class LaunchList:
     outputs: Sequence[Tensor]
     constants: Constants
 
-    def link(self, gpu: Gpu, stays_on_gpu: Sequence[bool], result_pool: BlockPool) -> Executable:
+    def link(self, gpu: Gpu, stays_on_gpu: Sequence[bool], result_pool: ArrayPool) -> Executable:
         """Places the temporaries. The outputs that stay on the GPU get their memory from `result_pool`."""
         temporaries = dict.fromkeys(buffer for _, buffer in self.relocations if buffer.base is None)
         for buffer in temporaries:

@@ -14,14 +14,20 @@ from oarlock.backends.lowering.registry import on_anything
 from oarlock.backends.lowering.tensor import Tensor
 from oarlock.ir.ops.random import GAMMA, ROUNDS, Uniform
 from oarlock.ir.ops.sizes import Iota
+from oarlock.ir.types import INT64
 
 _UINT64 = np.dtype(np.uint64)
 
 
 @lowers(Iota, accepts=on_anything)
 def iota(b: LaunchBuilder, op: Iota) -> Tensor:
-    """The numbers go to the GPU with the run's inputs, which saves a launch."""
-    return b.table(Iota.reference, op)
+    """A table would save the launch, but each turn of a loop would send one as long as its cache."""
+    result, k = b.empty(b.result_shape, INT64), b.kernel("iota")
+    out = Tensor.over(result.buffer, INT64, (1, result.size))
+    row, column, _ = tile_over(k, out.shape)
+    k.store("out", out, column.value, row, column)
+    b.launch(k)
+    return result
 
 
 def _uint64(value: int) -> Val:
