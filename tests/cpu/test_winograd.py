@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 
 from oarlock.backends.cpu.kernels.conv import convolution, pooled
+from oarlock.backends.cpu.kernels.conv.winograd_forms import as_plane, forms_for
 from oarlock.ir import activations
 from oarlock.ir.ops.linear import Conv
 from oarlock.ir.ops.pooling import Pool
 from tests.kernels.harness import assert_close
 
 SAME, NONE = ((1, 1), (1, 1)), ((0, 0), (0, 0))
+FORMS = dict(zip((0, 2, 4), (None, *forms_for((3, 3)))))  # By the side of a tile.
 
 
 @pytest.mark.parametrize("side", [2, 4])
@@ -23,7 +25,7 @@ SAME, NONE = ((1, 1), (1, 1)), ((0, 0), (0, 0))
     ],
 )
 def test_winograd(bench, monkeypatch, side, image, filters, pads):
-    monkeypatch.setattr(convolution, "best_tile_side", lambda *_: side)
+    monkeypatch.setattr(convolution, "best_form", lambda *_: FORMS[side])
     op, x, w = Conv((1, 1), (1, 1), pads, 1), bench.normal(*image), bench.normal(3, 3, image[3], filters)
     residual = bench.normal(*op.reference(x, w).shape)
     ops = bench.check(lambda g, x, r: activations.relu(g, g.add(g.apply(op, x, g.constant(w)), r)), x, residual)
@@ -59,7 +61,7 @@ def test_winograd_gives_way_where_numbers_are_not_finite(host, special, place, p
 @pytest.mark.parametrize("outlier", [-9999, 1e6, 1e20, -3e38])
 @pytest.mark.parametrize("seed", range(3))
 def test_an_outlier_stays_in_the_windows_that_hold_it(host, monkeypatch, side, outlier, seed):
-    monkeypatch.setattr(convolution, "best_tile_side", lambda *_: side)
+    monkeypatch.setattr(convolution, "best_form", lambda *_: FORMS[side])
     rng = np.random.default_rng(seed)
     op = Conv((1, 1), (1, 1), tuple(map(tuple, rng.integers(0, 3, (2, 2)).tolist())), 1)
     scales = 10 ** rng.uniform(-3, 3, 21).astype(np.float32)  # As a raster's bands have, before any normalising.
@@ -77,7 +79,7 @@ def test_an_outlier_stays_in_the_windows_that_hold_it(host, monkeypatch, side, o
 @pytest.mark.parametrize("side", [2, 4])
 @pytest.mark.parametrize("scale", [1, 1e-25])
 def test_a_window_of_zeros_gives_exactly_zero(bench, monkeypatch, side, scale):
-    monkeypatch.setattr(convolution, "best_tile_side", lambda *_: side)
+    monkeypatch.setattr(convolution, "best_form", lambda *_: FORMS[side])
     op, w = Conv((1, 1), (1, 1), SAME, 1), bench.normal(3, 3, 20, 20)
     x = bench.normal(1, 29, 30, 20) * (bench.normal(1, 29, 30, 1) > 1) * np.float32(scale)
     bench.check(lambda g, x: g.elementwise("eq", g.apply(op, x, g.constant(w)), 0), x)
@@ -103,7 +105,7 @@ def test_a_window_of_padding_alone_gives_exactly_zero(host):
 @pytest.mark.parametrize("side", [0, 2, 4])
 @pytest.mark.parametrize("size, pooled_size", [((12, 8), (6, 4)), ((7, 13), (3, 6)), ((7, 13), (4, 7))])
 def test_pooling_after_winograd(host, monkeypatch, side, size, pooled_size):
-    monkeypatch.setattr(pooled, "best_tile_side", lambda *_: side)
+    monkeypatch.setattr(pooled, "best_form", lambda *_: FORMS[side])
     w = host.normal(3, 3, 5, 21)
 
     def build(g, x, residual):
@@ -112,3 +114,27 @@ def test_pooling_after_winograd(host, monkeypatch, side, size, pooled_size):
 
     (op,) = host.check(build, host.normal(2, *size, 5), host.normal(2, *size, 21))
     assert ("pool" in op.kernel) == (not side or pooled_size == (4, 7))
+
+
+WINDOWS = [(5, 5), (3, 3), (2,), (3,), (1, 4), (5,), (1, 7), (11,), (16,), (3, 1), (2, 2), (4, 9), (5, 3)]
+
+
+@pytest.mark.parametrize("window", WINDOWS)
+@pytest.mark.parametrize("seed", range(3))
+def test_every_form_with_any_dilation(host, monkeypatch, window, seed):
+    """Each pixel that is not finite must spoil only its own windows, and a window of zeros must give zero."""
+    rng, forms = np.random.default_rng([seed, *window]), forms_for(as_plane(window))
+    monkeypatch.setattr(convolution, "best_form", lambda *_: forms[seed % len(forms)])
+    dilations = tuple(rng.choice([1, 2, 7], len(window)).tolist())
+    reaches = [(taps - 1) * dilation for taps, dilation in zip(window, dilations)]
+    pads = tuple(tuple(rng.integers(0, reach + 1, 2).tolist()) for reach in reaches)
+    size = [max(reach + 1 - sum(pair), 1) + int(rng.integers(40)) for reach, pair in zip(reaches, pads)]
+    op, x, w = Conv((1,) * len(window), dilations, pads, 1), host.normal(2, *size, 19), host.normal(*window, 19, 70)
+    x[0].flat[rng.integers(x[0].size)], x[1, ..., size[-1] // 2 :, :] = np.nan, 0
+
+    def build(g, x):
+        return g.apply(op, x, g.constant(w))
+
+    (used,) = host.check(build, x, free=[(0, len(window))])
+    (got,), _ = host.run(build, x)
+    assert "winograd" in used.kernel and not got[op.reference(x, w) == 0].any()

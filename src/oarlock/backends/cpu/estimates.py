@@ -35,7 +35,7 @@ def cycles_by_type(target: Target, layer: Node, x: TensorType) -> dict[str, floa
     if is_plain_depthwise(op, w):
         return found
     if isinstance(op, Conv) and suits_winograd(op, shape):
-        found["fp32"] = min(found["fp32"], winograd_cycles((*image[:3], shape[3]), shape[2], target.lanes))
+        found["fp32"] = min(found["fp32"], winograd_cycles(target, op, shape, image[:-1]))
     if (dots := bool(target.bf16_dot) and suits_bf16_dot(op, w)) or is_worth_narrowing(w):
         found["bf16"] = cycles(_BF16_SPEEDUP if dots else 1, 2)
     if target.int8_dot and not isinstance(op, ConvTranspose):

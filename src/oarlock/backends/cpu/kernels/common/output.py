@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from oarlock.backends.cpu.codegen.arguments import Arguments, KernelBuilder
+from oarlock.backends.cpu.codegen.builder import Index
 from oarlock.backends.cpu.codegen.pointwise import evaluate
 from oarlock.backends.cpu.codegen.values import Lanes, Ptr, Val
 from oarlock.backends.cpu.kernels.common.matrix import Matrix
@@ -88,12 +89,12 @@ class OutputRow:
             if done * row.dtype.itemsize % LINE == 0:
                 (row + rows_ahead * stride + column).prefetch()
 
-    def next(self) -> "OutputRow":
+    def next(self, rows: Index = 1) -> "OutputRow":
         operands = [
-            operand + self.args.operands[n].stride if varies in ("by row", "by both") else operand
+            operand + self.args.operands[n].stride * rows if varies in ("by row", "by both") else operand
             for n, (operand, (_, varies)) in enumerate(zip(self.operands, self.epilogue.operands))
         ]
-        return replace(self, place=self.place + self.args.matrix.stride, operands=operands)
+        return replace(self, place=self.place + self.args.matrix.stride * rows, operands=operands)
 
 
 @dataclass(slots=True)

@@ -12,7 +12,7 @@ from oarlock.backends.cpu.kernels.common.row_source import RowSource, store_rows
 from oarlock.backends.cpu.kernels.conv.depthwise import depthwise, is_depthwise
 from oarlock.backends.cpu.kernels.conv.windows import windows
 from oarlock.backends.cpu.kernels.conv.winograd import launch_winograd
-from oarlock.backends.cpu.kernels.conv.winograd_choice import best_tile_side
+from oarlock.backends.cpu.kernels.conv.winograd_choice import best_form
 from oarlock.backends.cpu.kernels.gemm.arithmetic import Arithmetic, Quantization, in_words
 from oarlock.backends.cpu.kernels.gemm.packing import pack
 from oarlock.backends.cpu.kernels.gemm.panels import panel_layout
@@ -29,8 +29,8 @@ from oarlock.ir.ops.linear import Conv
 @lowers(Conv, takes_epilogue=True)
 def conv(b: LaunchBuilder, op: Conv, x: Tensor, w: Tensor, *quantization: Tensor) -> Tensor:
     output = result_output(b, x, w)
-    if side := best_tile_side(b, op, w, b.result_shape):
-        launch_winograd(b, op, x, w, output, b.result_shape, side)
+    if form := best_form(b, op, w, b.result_shape):
+        launch_winograd(b, op, x, w, output, b.result_shape, form)
     else:
         store_rows(b, convolution(b, op, x, x.shape, [w, *quantization], output), output.tensor)
     return output.tensor

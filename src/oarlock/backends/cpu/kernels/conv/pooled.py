@@ -8,7 +8,7 @@ from oarlock.backends.cpu.kernels.common.output import plain_output, result_outp
 from oarlock.backends.cpu.kernels.common.row_source import store_rows
 from oarlock.backends.cpu.kernels.conv.convolution import convolution
 from oarlock.backends.cpu.kernels.conv.winograd import launch_winograd
-from oarlock.backends.cpu.kernels.conv.winograd_choice import best_tile_side, suits_winograd
+from oarlock.backends.cpu.kernels.conv.winograd_choice import best_form, suits_winograd
 from oarlock.backends.cpu.kernels.nn.resampling import pool
 from oarlock.backends.cpu.launching.builder import LaunchBuilder
 from oarlock.backends.lowering.tensor import Tensor
@@ -25,6 +25,8 @@ def can_pool(first: Node, second: Node) -> bool:
         return False
     if not isinstance(op, Conv) or not isinstance(pool, Pool) or not suits_winograd(op, first.inputs[1].shape):
         return False
+    if first.inputs[1].shape[:-2] != (3, 3) or op.dilations != (1, 1):  # Only their tiles hold whole squares.
+        return False
     return pool == Pool((2, 2), (1, 1), pool.pads, "max", (2, 2), pool.size, pool.counts_padding)
 
 
@@ -32,12 +34,12 @@ def conv_and_pool(b: LaunchBuilder, op: Any, x: Tensor, w: Tensor, *others: Tens
     first: Any = core_of(op.first)
     shape = (x.shape[0], *first.positions(x.shape, w.shape[:2]), w.shape[3])
     fits = op.second.size == (shape[1] // 2, shape[2] // 2) and not any(before for before, _ in op.second.pads)
-    side = best_tile_side(b, first, w, shape)
-    output = result_output(b) if side and fits else plain_output(b.empty(shape))
+    form = best_form(b, first, w, shape)
+    output = result_output(b) if form and fits else plain_output(b.empty(shape))
     if isinstance(op.first, Fused):
         output.add_epilogue(b, op.first.epilogue, others, shape)
-    if side:
-        launch_winograd(b, first, x, w, output, shape, side)
+    if form:
+        launch_winograd(b, first, x, w, output, shape, form)
     else:
         store_rows(b, convolution(b, first, x, x.shape, [w], output), output.tensor)
-    return output.tensor if side and fits else pool(b, op.second, output.tensor)
+    return output.tensor if form and fits else pool(b, op.second, output.tensor)

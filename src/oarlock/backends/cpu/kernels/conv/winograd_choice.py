@@ -1,75 +1,95 @@
-"""Whether a convolution should go by Winograd's algorithm, and with which tiles."""
+"""Whether a convolution should go by Winograd's algorithm, and in which form."""
 
+from __future__ import annotations
+
+import math
 from collections.abc import Sequence
-from functools import partial, reduce
 from typing import Any
 
 from oarlock.backends.cpu.codegen.target import Target
+from oarlock.backends.cpu.kernels.conv.winograd_forms import Form, as_plane, forms_for
 from oarlock.backends.cpu.launching.builder import LaunchBuilder
-from oarlock.backends.lowering.extents import (
-    Extents,
-    ceil_div,
-    extents,
-    fixed,
-    fixed_shape,
-    most,
-    replayed,
-)
+from oarlock.backends.lowering.extents import Extents, ceil_div, fixed, fixed_shape, replayed
 from oarlock.backends.lowering.tensor import Tensor
+from oarlock.immutable import immutable
 from oarlock.ir.dims import Expr, is_static
 from oarlock.ir.graph import Value
 from oarlock.ir.op import Op
 from oarlock.ir.ops.linear import Conv
 from oarlock.ir.types import FLOAT32
 
-_USUAL_SIZE = 64  # Of an image whose size is free.
+_USUAL_SIDE = 64  # Of an image whose size is free. A line of free length has as many pixels as that image.
 _BYTES_PER_CYCLE = 5  # What one busy core can expect of main memory.
 
 
+@immutable
+class _Layer:
+    window: tuple[int, int]
+    dilations: tuple[int, int]
+    channels: int
+    filters: int
+    lanes: int
+
+    @classmethod
+    def of(cls, op: Conv, filters: Sequence[Any], lanes: int) -> _Layer:
+        *window, channels, count = fixed_shape(filters)
+        return cls(as_plane(window), as_plane(op.dilations), channels, count, lanes)
+
+    @property
+    def usual_size(self) -> tuple[int, int]:
+        return (1, _USUAL_SIDE**2) if self.window[0] == 1 else (_USUAL_SIDE, _USUAL_SIDE)
+
+    def cycles(self, form: Form | None, images: int, size: Sequence[int], per_word: int = 1, nbytes: int = 4) -> float:
+        """None is the direct way, which may take `per_word` channels at a time from weights of `nbytes` each."""
+        inward, outward = ceil_div(self.channels, self.lanes), ceil_div(self.filters, self.lanes)
+        if form:
+            tiles, products = fixed(form.tiles(size, self.dilations)), form.positions * form.across.groups
+            passes = 1 if 1 in self.window else 2  # Of each transform.
+            moving = 2 * passes * products * inward + form.positions * ((1 + 2 * passes) * outward + 2)
+        else:
+            tiles, products = math.prod(size), math.prod(self.window)
+            moving = products * inward // per_word + outward
+        arithmetic = images * tiles * (products * self.channels * outward / (2 * per_word) + moving)
+        streaming = products * self.channels * outward * self.lanes * nbytes / _BYTES_PER_CYCLE
+        return max(arithmetic, streaming) + min(arithmetic, streaming) / 4  # Prefetching hides most of the lesser.
+
+
 def suits_winograd(op: Conv, filters: Sequence[Any]) -> bool:
-    return filters[:-2] == (3, 3) and (op.strides, op.dilations, op.groups) == ((1, 1), (1, 1), 1)
+    is_plain = len(filters) in (3, 4) and is_static(filters) and set(op.strides) == {1} and op.groups == 1
+    return is_plain and bool(forms_for(as_plane(fixed_shape(filters[:-2]))))
 
 
-def best_tile_side(b: LaunchBuilder, op: Any, w: Tensor, shape: Extents) -> int:
-    """The side of tile that should be fastest for a result of `shape`, or 0 for the direct way."""
-    if not suits_winograd(op, w.shape) or not w.buffer.constant or w.dtype != FLOAT32:
-        return 0
-    if reduce(most, [pad for pair in op.pads for pad in pair]) > 2:  # A window of padding alone has no pixel to go by.
-        return 0
-    if w.size * 4 <= b.target.l2_bytes and not is_static(b.instance.node.outputs[0].shape[1:3]):
-        shape = (1, _USUAL_SIZE, _USUAL_SIZE, shape[3])  # One choice serves every size, so a new one packs nothing.
-    return fixed(_fastest_side(shape, w.shape[2], b.target.lanes))
+def best_form(b: LaunchBuilder, op: Any, w: Tensor, shape: Extents) -> Form | None:
+    """The form that should be fastest for a result of `shape`, or None for the direct way."""
+    if not w.buffer.constant or w.dtype != FLOAT32 or not suits_winograd(op, w.shape):
+        return None
+    for taps, dilation, pads in zip(w.shape, op.dilations, op.pads):
+        if any(pad > (taps - 1) * dilation for pad in pads):  # A window of padding alone has no pixel to go by.
+            return None
+    layer, images, size = _Layer.of(op, w.shape, b.target.lanes), shape[0], as_plane(shape[1:-1])
+    if w.size * 4 <= b.target.l2_bytes and not is_static(b.instance.node.outputs[0].shape[1:-1]):
+        images, size = 1, layer.usual_size  # One choice serves every size, so a new one packs nothing.
+    return [None, *forms_for(layer.window)][fixed(_fastest(layer, images, size))]
+
+
+@replayed
+def _fastest(layer: _Layer, images: int, size: tuple[int, int]) -> int:
+    cycles = [layer.cycles(form, images, size) for form in (None, *forms_for(layer.window))]
+    return cycles.index(min(cycles))
 
 
 def prefers_winograd(target: Target, op: Op, x: Value, w: Value, has_dots: bool) -> bool:
     """Whether Winograd in float32 should beat the direct way with 16-bit weights. In 16 bits it loses too much."""
     if not isinstance(op, Conv) or not suits_winograd(op, w.shape):
         return False
-    images, height, width, _ = (
-        usual if isinstance(n, Expr) else n for n, usual in zip(x.shape, (1, *[_USUAL_SIZE] * 3))
-    )
-    channels, filters = fixed_shape(extents(w.shape[2:]))
-    layer = (images, height, width, filters), channels, target.lanes
-    return winograd_cycles(*layer) < _cycles(*layer, 0, 2 if has_dots else 1, weight_bytes=2)
+    layer = _Layer.of(op, w.shape, target.lanes)
+    planned = zip((x.shape[0], *as_plane(x.shape[1:-1])), (1, *layer.usual_size))
+    images, *size = (usual if isinstance(dim, Expr) else dim for dim, usual in planned)
+    direct = layer.cycles(None, images, size, per_word=2 if has_dots else 1, nbytes=2)
+    return winograd_cycles(target, op, w.shape, (images, *size)) < direct
 
 
-def winograd_cycles(shape: tuple[int, ...], channels: int, lanes: int) -> float:
-    return min(_cycles(shape, channels, lanes, side) for side in (2, 4))
-
-
-@replayed
-def _fastest_side(shape: tuple[int, ...], channels: int, lanes: int) -> int:
-    return min((0, 2, 4), key=partial(_cycles, shape, channels, lanes))
-
-
-def _cycles(
-    shape: tuple[int, ...], channels: int, lanes: int, side: int, per_word: int = 1, weight_bytes: int = 4
-) -> float:
-    images, height, width, filters = shape
-    inward, outward = ceil_div(channels, lanes), ceil_div(filters, lanes)
-    positions = (side + 2) ** 2 if side else 9
-    tiles = images * (ceil_div(height, side) * ceil_div(width, side) if side else height * width)
-    moving = positions * (4 * inward + 5 * outward + 2) if side else 9 * inward / per_word + outward
-    arithmetic = tiles * (positions * channels * outward / (2 * per_word) + moving)
-    streaming = positions * channels * outward * lanes * weight_bytes / _BYTES_PER_CYCLE
-    return max(arithmetic, streaming) + min(arithmetic, streaming) / 4  # Prefetching hides most of the lesser.
+def winograd_cycles(target: Target, op: Conv, filters: Sequence[Any], images: Sequence[int]) -> float:
+    """`images` is the shape of the input, without its channels."""
+    layer = _Layer.of(op, filters, target.lanes)
+    return min(layer.cycles(form, images[0], as_plane(images[1:])) for form in forms_for(layer.window))
