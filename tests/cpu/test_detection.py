@@ -12,6 +12,10 @@ CONTESTS = [
     Suppress(floor=0.3, most_tried=20, overlap=0.2, spares_empty=True),
     Suppress(inclusive=True, overlap=0.8, shrink=0.9, most_kept=33),
     Suppress(floor=99),
+    Suppress(overlap=0.8, shrink=0.9, most_kept=7, most_tried=3, classes_compete=True),
+    Suppress(overlap=0.01, most_kept=12, classes_compete=True),
+    Suppress(floor=0.5, most_kept=1000, classes_compete=True),
+    Suppress(most_kept=0, classes_compete=True),
     Decay(floor=-0.5),
     Decay(most_tried=18, inclusive=True, sigma=2.0),
 ]

@@ -73,14 +73,25 @@ def test_state_is_read_before_and_after_it_grows(host):
     assert check(host, lambda g, count, *state: counted(g, count, state, turn), 40, host.normal(2, 5), host.normal(5))
 
 
-def test_beams_are_reordered(host):
-    def turn(g, _, cache, order):
-        grown = g.concat([cache, g.reduce("mean", cache, [1], keep=True)], 1)
-        return g.gather(grown, order, 0), g.gather(order, order, 0)
+@pytest.mark.parametrize("when", ["before", "after", "after, with a view"])
+@pytest.mark.parametrize("past, added", [(1, 1), (40, 2), (0, 1)])
+def test_beams_are_reordered(host, when, past, added):
+    orders = host.rng.integers(-3, 5, (70, 5))
+    orders[20:50] = host.rng.permutation(5)  # Beams then share nothing new for a long time.
 
-    assert check(
-        host, lambda g, count, *state: counted(g, count, state, turn), 70, host.normal(3, 1, 8), np.array([1, 2, 0])
-    )
+    def turn(g, counter, cache, x):
+        order = g.gather(g.constant(orders), counter, 0)
+        grown = g.concat([g.gather(cache, order, 0) if when == "before" else cache, x], 2)
+        x = g.elementwise("sin", g.add(g.reduce("sum", grown, [2], keep=True), g.mul(x, 0.5)))
+        x = g.slice(grown, {2: (0, added, 1)}) if "view" in when else g.elementwise("rint", g.mul(x, 4))
+        return grown if when == "before" else g.gather(grown, order, 0), g.reshape(x, (5, 2, added, 9))
+
+    def build(g, count, *state):
+        return counted(g, count, state, turn)
+
+    arrays = host.normal(5, 2, past, 9).round(), host.normal(5, 2, added, 9).round()
+    assert check(host, build, 70, *arrays)
+    assert ("view" in when) != ("reorder" in [op.kernel for op in host.run(build, np.array(1), *arrays)[1]])
 
 
 def test_a_slice_is_updated_in_place(host):

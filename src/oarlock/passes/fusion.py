@@ -14,6 +14,7 @@ from oarlock.ir.ops.control import Control
 from oarlock.ir.ops.elementwise import Elementwise, Pointwise
 from oarlock.ir.ops.fused import Chain, Fused, Number, Piped
 from oarlock.ir.ops.narrow import Quantize
+from oarlock.ir.ops.planar import Planar
 from oarlock.ir.types import BFLOAT16
 from oarlock.passes.log import current_log
 from oarlock.passes.patterns import number
@@ -95,7 +96,9 @@ def _sole_reader(node: Node, readers: dict[Value, set[_Group | None]]) -> _Group
 
 
 def _can_store(core: Node, last: Node) -> bool:
-    """A kernel stores its own dtype, or a narrow one that is meant for a product."""
+    """A kernel stores its own dtype, a narrow one that is meant for a product, or a mask that it has resized."""
+    if isinstance(core.op, Planar):
+        return last.outputs[0].dtype.itemsize <= 4
     is_bytes = isinstance(last.op, Quantize) and last.outputs[0].dtype.itemsize == 1
     return is_bytes or last.outputs[0].dtype in (core.outputs[0].dtype, BFLOAT16)
 

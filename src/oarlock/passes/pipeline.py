@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from oarlock.ir.graph import Graph
-from oarlock.ir.ops.control import all_nodes
+from oarlock.ir.ops.control import Control, all_nodes
 from oarlock.ir.ops.narrow import Dequantize, IntegerProduct, Quantize
 from oarlock.passes import decompose, layout, precision, products, quantization, recognise, simplify, subpixel, weights
+from oarlock.passes.dead_state import drop_dead_state
 from oarlock.passes.hoisting import hoist
 from oarlock.passes.rewriter import Rewrite, apply_rewrites
 
@@ -16,12 +19,17 @@ _FOLDING = [*simplify.REWRITES, *weights.REWRITES, *recognise.REWRITES]
 _KERNEL_FORMS = [*simplify.REWRITES, *decompose.REWRITES, *subpixel.REWRITES, products.mean_before_product]
 
 
-def optimise(graph: Graph, activations: np.dtype | None = None) -> Graph:
+def optimise(graph: Graph, activations: np.dtype | None = None, layouts: Sequence[Rewrite] = ()) -> Graph:
     """Settles the layout; folds weights and finds patterns; and puts what is left in the forms that have kernels.
 
-    `activations` is the dtype that the device's integer kernels read, if it has any.
+    `activations` is the dtype that the device's integer kernels read, if it has any, and `layouts` are its own
+    rewrites for the pass that settles the layout.
     """
-    passes = _quantised_passes(activations) if is_quantised(graph) else [_LAYOUT, _FOLDING, _KERNEL_FORMS]
+    passes = [[*_LAYOUT, *layouts], _FOLDING, _KERNEL_FORMS]
+    if any(isinstance(node.op, Control) for node in graph.nodes):
+        graph = drop_dead_state(graph)
+    if is_quantised(graph):
+        passes = _with_integers(passes, activations)
     for rewrites in passes:
         graph = hoist(apply_rewrites(graph, rewrites))
     return graph
@@ -31,10 +39,10 @@ def is_quantised(graph: Graph) -> bool:
     return any(isinstance(node.op, Quantize | Dequantize | IntegerProduct) for node in all_nodes(graph))
 
 
-def _quantised_passes(activations: np.dtype | None) -> list[list[Rewrite]]:
+def _with_integers(passes: list[list[Rewrite]], activations: np.dtype | None) -> list[list[Rewrite]]:
     leftovers = [quantization.floats_where_needed(activations is not None), quantization.dequantize_constant]
     if activations is None:
-        return [[quantization.integer_product], leftovers + _LAYOUT, _FOLDING, _KERNEL_FORMS]
+        return [[quantization.integer_product], leftovers + passes[0], *passes[1:]]
     integers = [quantization.activations_as(activations), quantization.integer_product]
     bytes_between = [precision.narrow_early, quantization.pool_integers, quantization.pad_channels]
-    return [integers, leftovers + _LAYOUT, _FOLDING, _KERNEL_FORMS, bytes_between]
+    return [integers, leftovers + passes[0], *passes[1:], bytes_between]

@@ -97,3 +97,53 @@ def updated_from_itself(g, count, x):
     return %4
     """
     return repeated(g, count, x, lambda g, x: g.apply(UpdateSlice((1,), (1,)), x, g.slice(x, {0: (0, 2, 1)})))
+
+
+@case(update_in_place, COUNT, (3, 2), (3, 1), np.array([2, 0, 0]))
+def beams(g, count, x, token, order):
+    """
+    input %0: i64[]
+    input %1: f32[3,2]
+    input %2: f32[3,1]
+    input %3: i64[3]
+    %4: bool[] = gt(%0, 0)
+    %5: i64[], %6: f32[3,d0] = while(%4, %0, %1, %2, %3) {
+      input %7: i64[]
+      input %8: f32[3,d0]
+      input %9: f32[3,1]
+      input %10: i64[3]
+      %11: i64[] = sub(%7, 1)
+      %12: bool[] = gt(%11, 0)
+      %13: f32[3,d0+1] = concat(%8, %9) axis=1
+      %14: f32[3,d0+1] = gather(%13, %10) axis=0
+      return %12, %11, %14
+    }
+    return %6
+    ->
+    input %0: i64[]
+    input %1: f32[3,2]
+    input %2: f32[3,1]
+    input %3: i64[3]
+    %4: bool[] = gt(%0, 0)
+    %5: i64[3] = iota() length=3
+    %6: i64[3,1] = reshape(%5) shape=[3,1]
+    %7: i64[3,2] = broadcast(%6) shape=[3,2]
+    %8: i64[], %9: f32[3,d0], %10: i64[3,d0] = while(%4, %0, %1, %7, %2, %3) {
+      input %11: i64[]
+      input %12: f32[3,d1]
+      input %13: i64[3,d2]
+      input %14: f32[3,1]
+      input %15: i64[3]
+      %16: i64[] = sub(%11, 1)
+      %17: bool[] = gt(%16, 0)
+      overwrite(%12, %14) starts=[0,d0] sizes=[3,1] steps=[1,1]
+      %18: i64[3] = iota() length=3
+      %19: i64[3,1] = reshape(%18) shape=[3,1]
+      %20: i64[3,1] = broadcast(%19) shape=[3,1]
+      overwrite(%13, %20) starts=[0,d0] sizes=[3,1] steps=[1,1]
+      reorder(%12, %15, %13) axis=1 length=d0+1 wraps=True
+      return %17, %16, %12, %13
+    }
+    return %9
+    """
+    return repeated(g, count, x, lambda g, x: g.gather(g.concat([x, token], 1), order, 0))

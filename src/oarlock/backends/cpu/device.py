@@ -22,6 +22,7 @@ from oarlock.passes.fusion import fuse, pipe
 from oarlock.passes.hoisting import hoist
 from oarlock.passes.in_place import update_in_place
 from oarlock.passes.pipeline import is_quantised, optimise
+from oarlock.passes.planes import keep_planes
 from oarlock.passes.precision import FULL, Precision, narrow_early, narrow_weights, widen_in_each_reader
 from oarlock.passes.prune import prune
 from oarlock.passes.rewriter import apply_rewrites
@@ -48,7 +49,7 @@ class CpuDevice(Device):
 
     def prepare(self, graph: Graph) -> Graph:
         target = self._compiler.target
-        graph = optimise(graph, target.activations if target.int8_dot else None)
+        graph = optimise(graph, target.activations if target.int8_dot else None, [keep_planes])
         if self._precision.floats != "fp32":
             narrowing = narrow_weights(self._precision, bool(target.bf16_dot), partial(prefers_winograd, target))
             graph = apply_rewrites(hoist(apply_rewrites(graph, narrowing)), [narrow_early])

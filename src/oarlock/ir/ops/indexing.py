@@ -8,7 +8,7 @@ import numpy as np
 
 from oarlock.errors import InputError, ShapeError
 from oarlock.immutable import immutable
-from oarlock.ir.dims import Expr, Symbol, is_negative
+from oarlock.ir.dims import Dim, Expr, Symbol, is_negative
 from oarlock.ir.op import Op
 from oarlock.ir.recording import fixed
 from oarlock.ir.types import INT64, TensorType, check_axis, check_indices, check_same_dtype, shapes_differ
@@ -78,6 +78,30 @@ class Gather(Op):
 
     def reference(self, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
         return np.take(x, _checked(indices.astype(INT64), x.shape[self.axis], self.wraps), self.axis)
+
+
+@immutable
+class Reorder(Op):
+    """Gathers the beams of a loop's buffer in place, as far as `length` along `axis`. See `Overwrite`.
+
+    `writers`, [beam, token], is reordered too. Beams with the same writer of a token are equal up to that token.
+    """
+
+    axis: int
+    length: Dim
+    wraps: bool
+    has_effect: ClassVar[bool] = True
+
+    def infer(self, buffer: TensorType, order: TensorType, writers: TensorType) -> tuple[()]:
+        check_indices(order)
+        is_too_long = any(is_negative(room - self.length) for room in (buffer.shape[self.axis], writers.shape[1]))
+        if is_too_long or shapes_differ(order.shape, buffer.shape[:1]) or shapes_differ(order.shape, writers.shape[:1]):
+            raise ShapeError(f"{order} cannot reorder {buffer}")
+        return ()
+
+    def reference(self, buffer: np.ndarray, order: np.ndarray, writers: np.ndarray) -> None:
+        for array in (buffer, writers):
+            array[...] = Gather(0, self.wraps).reference(array, order)
 
 
 @immutable

@@ -116,7 +116,7 @@ class UpdateSlice(Movement):
 
 @immutable
 class Overwrite(Op):
-    """Puts `update`, which has the shape `sizes`, in a slice of a loop's buffer. No other op changes its operand."""
+    """Puts `update`, which has the shape `sizes`, in a slice of a loop's buffer. Only a buffer is ever changed."""
 
     starts: Shape
     sizes: Shape

@@ -61,6 +61,7 @@ class Suppress(Contest):
     shrink: float = 1.0  # If below 1, each kept box multiplies the limit by this, while the limit is above a half.
     most_kept: int = UNBOUNDED
     spares_empty: bool = False  # Whether an overlap of NaN is within the limit.
+    classes_compete: bool = False  # Whether only the `most_kept` best of a whole image stay, ties going to the first.
 
     def infer(self, boxes: TensorType, scores: TensorType) -> TensorType:
         self.check(boxes, scores)
@@ -76,6 +77,9 @@ class Suppress(Contest):
                     kept[image, label, order[n]], count = True, count + 1
                     worst[n:] = worse(worst[n:], self.overlaps(box, tried[n:]))
                     limit = limit * self.shrink if self.shrink < 1 and limit > 0.5 else limit
+        for own, own_scores in zip(kept, scores) if self.classes_compete else ():
+            (found,) = own.ravel().nonzero()
+            own.flat[found[np.argsort(-own_scores.flat[found], kind="stable")[self.most_kept :]]] = False
         return kept
 
 

@@ -26,5 +26,5 @@ def takes_epilogue(node: Node) -> bool:
 def _load_others() -> None:
     from oarlock.backends.cpu.kernels.conv import filter_gradient  # noqa: F401
     from oarlock.backends.cpu.kernels.detection import suppression, warping  # noqa: F401
-    from oarlock.backends.cpu.kernels.nn import recurrent, resampling_gradients, viterbi  # noqa: F401
-    from oarlock.backends.cpu.kernels.tensor import creation, indexing, ranking  # noqa: F401
+    from oarlock.backends.cpu.kernels.nn import planes, recurrent, resampling_gradients, viterbi  # noqa: F401
+    from oarlock.backends.cpu.kernels.tensor import beams, creation, indexing, ranking  # noqa: F401

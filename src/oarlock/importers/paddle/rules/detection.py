@@ -106,6 +106,7 @@ def multiclass_nms(
         overlap=nms_threshold,
         shrink=nms_eta,
         most_kept=_limit(keep_top_k),
+        classes_compete=keep_top_k >= 0,
     )
     scores, chosen = _best(g, g.where(g.apply(suppress, grouped, scores), scores, _OUT), nms_top_k, keep_top_k)
     _, order = argsort(g, g.elementwise("floordiv", chosen, count) if is_shared else chosen)  # By class.

@@ -149,4 +149,6 @@ def _as_operand(b: LaunchBuilder, x: Tensor, shape: Extents) -> tuple[Varies, Te
     matrix = spread.reshaped((product(shape[:-1]), shape[-1]))
     if matrix and matrix.strides[1] == 0:
         return "by row", matrix
+    if not matrix and spread.strides[-1] == 0:
+        return "by row", as_rows(b, spread.narrowed(len(shape) - 1, 0, 1))
     return "by both", as_rows(b, spread)

@@ -19,7 +19,7 @@ from oarlock.backends.lowering.tensor import Tensor
 from oarlock.backends.lowering.views import dense
 from oarlock.immutable import immutable
 from oarlock.ir.ops.suppression import Decay, Suppress
-from oarlock.ir.types import BOOL, FLOAT32, TensorType
+from oarlock.ir.types import BOOL, FLOAT32, INT32, INT64, TensorType
 
 
 class _Box(NamedTuple):
@@ -82,6 +82,10 @@ class GreedyArguments(Arguments):
     overlap: Float
     shrink: Float
     most_kept: Int
+    most_tried: Int
+
+    def shrunk(self, k: KernelBuilder, limit: Val) -> Val:
+        return k.select((self.shrink < 1) & (limit > 0.5), limit * self.shrink, limit)
 
 
 @immutable
@@ -107,19 +111,59 @@ class Greedy(Kernel[GreedyArguments]):
                     out[index] = 1
                     candidates.remember(k, kept.value, box)
                     kept.value += 1
-                    shrinks = (args.shrink < 1) & (limit.value > 0.5)
-                    limit.value = k.select(shrinks, limit.value * args.shrink, limit.value)
+                    limit.value = args.shrunk(k, limit.value)
                 tried.value += 1
 
-    def _survives(self, k: KernelBuilder, candidates: Candidates, box: _Box, kept: Val, limit: Val) -> Val:
+    def _survives(
+        self, k: KernelBuilder, candidates: Candidates, box: _Box, kept: Val, limit: Val, label: Val | None = None
+    ) -> Val:
+        """With a `label`, only the kept boxes of that class count."""
         start, survives = k.variable(0), k.variable(k.constant(1, BOOL))
         with k.while_(lambda: survives.value & (start.value < kept)):
             lanes = k.vector(start.value, kept)
             overlaps = candidates.overlaps(k, box, lanes)
             loses = overlaps > limit if self.spares_empty else ~(overlaps <= limit)
+            if label is not None:
+                loses &= candidates.column(k, _COLUMNS - 1).of(INT32)[lanes].equals(label)
             survives.value = ~lanes.only(loses, 0).fold(operator.or_)
             start.value += k.lanes
         return survives.value
+
+
+@immutable
+class GreedyOverClasses(Greedy):
+    """An item is an image. Its candidates go best first, whatever their class, so most are never looked at.
+
+    It ranks a few of them, and starts again with more if those do not leave enough.
+    """
+
+    def emit(self, k: KernelBuilder, args: GreedyArguments, task: Task) -> None:
+        candidates, classes, length = args.candidates, args.candidates.classes, args.candidates.length
+        tried = candidates.column(k, _COLUMNS).of(INT32)  # Of each class, like the next.
+        limits, every = tried.of(FLOAT32) + classes, classes * length
+        with k.loop(task.first, task.end) as image:
+            scores, out = candidates.scores + image * every, args.out.of(BOOL) + image * every
+            for lanes in k.across(every):
+                out[lanes] = 0
+            wanted, kept = k.variable(k.minimum(args.most_kept * 3, every)), k.variable(0)
+            with k.while_(lambda: wanted.value > 0):
+                heap, n, kept.value = Heap(k, wanted.value, FLOAT32), k.variable(0), 0
+                count = heap.rank(every, lambda at: (order_key(scores[at]), scores[at] > candidates.floor))
+                with k.loop(classes) as label:
+                    tried[label], limits[label] = 0, args.overlap
+                with k.while_(lambda: (n.value < count) & (kept.value < args.most_kept)):
+                    label, index = k.unravel(heap.places[n.value], [length])
+                    with k.when(tried[label].to(INT64) < args.most_tried):
+                        box = candidates.box(k, candidates.boxes.at(k, image, label), index)
+                        tried[label] += 1
+                        with k.when(self._survives(k, candidates, box, kept.value, limits[label], label.to(INT32))):
+                            out[label * length + index], limits[label] = 1, args.shrunk(k, limits[label])
+                            candidates.remember(k, kept.value, box)
+                            candidates.column(k, _COLUMNS - 1).of(INT32)[kept.value] = label.to(INT32)
+                            kept.value += 1
+                    n.value += 1
+                is_done = (kept.value >= args.most_kept) | (count < wanted.value) | wanted.value.equals(every)
+                wanted.value = k.select(is_done, 0, k.minimum(wanted.value * 8, every))
 
 
 class DecayArguments(Arguments):
@@ -166,7 +210,8 @@ def _has_candidates(op: Suppress | Decay, boxes: TensorType, scores: TensorType)
 @lowers(Suppress, Decay, accepts=_has_candidates)
 def suppress(b: LaunchBuilder, op: Suppress | Decay, boxes: Tensor, scores: Tensor) -> Tensor:
     (images, classes, length), out = scores.shape, b.result()
-    capacity = least(length, op.most_tried)
+    competes = isinstance(op, Suppress) and op.classes_compete
+    capacity = classes * length if competes else least(length, op.most_tried)
     candidates = Candidates(
         boxes=Strided.of(dense(b, boxes).broadcast((*scores.shape, 4))),
         scores=dense(b, scores),
@@ -180,9 +225,17 @@ def suppress(b: LaunchBuilder, op: Suppress | Decay, boxes: Tensor, scores: Tens
     cycles, scratch_bytes = length + capacity * (20 + capacity / 32), capacity * (HEAP_BYTES + 4 * _COLUMNS)
     if isinstance(op, Suppress):
         args = GreedyArguments(
-            candidates=candidates, out=out, overlap=op.overlap, shrink=op.shrink, most_kept=op.most_kept
+            candidates=candidates,
+            out=out,
+            overlap=op.overlap,
+            shrink=op.shrink,
+            most_kept=op.most_kept,
+            most_tried=op.most_tried,
         )
-        b.launch(Greedy(op.spares_empty), args, images * classes, cycles, scratch_bytes=scratch_bytes)
+        if competes:
+            b.launch(GreedyOverClasses(op.spares_empty), args, images, capacity, None, scratch_bytes + 8 * classes)
+        else:
+            b.launch(Greedy(op.spares_empty), args, images * classes, cycles, scratch_bytes=scratch_bytes)
     else:
         decay = DecayArguments(candidates=candidates, out=out, sigma=op.sigma or 0)
         b.launch(Decaying(op.sigma is not None), decay, images * classes, cycles, scratch_bytes=scratch_bytes)
