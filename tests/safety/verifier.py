@@ -5,7 +5,7 @@ launch is given. `tests/conftest.py` applies it to every executable that any tes
 """
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from oarlock.backends.cpu.launching.launch_list import ARENA_BASE, LaunchList
 from oarlock.backends.cpu.launching.replay import Replay
@@ -61,28 +61,33 @@ def _is_in_place(old, new):
 
 
 def install(monkeypatch):
-    link, replay = LaunchList.link, Replay.__call__
+    link, record, replay = LaunchList.link, Replay.__init__, Replay.__call__
 
     def verified_link(launch_list, *others):
         executable = link(launch_list, *others)
         verify([launch.tensors for launch in launch_list.launches], executable.temporary_bytes)
         return executable
 
-    def watched_replay(self, numbers):
-        launch_list = replay(self, numbers)
-        return launch_list and _with_own_tensors(launch_list, self._recorded)
+    def watched_record(self, recording, recorded):
+        record(self, recording, recorded)
+        self.places = recording.finish([(x.nbytes, x.base) for x in recorded.temporaries])
+
+    def verified_replay(self, numbers, *others):
+        if executable := replay(self, numbers, *others):
+            verify(_at_places(self._recorded, self.places(*numbers)), executable.temporary_bytes)
+        return executable
 
     monkeypatch.setattr(LaunchList, "link", verified_link)
-    monkeypatch.setattr(Replay, "__call__", watched_replay)
+    monkeypatch.setattr(Replay, "__init__", watched_record)
+    monkeypatch.setattr(Replay, "__call__", verified_replay)
 
 
-def _with_own_tensors(replayed, recorded):
+def _at_places(recorded, places):
     """The views are known only at the recorded sizes, so of a replay only the buffers' places are checked."""
-    new = dict(zip(recorded.temporaries, replayed.temporaries))
+    new = {old: Buffer(*place) for old, place in zip(recorded.temporaries, places)}
 
     def view(x):
         was = Tensor(Buffer(current(x.buffer.nbytes)), x.dtype, *current((x.shape, x.strides, x.offset)))
         return Tensor.over(new[x.buffer], x.dtype, (new[x.buffer].nbytes // x.dtype.itemsize * was.fills_buffer,))
 
-    launches = [replace(x, tensors=[view(y) for y in x.tensors if y.buffer in new]) for x in recorded.launches]
-    return replace(replayed, launches=launches)
+    return [[view(x) for x in launch.tensors if x.buffer in new] for launch in recorded.launches]

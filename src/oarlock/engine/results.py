@@ -13,7 +13,7 @@ import numpy as np
 from oarlock.engine.memory import SLACK, Block, aligned_empty
 
 _WORTH_ALIGNING, _WORTH_LENDING = 1 << 16, 1 << 18  # Bytes. The C library reuses smaller blocks well enough.
-_LARGEST_EXCESS = 16  # A result may lie in a block this many times its size, as it must if image sizes keep changing.
+_LARGEST_EXCESS = 20  # A result may lie in a block this many times its size, as it must if image sizes keep changing.
 
 
 class ResultSpec:
@@ -71,4 +71,4 @@ class ResultPool:
                 return block
         if returned and len(self._loans) == self._loans.maxlen:
             del self._loans[returned[0][1]]
-        return Block(nbytes)
+        return Block(nbytes + nbytes // 4)  # With room for a cache that grows from one run to the next.

@@ -221,7 +221,11 @@ def most(a: Any, b: Any) -> Any:
 
 
 def _either(function: Callable[..., Any], a: Any, b: Any) -> Any:
-    return (a if type(a) is Recorded else b).recording.call(function, a, b)
+    recording = (a if type(a) is Recorded else b).recording
+    x, y = recording.spell(a), recording.spell(b)  # In a replay, a branch is faster than a call.
+    return recording.step(
+        f"{y} if {y} {'<' if function is min else '>'} {x} else {x}", function(current(a), current(b))
+    )
 
 
 def replayed(function: Callable[..., Any]) -> Callable[..., Any]:

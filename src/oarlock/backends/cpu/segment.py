@@ -21,7 +21,7 @@ from oarlock.backends.lowering.extents import fixed
 from oarlock.backends.lowering.lifetimes import start_in
 from oarlock.backends.lowering.walk import Walk
 from oarlock.engine.abi import ADDRESS_BITS, FIRST_ARRAY
-from oarlock.engine.executable import BadIndex
+from oarlock.engine.executable import BadIndex, Executable
 from oarlock.engine.threads import ThreadPool
 from oarlock.engine.turns import Turns, Wiring
 from oarlock.errors import OarlockError
@@ -39,14 +39,16 @@ class CpuSegment(Segment):
         self._walk, self._constants = Walk(graph, LOWERINGS), Constants()
 
     def bind(self, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> BoundSegment:
-        return BoundCpuSegment(self._lower(instances, inputs), self._pool, self._threads)
+        launch_list = self._lower(instances, inputs)
+        return BoundCpuSegment(launch_list.link(self._pool, self._threads), launch_list)
 
     def record(self, recording: Recording, instances: Sequence[Instance], inputs: Sequence[TensorType]) -> Rebind:
-        replay = Replay(recording, self._lower(instances, inputs))
+        launch_list = self._lower(instances, inputs)
+        replay = Replay(recording, launch_list)
 
         def rebind(numbers: Sequence[int]) -> BoundSegment | None:
-            launch_list = replay(numbers)
-            return BoundCpuSegment(launch_list, self._pool, self._threads) if launch_list else None
+            executable = replay(numbers, self._pool, self._threads)
+            return BoundCpuSegment(executable, launch_list) if executable else None
 
         return rebind
 
@@ -65,8 +67,8 @@ class CpuSegment(Segment):
 class BoundCpuSegment(BoundSegment):
     """An executable, and which node each of its launches is for."""
 
-    def __init__(self, launch_list: LaunchList, pool: ThreadPool, threads: int) -> None:
-        self.executable = launch_list.link(pool, threads)
+    def __init__(self, executable: Executable, launch_list: LaunchList) -> None:
+        self.executable = executable
         self._launches, self._temporaries = launch_list.launches, launch_list.temporaries
         self.held_bytes = self.executable.arena_bytes + launch_list.constants.nbytes
 

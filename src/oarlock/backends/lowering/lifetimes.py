@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import bisect
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
 
-from oarlock.backends.lowering.extents import fixed
+from oarlock.backends.lowering.extents import Extent, current, fixed, most
 from oarlock.backends.lowering.tensor import Buffer, Tensor
-from oarlock.engine.memory import in_lines
+from oarlock.engine.memory import LINE, in_lines
 
 
 def overwrite_if_dead(out: Tensor, operands: Sequence[Tensor], also_read: Sequence[Tensor] = ()) -> None:
@@ -50,3 +51,43 @@ def lay_out(buffers: Iterable[Buffer], base: int) -> int:
         buffer.base = base + start
         total = max(total, start + size)
     return total
+
+
+def lay_out_for_any_size(buffers: Sequence[Buffer], base: int) -> Extent:
+    """`lay_out` on recorded sizes. Buffers that are live together keep the order that suits the current sizes."""
+    trials = {x: Buffer(current(x.nbytes), first=x.first, last=x.last) for x in buffers}
+    for x, trial in trials.items():
+        trial.overwrites = trials.get(x.overwrites) if x.overwrites else None
+    lay_out(trials.values(), 0)
+
+    owners: dict[Buffer, Buffer] = {}  # The first buffer that had each one's place.
+    neighbours: dict[Buffer, set[Buffer]] = defaultdict(set)
+    live: list[Buffer] = []
+    for x in sorted(buffers, key=attrgetter("first")):
+        owners[x] = owners[x.overwrites] if x.overwrites in owners and x.overwrites.last == x.first else x
+        live = [*[other for other in live if other.last >= x.first], x]
+        for other in live:
+            neighbours[owners[x]].add(owners[other])
+            neighbours[owners[other]].add(owners[x])
+
+    order = {x: n for n, x in enumerate(sorted(neighbours, key=lambda x: (trials[x].base, trials[x].nbytes)))}
+    ends: dict[Buffer, Extent] = {}
+    under: dict[Buffer, int] = {}  # A bit for each buffer that is known to end below it.
+
+    def above(others: Iterable[Buffer]) -> tuple[Extent, int]:
+        start: Extent = 0
+        known = 0
+        for other in sorted(others, key=order.__getitem__, reverse=True):
+            if not known >> order[other] & 1:
+                start, known = (
+                    most(start, ends[other]) if known else ends[other],
+                    known | under[other] | 1 << order[other],
+                )
+        return start, known
+
+    for x in order:
+        start, under[x] = above(other for other in neighbours[x] if other in ends)
+        x.base, ends[x] = start + base, start + (x.nbytes + (LINE - 1) & -LINE)
+    for x, owner in owners.items():
+        x.base = owner.base
+    return above(order)[0]

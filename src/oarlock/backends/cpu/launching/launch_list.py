@@ -37,7 +37,7 @@ class LaunchList:
     launches: list[Launch]
     blocks: np.ndarray  # Each launch's `block`.
     tasks: Sequence[Extent]  # Of each launch.
-    words: Sequence[Extent] | np.ndarray  # All argument blocks, end to end.
+    words: Sequence[Extent]  # All argument blocks, end to end.
     temporaries: list[Buffer]
     relocations: np.ndarray  # Two rows: the words that point into temporaries, and into which.
     scratch_bytes: Extent  # For each thread.
@@ -51,10 +51,33 @@ class LaunchList:
         temporary_bytes = lay_out(self.temporaries, ARENA_BASE)
         words, (pointers, owners) = np.array(self.words, np.int64), self.relocations
         words[pointers] += np.array([buffer.base for buffer in self.temporaries], np.int64)[owners]
+        sizes = (
+            [fixed_shape(x.shape) for x in self.outputs],
+            temporary_bytes,
+            fixed(self.scratch_bytes),
+            fixed(self.cycles),
+        )
+        return self.executable(pool, threads, words, np.array(self.tasks), *sizes, self.tables)
+
+    def executable(
+        self,
+        pool: ThreadPool,
+        threads: int,
+        words: np.ndarray,
+        tasks: np.ndarray,
+        shapes: Sequence[tuple[int, ...]],
+        temporary_bytes: int,
+        scratch_bytes: int,
+        cycles: float,
+        tables: Sequence[np.ndarray],
+    ) -> Executable:
+        """These launches, with the numbers for one set of shapes."""
         launches = np.empty((len(self.launches), abi.LAUNCH_WORDS), np.int64)
         launches[:, abi.KERNEL] = words[self.blocks + ADDRESS]
         launches[:, abi.ARGUMENTS] = self.blocks * 8 + words.ctypes.data
-        launches[:, abi.TASKS] = np.array(self.tasks)
-        results = [ResultSpec(fixed_shape(x.shape), x.dtype) for x in self.outputs]
-        scratch_bytes, held = in_lines(fixed(self.scratch_bytes)), (words, self.tables, self.constants)
-        return Executable(pool, threads, launches, results, temporary_bytes, scratch_bytes, fixed(self.cycles), held)
+        launches[:, abi.TASKS] = tasks
+        results, held = (
+            [ResultSpec(shape, x.dtype) for shape, x in zip(shapes, self.outputs)],
+            (words, tables, self.constants),
+        )
+        return Executable(pool, threads, launches, results, temporary_bytes, in_lines(scratch_bytes), cycles, held)
