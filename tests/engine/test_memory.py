@@ -40,9 +40,15 @@ def test_memory_is_lent_again_only_when_nothing_sees_it(keep):
 
 def test_results_of_changing_sizes_settle_on_one_block_unless_they_are_far_smaller():
     pool = ResultPool()
-    *_, largest = (result(pool, rows).ctypes.data for rows in [300, 900, 3000])
+    *_, largest = (result(pool, rows).ctypes.data for rows in [300, 700, 3000])
     assert {result(pool, rows).ctypes.data for rows in [1000, 2999, 1500, 3000]} == {largest}
     assert result(pool, 170).ctypes.data != largest
+
+
+def test_a_result_that_keeps_growing_seldom_needs_a_new_block():
+    pool = ResultPool()
+    addresses = [result(pool, rows).ctypes.data for rows in range(300, 600)]
+    assert np.count_nonzero(np.diff(addresses)) <= 4
 
 
 def run(pool, *sizes):
