@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+
 HERE = Path(__file__).resolve().parent
 
 
@@ -13,6 +15,19 @@ def python_of(folder, environment):
     if not python.exists():
         sys.exit(f"{python} is missing: run `python {HERE / 'prepare.py'} {folder}` first")
     return python
+
+
+def model_of(folder, name):
+    model = Path(folder).absolute() / "models" / f"{name}.pdmodel"
+    if not model.exists():
+        sys.exit(f"{model} is missing: run `python {HERE / 'prepare.py'} {folder}` first")
+    return model
+
+
+def recorded(model):
+    """A model's inputs, and its framework's outputs for them."""
+    arrays = np.load(model.with_suffix(".check.npz"))
+    return [[arrays[f"{side}{n}"] for n in range(sum(name[0] == side for name in arrays))] for side in "io"]
 
 
 def make(folder, environment, script, *arguments):

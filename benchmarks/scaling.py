@@ -10,13 +10,17 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from folder import make, memory
+from folder import make, memory, model_of
 
 import oarlock
 
 SIZES = {
     "ocr-rec": [(batch, 3, 48, width) for batch in range(1, 7) for width in range(160, 960, 8)],
     "ocr-det": [(1, 3, *sides) for sides in itertools.product(range(160, 928, 32), repeat=2)],
+    "conformer": [(1, frames, 80) for frames in range(50, 1000)],
+    "fastspeech2": [(phones,) for phones in range(8, 100)],
+    "hifigan": [(frames, 80) for frames in range(16, 128)],
+    "uvdoc": [(1, 3, *sides) for sides in itertools.product(range(512, 1280, 32), repeat=2)],
 }
 TENFOLD = {
     "ocr-det": [(1, 3, 320, 320), (1, 3, 640, 1600)],
@@ -28,7 +32,7 @@ TENFOLD = {
 
 
 def load(name, arguments):
-    return oarlock.load(arguments.folder / "models" / f"{name}.pdmodel", threads=arguments.threads)
+    return oarlock.load(model_of(arguments.folder, name), threads=arguments.threads)
 
 
 def inputs_of(model, shape):
@@ -58,7 +62,8 @@ def new_sizes(name, arguments):
         again.append(statistics.median(seconds(model, inputs) for _ in range(3)))
     return (
         f"{len(first)} never-seen sizes take {np.mean(first) * 1e3:.1f} ms each, and {np.mean(again) * 1e3:.1f} ms "
-        f"when repeated: {sum(first) / sum(again):.2f} times, at worst {max(np.divide(first, again)):.2f}"
+        f"when repeated: {sum(first) / sum(again):.2f} times, at worst {max(np.divide(first, again)):.2f}; "
+        f"the median size takes {np.median(np.subtract(first, again)) * 1e3:.2f} ms more"
     )
 
 
@@ -113,7 +118,7 @@ def against_peak(_, arguments):
 
 CHECKS = {
     "new-sizes": (new_sizes, SIZES),
-    "many-sizes": (many_sizes, SIZES),
+    "many-sizes": (many_sizes, ["ocr-rec", "ocr-det", "conformer"]),
     "tenfold": (tenfold, TENFOLD),
     "peak": (against_peak, ["cpu"]),
 }
@@ -123,6 +128,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="as prepare.py left it; it is only read")
     parser.add_argument("--checks", nargs="+", choices=CHECKS, default=list(CHECKS))
+    parser.add_argument("--models", nargs="+", choices=SIZES | TENFOLD, help="by default all that a check takes")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--sizes", type=int, default=500, help="for many-sizes; new-sizes takes a tenth as many")
     parser.add_argument("--repeats", type=int, default=9)
@@ -132,7 +138,7 @@ def main():
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh_process:
         for check in arguments.checks:
             measure, names = CHECKS[check]
-            for name in names:
+            for name in [name for name in names if name in ("cpu", *(arguments.models or names))]:
                 print(f"{check}, {name}: {fresh_process.submit(measure, name, arguments).result()}", flush=True)
 
 

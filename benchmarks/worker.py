@@ -1,4 +1,4 @@
-"""worker.py ENGINE MODEL THREADS REPLIES: one engine on one workload, for `compare.py`.
+"""worker.py ENGINE MODEL SETUP REPLIES: one engine on one workload, for `compare.py`. SETUP is a `Setup`, as JSON.
 
 It replies on the descriptor REPLIES, as engines print on the usual ones: once at its first answer, and then after a
 round of as many seconds as each line of its input asks for.
@@ -8,52 +8,85 @@ import json
 import statistics
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import engines
 import numpy as np
-from folder import memory
+from answers import error_of, in_order, training_error
+from folder import memory, recorded
 
 _FEWEST_RUNS = 3
 
 
-def error_of(outputs, expected):
-    """The largest difference, as a share of the output's largest value."""
-    if [np.shape(array) for array in outputs] != [array.shape for array in expected]:
-        return np.inf
-    return float(np.max([np.abs(got - want).max() / np.abs(want).max() for got, want in zip(outputs, expected)]))
+def call_for(seconds, run):
+    """Gives each run's time, and the last outputs."""
+    times, end = [], time.perf_counter() + seconds
+    while len(times) < _FEWEST_RUNS or time.perf_counter() < end:
+        start = time.perf_counter()
+        outputs = run()
+        times.append(time.perf_counter() - start)
+    return times, outputs
 
 
-def training_error(step, outputs, losses):
-    """The first losses are Paddle's. Rounding makes runs drift apart later, so then the loss need only be finite."""
-    if step < len(losses):
-        return error_of(outputs, [losses[step]])
-    return 0.0 if np.isfinite(outputs[0]) else np.inf
+class Inference:
+    def __init__(self, engine, model, setup):
+        self._inputs, self._expected = recorded(model)
+        self._setup, self._pool = setup, ThreadPoolExecutor(setup.callers)
+        new_caller = engines.INFERENCE[engine](model, self._inputs, setup)
+        self._callers = [new_caller() for _ in range(setup.callers)]
+
+    def first_error(self):
+        return self._error(self._callers[0](self._inputs))
+
+    def take_turn(self, seconds):
+        """The time for an answer, and its error."""
+
+        def call(predict):
+            return call_for(seconds, lambda: predict(self._inputs))
+
+        if len(self._callers) == 1:
+            times, outputs = call(self._callers[0])
+            return statistics.median(times), self._error(outputs)
+        start = time.perf_counter()
+        times, outputs = zip(*self._pool.map(call, self._callers))
+        return (time.perf_counter() - start) / sum(map(len, times)), np.max(list(map(self._error, outputs)))
+
+    def _error(self, outputs):
+        arrange = in_order if self._setup.workload.is_unordered else list
+        return error_of(arrange(outputs), arrange(self._expected), self._setup.is_rough)
 
 
-def serve(engine, model, threads, replies):
-    recorded = np.load(model.with_suffix(".check.npz"))
-    inputs, expected = ([recorded[name] for name in sorted(recorded) if name.startswith(side)] for side in "io")
-    trains = model.suffix == ".main"
-    run = (engines.TRAINING if trains else engines.INFERENCE)[engine](model, inputs, threads)
+class Training:
+    def __init__(self, engine, model, setup):
+        self._inputs, self._expected = recorded(model)
+        self._train, self._losses = engines.TRAINING[engine](model, setup), []
 
-    def reply(errors, **figures):
-        print(json.dumps({"error": float(np.max(errors)), **figures}), file=replies, flush=True)
+    def first_error(self):
+        self._step()
+        return self._error()
 
-    outputs, steps = run(inputs), 1
-    reply(training_error(0, outputs, expected) if trains else error_of(outputs, expected))
+    def take_turn(self, seconds):
+        return statistics.median(call_for(seconds, self._step)[0]), self._error()
+
+    def _step(self):
+        self._losses.append(self._train(self._inputs))
+
+    def _error(self):
+        return np.max([training_error(step, loss, self._expected) for step, loss in enumerate(self._losses)])
+
+
+def serve(engine, model, setup, replies):
+    def reply(error, **figures):
+        print(json.dumps({"error": float(error), **figures}), file=replies, flush=True)
+
+    job = (Training if setup.workload.trains else Inference)(engine, model, setup)
+    reply(job.first_error())
     for line in sys.stdin:
-        times, errors = [], []
-        while len(times) < _FEWEST_RUNS or sum(times) < float(line):
-            start = time.perf_counter()
-            outputs = run(inputs)
-            times.append(time.perf_counter() - start)
-            if trains:
-                errors.append(training_error(steps, outputs, expected))
-            steps += 1
-        reply(errors or error_of(outputs, expected), seconds=statistics.median(times), peak_bytes=memory("VmHWM"))
+        seconds, error = job.take_turn(float(line))
+        reply(error, seconds=seconds, peak_bytes=memory("VmHWM"))
 
 
 if __name__ == "__main__":
     with open(int(sys.argv[4]), "w") as pipe:
-        serve(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]), pipe)
+        serve(sys.argv[1], Path(sys.argv[2]), engines.Setup(**json.loads(sys.argv[3])), pipe)

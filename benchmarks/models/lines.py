@@ -30,5 +30,9 @@ def draw(rng):
 
 
 if __name__ == "__main__":
+    try:
+        ImageFont.truetype(FONTS[-1])
+    except OSError:
+        sys.exit("the DejaVu fonts are not installed (in Debian and Ubuntu, they are the package fonts-dejavu)")
     generator = np.random.default_rng(0)
     np.save(Path(sys.argv[1], "lines.npy"), [draw(generator) for _ in range(COUNT)])
