@@ -14,8 +14,11 @@ from oarlock.importers.mindir.rules import (  # noqa: F401
     padding,
     pooling,
     python,
+    random,
     reductions,
     resize,
+    signals,
     slicing,
     subscripts,
+    training,
 )

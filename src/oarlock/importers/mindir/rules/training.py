@@ -1,0 +1,1 @@
+"""What training cells hold: losses, optimizers and gradient operators."""
