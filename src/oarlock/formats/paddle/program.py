@@ -46,6 +46,7 @@ class Variable:
     is_input: bool = False
     elements: tuple[Variable, ...] = ()  # Of a list.
     is_sparse: bool = False  # A gradient that lists only some rows.
+    lod_level: int = 0  # The levels of offsets that it has as packed sequences. A hint, which Paddle never checks.
 
 
 @dataclass(slots=True)

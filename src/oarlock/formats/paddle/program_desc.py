@@ -125,4 +125,5 @@ def _variable(declared: Any) -> Variable:
     desc = type_.tensor.desc if type_.kind == _TENSOR else type_.selected_rows
     shape = tuple([dim if dim >= 0 else None for dim in desc.dims])
     flags = declared.persistable, declared.need_check_feed
-    return Variable("tensor", dtype_name(desc.dtype), shape, *flags, is_sparse=type_.kind == _SELECTED_ROWS)
+    is_sparse, levels = type_.kind == _SELECTED_ROWS, max(type_.tensor.lod_level, 0)
+    return Variable("tensor", dtype_name(desc.dtype), shape, *flags, is_sparse=is_sparse, lod_level=levels)
