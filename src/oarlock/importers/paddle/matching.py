@@ -43,7 +43,6 @@ _REFUSED = (
     ),
     (r"weight_(de)?quantize|weight_only_linear|llm_int8_linear", "its weights are laid out for one kind of GPU"),
     (r".*fp8.*", "8-bit floats are not supported"),
-    (r"fft_.*|stft", "Fourier transforms are not supported"),
 )
 
 
