@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from oarlock.autodiff.tape import Applied, derivative
+from oarlock.autodiff.registry import Applied, derivative
+from oarlock.autodiff.tape import gradient_dtype
 from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Value
@@ -100,7 +101,7 @@ def _elementwise(g: GraphBuilder, op: Elementwise, at: Applied, n: int) -> Value
 
 @derivative(Cast)
 def _cast(g: GraphBuilder, op: Cast, at: Applied, n: int) -> Value:
-    return g.cast(at.dy, at.x.dtype)
+    return g.cast(at.dy, gradient_dtype(at.x))
 
 
 @derivative(Reduce)

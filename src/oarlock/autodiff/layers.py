@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import itertools
 
-from oarlock.autodiff.tape import Applied, derivative, pull_back
+from oarlock.autodiff.registry import Applied, derivative
+from oarlock.autodiff.tape import pull_back
 from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Value

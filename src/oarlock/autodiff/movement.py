@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from oarlock.autodiff.tape import Applied, derivative, zeros_like
+from oarlock.autodiff.registry import Applied, derivative
+from oarlock.autodiff.tape import zeros_like
 from oarlock.errors import UnsupportedError
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.dims import Dim

@@ -1,56 +1,117 @@
-"""Records what a function builds, and walks it backward."""
+"""The backward sweep over a list of nodes."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
+import numpy as np
+
+from oarlock.autodiff.registry import Applied, derivative_of
 from oarlock.errors import UnsupportedError
-from oarlock.immutable import immutable
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.dims import Dim, Shape
-from oarlock.ir.graph import Value
-from oarlock.ir.op import Op
+from oarlock.ir.graph import Node, Value
+from oarlock.ir.ops.elementwise import Cast
+from oarlock.ir.ops.movement import Movement
+from oarlock.ir.ops.narrow import Dequantize, Quantize
+from oarlock.ir.types import BOOL, FLOAT32
 
 
-@immutable
-class Applied:
-    """One use of an op, with the gradients of its results."""
+def gradients(
+    g: GraphBuilder, outputs: Sequence[Value], seeds: Sequence[Value | None], wanted: Sequence[Value]
+) -> list[Value | None]:
+    """The gradient of the sum of all `outputs[n] * seeds[n]` by each of `wanted`, through the nodes that `g` has built.
 
-    operands: Sequence[Value]
-    results: Sequence[Value]
-    gradients: Sequence[Value]
-
-    @property
-    def x(self) -> Value:
-        return self.operands[0]
-
-    @property
-    def y(self) -> Value:
-        return self.results[0]
-
-    @property
-    def dy(self) -> Value:
-        return self.gradients[0]
+    None stands for zeros, in the seeds and in the answer. A gradient has the type of its value. What is wanted must be
+    a parameter or a node's result, since nothing shows where a constant went.
+    """
+    assert not any(x.is_constant for x in wanted), "a constant has no gradient"
+    outputs, wanted = ([g.captures.get(x, x) for x in values] for values in (outputs, wanted))
+    return sweep(g, list(g.graph.nodes), {}, zip(outputs, seeds, strict=True), wanted)
 
 
-# Gives the gradient by operand number `n`, in that operand's shape or one that it was broadcast to. None is zero.
-Derivative: TypeAlias = Callable[[GraphBuilder, Any, Applied, int], Value | None]
-ADerivative = TypeVar("ADerivative", bound=Derivative)
+def pull_back(
+    g: GraphBuilder,
+    function: Callable[..., Sequence[Value]],
+    inputs: Sequence[Value],
+    seeds: Sequence[Value | None],
+) -> list[Value]:
+    """The gradients by `inputs`, given those of the results of `function(builder, *inputs)`. None stands for zeros.
 
-_DERIVATIVES: dict[type[Op], Derivative] = {}
+    The function's own ops are built in `g` too. There they are shared with the forward pass, or pruned if not needed.
+    """
+    tape = g.region()
+    graph = tape.finish(function(tape, *(tape.parameter(x.type) for x in inputs)))
+    built = dict(zip(graph.parameters, [*inputs, *tape.captures]))
+    for node in graph.nodes:
+        built.update(zip(node.outputs, g.apply_all(node.op, *(built.get(x, x) for x in node.inputs))))
+    found = sweep(g, graph.nodes, built, zip(graph.results, seeds), graph.parameters[: len(inputs)])
+    return [dx or zeros_like(g, x) for x, dx in zip(inputs, found)]
 
 
-def derivative(*ops: type[Op]) -> Callable[[ADerivative], ADerivative]:
-    def register(function: ADerivative) -> ADerivative:
-        _DERIVATIVES.update(dict.fromkeys(ops, function))
-        return function
+def sweep(
+    g: GraphBuilder,
+    nodes: Sequence[Node],
+    built: Mapping[Value, Value],
+    seeds: Iterable[tuple[Value, Value | None]],
+    wanted: Sequence[Value],
+) -> list[Value | None]:
+    """Builds in `g` the gradients by `wanted`. If `nodes` are another graph's, `built` has their values in `g`."""
+    varying = varying_with(nodes, wanted)
+    totals: dict[Value, Value] = {}
 
-    return register
+    def in_g(values: Iterable[Value]) -> list[Value]:
+        return [built.get(x, x) for x in values]
+
+    def accumulate(x: Value, share: Value) -> None:
+        totals[x] = g.add(totals[x], share) if x in totals else share
+
+    for y, dy in seeds:
+        if dy and y in varying:
+            accumulate(y, g.reshape(g.cast(dy, gradient_dtype(y)), y.shape))
+    outer = g.origins
+    for node in reversed(nodes):
+        is_wanted = [x in varying and (x.dtype.kind == "f" or _reads_steps(node)) for x in node.inputs]
+        if totals.keys().isdisjoint(node.outputs) or not any(is_wanted):
+            continue
+        g.origins = outer or node.origins
+        try:
+            results = in_g(node.outputs)
+            given = [totals.get(y) or zeros_like(g, result) for y, result in zip(node.outputs, results)]
+            at = Applied(in_g(node.inputs), results, given, [y in totals for y in node.outputs], is_wanted)
+            for x, wants, share in zip(node.inputs, is_wanted, derivative_of(node.op)(g, node.op, at)):
+                if wants and share:
+                    accumulate(x, unbroadcast(g, share, x.shape))
+        except UnsupportedError as error:
+            raise (UnsupportedError(f"{node}: {error}") if node.origins and not outer else error) from None
+        finally:
+            g.origins = outer
+    return [totals.get(x) for x in wanted]
+
+
+def varying_with(nodes: Iterable[Node], sources: Iterable[Value]) -> set[Value]:
+    """The values that have a gradient by `sources`. Those are floats, and the integers that stand for floats."""
+    varying = {x for x in sources if x.dtype.kind == "f"}
+    for node in nodes:
+        if operands := varying.intersection(node.inputs):
+            passes_steps = _reads_steps(node) and any(x.dtype.kind != "f" for x in operands)
+            has_steps = passes_steps or isinstance(node.op, Quantize)
+            varying.update(y for y in node.outputs if y.dtype.kind == "f" or (has_steps and y.dtype != BOOL))
+    return varying
+
+
+def _reads_steps(node: Node) -> bool:
+    """Whether a gradient goes on through this node to an operand that holds quantised numbers."""
+    return isinstance(node.op, Dequantize | Cast | Movement)
+
+
+def gradient_dtype(x: Value) -> np.dtype:
+    return x.dtype if x.dtype.kind == "f" else FLOAT32
 
 
 def zeros_like(g: GraphBuilder, x: Value) -> Value:
-    return g.full(x.shape, 0, x.dtype)
+    """A gradient of zero for `x`."""
+    return g.full(x.shape, 0, gradient_dtype(x))
 
 
 def unbroadcast(g: GraphBuilder, dy: Value, shape: Shape) -> Value:
@@ -67,46 +128,3 @@ def unbroadcast(g: GraphBuilder, dy: Value, shape: Shape) -> Value:
         if have == want or want != 1:
             sizes.append(want)
     return g.reshape(g.reduce("sum", g.reshape(dy, sizes), axes, keep=True), shape)
-
-
-def pull_back(
-    g: GraphBuilder,
-    function: Callable[..., Sequence[Value]],
-    inputs: Sequence[Value],
-    gradients: Sequence[Value | None],
-) -> list[Value]:
-    """The gradients by `inputs`, given those of the results of `function(builder, *inputs)`. None stands for zeros.
-
-    The function's own ops are built in `g` too. There they are shared with the forward pass, or pruned if not needed.
-    """
-    tape = g.region()
-    graph = tape.finish(function(tape, *(tape.parameter(x.type) for x in inputs)))
-    built = dict(zip(graph.parameters, [*inputs, *tape.captures]))
-    varying = set(graph.parameters[: len(inputs)])
-    for node in graph.nodes:
-        built.update(zip(node.outputs, g.apply_all(node.op, *(built.get(x, x) for x in node.inputs))))
-        if not varying.isdisjoint(node.inputs):
-            varying.update(y for y in node.outputs if y.dtype.kind == "f")
-
-    totals: dict[Value, Value] = {}
-
-    def accumulate(x: Value, share: Value) -> None:
-        totals[x] = g.add(totals[x], share) if x in totals else share
-
-    def total(x: Value) -> Value:
-        return totals.get(x) or zeros_like(g, built[x])
-
-    for y, dy in zip(graph.results, gradients):
-        if dy and y in varying:
-            accumulate(y, g.reshape(g.cast(dy, y.dtype), y.shape))
-    for node in reversed(graph.nodes):
-        if totals.keys().isdisjoint(node.outputs):
-            continue
-        if (rule := _DERIVATIVES.get(type(node.op))) is None:
-            raise UnsupportedError(f"it needs the gradient of {node.op.name}")
-        operands, results = ([built.get(x, x) for x in values] for values in (node.inputs, node.outputs))
-        applied = Applied(operands, results, [total(y) for y in node.outputs])
-        for n, x in enumerate(node.inputs):
-            if x in varying and (share := rule(g, node.op, applied, n)):
-                accumulate(x, unbroadcast(g, share, x.shape))
-    return [total(x) for x in graph.parameters[: len(inputs)]]
