@@ -9,7 +9,7 @@ from oarlock.formats.paddle.program_desc import read_program_desc
 from oarlock.importers.paddle.families import load_all
 from oarlock.importers.paddle.registry import SIGNATURES
 from oarlock.importers.paddle.source import PaddleSource
-from oarlock.importers.paddle.wiring import ARRAY_OPS, WIRING_OPS, wire_pir, wire_program_desc
+from oarlock.importers.paddle.wiring import ARRAY_OPS, FUSED_FC, WIRING_OPS, wire_pir, wire_program_desc
 
 
 def open_paddle(data: bytes, label: str, is_json: bool) -> PaddleSource:
@@ -25,5 +25,6 @@ def supported_ops() -> dict[str, list[str]]:
     """The op types that can be run, by format. A PIR op's in-place twin, with a final underscore, runs too."""
     load_all()
     listed: dict[str, set[str]] = {format_: {*table, *WIRING_OPS[format_]} for format_, table in SIGNATURES.items()}
-    listed["ProgramDesc"] -= set(ARRAY_OPS.values())  # No file has these names.
+    listed["ProgramDesc"] -= {*ARRAY_OPS.values(), FUSED_FC}  # No file has these names.
+    listed["PIR"].discard(FUSED_FC)
     return {format_: sorted(ops) for format_, ops in listed.items()}

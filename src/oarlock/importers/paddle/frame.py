@@ -47,9 +47,12 @@ class Frame:
 
     def enter(self, g: GraphBuilder, body: Body, names: Sequence[str] = (), values: Sequence[Contents] = ()) -> Frame:
         """The variables after `body`, which starts with `names` set to `values`. This frame stays as it is."""
-        inner = Frame(self.program, self.initial, self.values.new_child(dict(zip(names, values, strict=True))))
+        inner = self.with_values(names, values)
         inner.run(g, body.ops)
         return inner
+
+    def with_values(self, names: Sequence[str], values: Sequence[Contents]) -> Frame:
+        return Frame(self.program, self.initial, self.values.new_child(dict(zip(names, values, strict=True))))
 
     def run(self, g: GraphBuilder, ops: Iterable[MatchedOp]) -> None:
         for op in ops:
@@ -63,6 +66,12 @@ class Frame:
     def _run(self, g: GraphBuilder, op: MatchedOp) -> None:
         if op.signature is None or op.problem:
             raise UnsupportedError(op.problem or "oarlock cannot run this operator")
+        axes = op.inputs.get("axis") or op.inputs.get("axes") or ()
+        if any((x := self[name]) and not x.is_constant and g.known_elements(x) is None for name in axes):
+            from oarlock.importers.paddle.axes import run_for_each_axis
+
+            run_for_each_axis(g, self, op, axes)
+            return
         arguments = {parameter.name: self._argument(g, op, parameter) for parameter in op.signature.parameters}
         if op.shape_note:
             self.values[op.shape_note[0]] = self[op.shape_note[1]]

@@ -32,6 +32,21 @@ ARRAY_OPS: dict[tuple[str, ...], str] = {
     ("reverse", "array", "array"): "reverse_array",
 }
 
+# Paddle's optimiser notes what it fuses into an op in the op's attributes, and does not always give it a new name.
+FUSED_FC = "fused_fc"
+_FUSED_FORMS = {
+    "fc": FUSED_FC, "matmul": "fused_matmul", "matmul_v2": "fused_matmul", "softplus": "fused_softplus",
+    "conv2d": "fused_conv2d", "depthwise_conv2d": "fused_conv2d", "conv3d": "fused_conv3d",
+    "conv2d_transpose": "conv2d_transpose_bias", "transpose2": "fused_transpose",
+    **{f"elementwise_{name}": f"fused_elementwise_{name}" for name in ("add", "sub", "mul", "div")},
+}  # fmt: skip
+_FUSIONS = (
+    "fuse_activation", "fuse_relu", "fuse_brelu", "fuse_residual_connection", "fused_reshape_X", "fused_reshape_Y",
+    "fused_reshape_Out", "fused_reshape2_shape", "fused_squeeze2_axes", "fused_unsqueeze2_axes", "padding_weights",
+)  # fmt: skip
+_ONEDNN = "onednn_op."  # PIR's dialect for it. The ops mean what their namesakes do.
+_INT8_SCALES = ("scale_x", "scale_y", "scale_in", "scale_in_eltwise", "scale_weights", "scale_out")
+
 _MEASURING_QUANTISERS = frozenset({
     "fake_quantize_abs_max", "fake_quantize_dequantize_abs_max", "fake_channel_wise_quantize_abs_max",
     "fake_channel_wise_quantize_dequantize_abs_max",
@@ -71,9 +86,17 @@ def wire_program_desc(program: Program) -> Wired:
             op.type = "where_index"
         elif "OutScale" in op.outputs:
             _wire_quantiser(op)
+        else:
+            _rename_if_fused(op)
     if wired.outputs:
         wired.scratch = _measured_scales(program)
     return wired
+
+
+def _rename_if_fused(op: Operation) -> None:
+    setting = op.attributes.get
+    if op.type in _FUSED_FORMS and (any(map(setting, _FUSIONS)) or setting("fused_output_scale", 1) != 1):
+        op.type = _FUSED_FORMS[op.type]
 
 
 def _wire_quantiser(op: Operation) -> None:
@@ -172,6 +195,10 @@ class _PirWiring:
 
     def _name_slots(self, op: Operation) -> Operation:
         op.blocks = tuple(map(self._block, op.blocks))
+        if op.type.startswith(_ONEDNN):  # Its scales apply only between `quantize` ops, which are refused.
+            op.type = op.type.removeprefix(_ONEDNN)
+            op.attributes = {name: item for name, item in op.attributes.items() if name not in _INT8_SCALES}
+            _rename_if_fused(op)
         if op.type in ("if", "while"):  # Any number of operands and results, which make one list each.
             state = _flat(names for slot, names in op.inputs.items() if slot != "0")
             op.inputs = {"0": op.inputs.get("0", ()), **({"1": state} if state else {})}
