@@ -1,96 +1,111 @@
-"""Derivatives against finite differences, for what Paddle cannot vouch for."""
+"""Every derivative against finite differences, along random directions."""
+
+import importlib
+import pkgutil
+from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
 
-from oarlock import UnsupportedError
-from oarlock.autodiff import pull_back
+from oarlock.autodiff import gradients
+from oarlock.autodiff.registry import DERIVATIVES, REASONS
+from oarlock.ir import ops
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.dims import Symbol
-from oarlock.ir.ops.elementwise import FUNCTIONS
-from oarlock.ir.ops.indexing import ScatterND
-from oarlock.ir.ops.linear import ConvTranspose
-from oarlock.ir.ops.recurrent import GATES, Recurrent
-from oarlock.ir.ops.reduction import Scan
-from oarlock.ir.types import TensorType
+from oarlock.ir.op import Op
+from oarlock.ir.ops.control import all_nodes
+from oarlock.ir.ops.narrow import Dequantize, Quantize
+from oarlock.ir.types import FLOAT32, FLOAT64, TensorType
+from oarlock.passes.precision import FULL
+from oarlock.passes.prune import prune
+from oarlock.runtime.devices import open_devices
 from oarlock.runtime.schedule import Schedule
 from oarlock.runtime.steps import Run
+from tests.autodiff.cases import CASES
+
+STEP = 1e-6
 
 
-def evaluate(function, arrays, free):
-    """The sum of the sines of `function`'s results, and its gradients."""
-    g, symbols = GraphBuilder(), {n: Symbol(of_input=True) for n in free}
-    inputs = [g.parameter(TensorType(x.dtype, (symbols.get(n, len(x)), *x.shape[1:]))) for n, x in enumerate(arrays)]
-
-    def loss(builder, *operands):
-        ys = function(builder, *operands)
-        sums = [builder.reduce("sum", builder.elementwise("sin", y), range(y.rank)) for y in ys]
-        return [builder.reduce("sum", builder.stack(sums, 0), [0])]
-
-    graph = g.finish([*loss(g, *inputs), *pull_back(g, loss, inputs, [g.constant(1.0)])])
-    run = Run(None)
-    run.define((symbol, len(arrays[n])) for n, symbol in symbols.items())
-    return Schedule(graph, [])(run, arrays)
+def sum_of_sines(g, ys):
+    floats = [y for y in ys if y and y.dtype.kind == "f"]
+    sums = [g.reduce("sum", g.elementwise("sin", g.add(y, 0.5)), range(y.rank)) for y in floats]
+    return g.reduce("sum", g.stack(sums, 0), [0]) if sums else None
 
 
-def check(function, *operands, free=()):
-    """An operand is an array, or the shape of a random one."""
-    rng = np.random.default_rng(0)
-    arrays = [rng.standard_normal(x) if isinstance(x, tuple) else x for x in operands]
-    _, *gradients = evaluate(function, arrays, free)
-    for n, gradient in enumerate(gradients):
-        step = rng.standard_normal(arrays[n].shape) * 1e-6
-        ends = [evaluate(function, [*arrays[:n], arrays[n] + s, *arrays[n + 1 :]], free)[0] for s in (step, -step)]
-        assert gradient.shape == arrays[n].shape
-        assert (gradient * step).sum() == pytest.approx((ends[0] - ends[1]) / 2, rel=1e-5, abs=1e-13)
+def tower(case, arrays):
+    """A graph of a loss and its gradients, then a loss on those gradients and its own, and so on."""
+    g = GraphBuilder()
+    shapes = [(Symbol(of_input=True), *x.shape[1:]) if n in case.free else x.shape for n, x in enumerate(arrays)]
+    inputs = [g.parameter(TensorType(x.dtype, shape)) for x, shape in zip(arrays, shapes)]
+    ys, results = case.function(g, *inputs), []
+    for _ in range(case.order):
+        loss = sum_of_sines(g, ys if isinstance(ys, list | tuple) else [ys])
+        found = gradients(g, [loss], [g.constant(1, loss.dtype)], inputs)
+        ys = [dx or g.full(x.shape, 0, x.dtype) for x, dx in zip(inputs, found)]
+        assert [y.type for y in ys] == [x.type for x in inputs]
+        results += [loss, *ys]
+    return prune(g.finish(results))
 
 
-@pytest.mark.parametrize(
-    "name", [name for name, f in FUNCTIONS.items() if "f" in f.kinds and f.arity < 3 and not f.is_test]
-)
-def test_every_function_of_floats(name):
-    rng = np.random.default_rng(0)
-    operands = [rng.uniform(0.1, 0.9, shape) + (name == "acosh") for shape in [(2, 3), (3,)][: FUNCTIONS[name].arity]]
-    check(lambda g, *xs: [g.elementwise(name, *xs)], *operands)
+def runner(graph, devices=()):
+    schedule = Schedule(graph, devices)
+
+    def run(arrays):
+        each = Run(None)
+        pairs = (pair for x, array in zip(graph.parameters, arrays) for pair in zip(x.shape, array.shape))
+        each.define(pair for pair in pairs if isinstance(pair[0], Symbol))
+        return schedule(each, arrays)
+
+    return run
 
 
-@pytest.mark.parametrize("cell", GATES)
-@pytest.mark.parametrize("reverse", [False, True])
-def test_a_recurrent_layer_with_lengths_and_a_first_state(cell, reverse):
-    def layer(g, x, w, bias, *first):
-        return g.apply_all(Recurrent(cell, reverse), x, w, bias, g.constant([4, 2, 0]), *first)
-
-    width = GATES[cell] * 2
-    check(layer, (4, 3, width), (2, width), (width,), *[(3, 2)] * (1 + (cell == "lstm")))
+def operands(case, rng, dtype=FLOAT64):
+    return [np.asarray(rng.standard_normal(x) * 0.7 if isinstance(x, tuple) else x, dtype) for x in case.operands]
 
 
-@pytest.mark.parametrize("rows", [(3, 3), (1, 3), (3, 1), (1, 1)])
-def test_free_sizes_may_or_may_not_be_broadcast(rows):
-    check(lambda g, a, b: [g.mul(a, b), g.matmul(a, b)], (rows[0], 2, 2), (rows[1], 2, 2), free=[0, 1])
+@cache
+def checked_graph(name):
+    return tower(CASES[name], operands(CASES[name], np.random.default_rng(0)))
 
 
-def test_products_with_zeros():
-    x = np.array([[0.5, 2, 3, 1], [2, 0, 3, 0.5], [0, 2, 0, 3]])
-    check(lambda g, x: [g.reduce("prod", x, [1]), g.apply(Scan("prod", 1), x)], x)
+@pytest.mark.parametrize("name", CASES)
+def test_derivatives_match_finite_differences(name):
+    rng, case = np.random.default_rng(0), CASES[name]
+    arrays = operands(case, rng)
+    run = runner(checked_graph(name))
+    here = run(arrays)
+    for n, x in enumerate(arrays):
+        way = rng.standard_normal(x.shape)
+        ahead, behind = (run([*arrays[:n], np.asarray(x + way * step), *arrays[n + 1 :]]) for step in (STEP, -STEP))
+        for order, loss in enumerate(range(0, len(here), 1 + len(arrays)), 1):
+            measured = (ahead[loss] - behind[loss]) / (2 * STEP)
+            assert (here[loss + 1 + n] * way).sum() == pytest.approx(measured, rel=1e-5, abs=1e-7), (order, n)
 
 
-def test_a_gather_along_a_later_axis():
-    check(lambda g, x: [g.gather(x, g.constant([[1, -1], [1, 0]]), 1)], (2, 3, 2))
+@pytest.mark.parametrize("name", ["loop-of-4", "loop_whose_state_grows", "loop_that_keeps_its_state_in_a_list"])
+def test_gradients_of_control_flow_survive_the_passes(name):
+    arrays = operands(CASES[name], np.random.default_rng(0), FLOAT32)
+    case = replace(CASES[name], order=2)
+    devices = [device.for_training() for device in open_devices("cpu", FULL, None)]
+    got = runner(devices[0].prepare(tower(case, arrays)), devices)(arrays)
+    for ours, wanted in zip(got, runner(tower(case, arrays))(arrays), strict=True):
+        np.testing.assert_allclose(ours, wanted, rtol=1e-3, atol=1e-4)
 
 
-def test_matrices_broadcast_on_both_sides():
-    check(lambda g, a, b: [g.matmul(a, b, True, True)], (2, 1, 3, 2), (3, 4, 3))
+def every_op():
+    modules = [importlib.import_module(f"{ops.__name__}.{each.name}") for each in pkgutil.iter_modules(ops.__path__)]
+    found = {item for module in modules for item in vars(module).values() if isinstance(item, type)}
+    kinds = {kind for kind in found if issubclass(kind, Op)}
+    return kinds - {base for kind in kinds for base in kind.__mro__[1:]}
 
 
-def test_a_transposed_convolution_with_more_output_than_it_reaches():
-    op = ConvTranspose((1, 2), (3, 1), ((1, 1), (0, 0)), 2, (7, 7))
-    check(lambda g, x, w: [g.apply(op, x, w)], (2, 3, 3, 4), (2, 2, 3, 4))
+def test_every_op_has_a_derivative_or_a_reason_but_not_both():
+    assert every_op() - DERIVATIVES.keys() - REASONS.keys() == set()
+    assert DERIVATIVES.keys() & REASONS.keys() == set()
 
 
-def test_an_operand_that_is_not_used_gets_zeros():
-    check(lambda g, a, b: [g.mul(a, a)], (2,), (3,))
-
-
-def test_a_missing_derivative_is_an_error():
-    with pytest.raises(UnsupportedError, match="combines by max"):
-        check(lambda g, x, y: [g.apply(ScatterND("max"), x, g.constant([[0]]), y)], (2,), (1,))
+def test_every_derivative_has_a_case():
+    used = {Quantize, Dequantize}  # Theirs are estimates, which `test_sweep` checks.
+    used.update(type(node.op) for name in CASES for node in all_nodes(checked_graph(name)))
+    assert DERIVATIVES.keys() - used == set()

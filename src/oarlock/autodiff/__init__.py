@@ -24,9 +24,16 @@ tests/autodiff/cases.py, which checks it to the second order.
 
 from oarlock.autodiff import (  # noqa: F401  (importing them registers them)
     arithmetic,
-    layers,
+    control,
+    images,
+    lists,
     movement,
+    products,
     quantization,
+    reasons,
+    recurrent,
+    reductions,
+    signals,
 )
 from oarlock.autodiff.tape import gradients, pull_back
 

@@ -1,17 +1,14 @@
-"""Derivatives of element-wise ops, and of ops along axes."""
+"""Derivatives of element-wise ops."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 from oarlock.autodiff.registry import Applied, derivative
 from oarlock.autodiff.tape import gradient_dtype
-from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.elementwise import Cast, Elementwise
-from oarlock.ir.ops.reduction import Normalize, Reduce, Scan, Softmax
 
 
 def gradient_from_result(g: GraphBuilder, function: str, y: Value, dy: Value) -> Value | None:
@@ -102,56 +99,3 @@ def _elementwise(g: GraphBuilder, op: Elementwise, at: Applied, n: int) -> Value
 @derivative(Cast)
 def _cast(g: GraphBuilder, op: Cast, at: Applied, n: int) -> Value:
     return g.cast(at.dy, gradient_dtype(at.x))
-
-
-@derivative(Reduce)
-def _reduce(g: GraphBuilder, op: Reduce, at: Applied, n: int) -> Value:
-    x, dy = at.x, at.dy
-    if op.kind in ("max", "min"):  # Every element that ties gets the whole gradient.
-        return g.where(g.elementwise("eq", x, at.y), dy, 0)
-    if op.kind == "prod":
-        return g.mul(dy, _product_of_others(g, x, op.axes))
-    return g.broadcast(dy if op.kind == "sum" else g.div(dy, dims.product(x.shape[a] for a in op.axes)), x.shape)
-
-
-def _product_of_others(g: GraphBuilder, x: Value, axes: Sequence[int]) -> Value:
-    is_zero = g.cast(g.elementwise("eq", x, 0), x.dtype)
-    nonzero = g.add(x, is_zero)
-    has_other_zero = g.elementwise("gt", g.reduce("sum", is_zero, axes, keep=True), is_zero)
-    return g.where(has_other_zero, 0, g.div(g.reduce("prod", nonzero, axes, keep=True), nonzero))
-
-
-@derivative(Scan)
-def _scan(g: GraphBuilder, op: Scan, at: Applied, n: int) -> Value:
-    def sums_to_end(z: Value) -> Value:
-        return g.flip(g.apply(Scan("sum", op.axis), g.flip(z, [op.axis])), [op.axis])
-
-    if op.kind == "sum":
-        return sums_to_end(at.dy)
-    is_zero = g.cast(g.elementwise("eq", at.x, 0), at.x.dtype)
-    zeros = g.apply(Scan("sum", op.axis), is_zero)
-    is_first_zero = g.elementwise("eq", g.mul(zeros, is_zero), 1)
-    at_first_zero = sums_to_end(g.mul(at.dy, g.apply(op, g.where(is_first_zero, 1, at.x))))
-    elsewhere = g.div(sums_to_end(g.mul(at.dy, at.y)), g.add(at.x, is_zero))
-    return g.where(is_first_zero, at_first_zero, elsewhere)
-
-
-def softmax_gradient(g: GraphBuilder, y: Value, dy: Value, axis: int, log: bool) -> Value:
-    if log:
-        return g.sub(dy, g.mul(g.elementwise("exp", y), g.reduce("sum", dy, [axis], keep=True)))
-    return g.mul(y, g.sub(dy, g.reduce("sum", g.mul(dy, y), [axis], keep=True)))
-
-
-@derivative(Softmax)
-def _softmax(g: GraphBuilder, op: Softmax, at: Applied, n: int) -> Value:
-    return softmax_gradient(g, at.y, at.dy, op.axis, op.log)
-
-
-@derivative(Normalize)
-def _normalize(g: GraphBuilder, op: Normalize, at: Applied, n: int) -> Value:
-    def mean(z: Value) -> Value:
-        return g.reduce("mean", z, op.axes, keep=True)
-
-    centred = g.sub(at.x, mean(at.x))
-    inverse = g.div(1, g.elementwise("sqrt", g.add(mean(g.mul(centred, centred)), op.epsilon)))
-    return g.mul(g.sub(g.sub(at.dy, mean(at.dy)), g.mul(at.y, mean(g.mul(at.dy, at.y)))), inverse)

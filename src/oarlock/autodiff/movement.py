@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from oarlock.autodiff.registry import Applied, derivative
 from oarlock.autodiff.tape import zeros_like
-from oarlock.errors import UnsupportedError
 from oarlock.ir.builder import GraphBuilder
-from oarlock.ir.dims import Dim
+from oarlock.ir.dims import Dim, product
 from oarlock.ir.graph import Value
+from oarlock.ir.op import Op
 from oarlock.ir.ops.indexing import Gather, GatherElements, GatherND, ScatterElements, ScatterND
 from oarlock.ir.ops.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose, UpdateSlice
+from oarlock.ir.types import BOOL, INT64
 
 
 @derivative(Reshape)
@@ -50,9 +53,10 @@ def _concat(g: GraphBuilder, op: Concat, at: Applied, n: int) -> Value:
 
 
 @derivative(Pad)
-def _pad(g: GraphBuilder, op: Pad, at: Applied, n: int) -> Value:
+def _pad(g: GraphBuilder, op: Pad, at: Applied, n: int) -> Value | None:
     if n:
-        raise UnsupportedError("it needs the gradient of a padding's value")
+        is_fill = g.pad(g.full(at.x.shape, False, BOOL), op.pads, fill=True)
+        return g.where(is_fill, at.dy, 0) if op.mode == "constant" else None
     dx = at.dy
     for axis, (pair, length) in enumerate(zip(op.pads, at.x.shape)):
         if op.mode == "constant" or pair == (0, 0):
@@ -83,10 +87,43 @@ def _pick(g: GraphBuilder, op: GatherElements | GatherND, at: Applied, n: int) -
 
 @derivative(ScatterElements, ScatterND)
 def _place(g: GraphBuilder, op: ScatterElements | ScatterND, at: Applied, n: int) -> Value:
-    _, indices, updates = at.operands
+    """An update that a later one overwrites has no gradient, and those that tie for an extreme share it."""
+    x, indices, updates = at.operands
     gather = GatherND() if isinstance(op, ScatterND) else GatherElements(op.axis)
-    if op.combine not in ("set", "add"):
-        raise UnsupportedError(f"it needs the gradient of a scatter that combines by {op.combine}")
-    if n:
-        return g.reshape(g.apply(gather, at.dy, indices), updates.shape)
-    return at.dy if op.combine == "add" else g.apply(op, at.dy, indices, zeros_like(g, updates))
+
+    def picked(z: Value) -> Value:
+        return g.reshape(g.apply(gather, z, indices), updates.shape)
+
+    def summed(start: Value, flags: Value) -> Value:
+        return g.apply(replace(op, combine="add"), start, indices, g.cast(flags, x.dtype))
+
+    match op.combine, n:
+        case "add", _:
+            return picked(at.dy) if n else at.dy
+        case "set", 0:
+            return g.apply(op, at.dy, indices, zeros_like(g, updates))
+        case "set", _:
+            return g.where(_is_last_to_its_place(g, op, x, indices), picked(at.dy), 0)
+        case "mul", 0:
+            return g.apply(op, at.dy, indices, updates)
+        case "mul", _:
+            is_zero = g.cast(g.elementwise("eq", updates, 0), x.dtype)
+            nonzero = g.add(updates, is_zero)
+            has_other_zero = g.elementwise("gt", picked(summed(zeros_like(g, x), is_zero)), is_zero)
+            return g.where(has_other_zero, 0, g.div(picked(g.mul(at.dy, g.apply(op, x, indices, nonzero))), nonzero))
+    stays, wins = g.elementwise("eq", x, at.y), g.elementwise("eq", updates, picked(at.y))
+    share = g.div(at.dy, g.maximum(summed(g.cast(stays, x.dtype), wins), 1))
+    return g.where(wins, picked(share), 0) if n else g.where(stays, share, 0)
+
+
+def _is_last_to_its_place(g: GraphBuilder, op: ScatterElements | ScatterND, x: Value, indices: Value) -> Value:
+    """For the updates of a scatter into `x`, as bools that broadcast against them."""
+    if isinstance(op, ScatterND):
+        gather: Op = GatherND()
+        shape, places = indices.shape[:-1], x.shape[: g.fixed(indices.shape[-1])]
+    else:
+        gather, shape, places = GatherElements(op.axis), indices.shape, x.shape
+    turns = g.reshape(g.iota(product(shape)), shape)
+    last_turns = g.apply(replace(op, combine="max"), g.full(places, 0, INT64), indices, turns)
+    is_last = g.elementwise("eq", g.apply(gather, last_turns, indices), turns)
+    return g.reshape(is_last, (*shape, *[1] * (x.rank - len(places))))

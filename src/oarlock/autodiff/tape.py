@@ -6,15 +6,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
+from oarlock.autodiff.activity import is_continuous, takes_gradient, varying_with
 from oarlock.autodiff.registry import Applied, derivative_of
 from oarlock.errors import UnsupportedError
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.dims import Dim, Shape
 from oarlock.ir.graph import Node, Value
-from oarlock.ir.ops.elementwise import Cast
-from oarlock.ir.ops.movement import Movement
-from oarlock.ir.ops.narrow import Dequantize, Quantize
-from oarlock.ir.types import BOOL, FLOAT32
+from oarlock.ir.ops.control import EmptyList
+from oarlock.ir.ops.list_gradients import ListAdd, ListGet, ListPut
+from oarlock.ir.replay import built
+from oarlock.ir.types import FLOAT32, ListType, TensorType
 
 
 def gradients(
@@ -27,7 +28,9 @@ def gradients(
     """
     assert not any(x.is_constant for x in wanted), "a constant has no gradient"
     outputs, wanted = ([g.captures.get(x, x) for x in values] for values in (outputs, wanted))
-    return sweep(g, list(g.graph.nodes), {}, zip(outputs, seeds, strict=True), wanted)
+    sources = [x for x in wanted if is_continuous(x)]
+    found = dict(zip(sources, sweep(g, list(g.graph.nodes), {}, zip(outputs, seeds, strict=True), sources)))
+    return [found.get(x) for x in wanted]
 
 
 def pull_back(
@@ -42,36 +45,36 @@ def pull_back(
     """
     tape = g.region()
     graph = tape.finish(function(tape, *(tape.parameter(x.type) for x in inputs)))
-    built = dict(zip(graph.parameters, [*inputs, *tape.captures]))
+    copies = dict(zip(graph.parameters, [*inputs, *tape.captures]))
     for node in graph.nodes:
-        built.update(zip(node.outputs, g.apply_all(node.op, *(built.get(x, x) for x in node.inputs))))
-    found = sweep(g, graph.nodes, built, zip(graph.results, seeds), graph.parameters[: len(inputs)])
+        copies.update(zip(node.outputs, built(g, node.op, [copies.get(x, x) for x in node.inputs])))
+    found = sweep(g, graph.nodes, copies, zip(graph.results, seeds), graph.parameters[: len(inputs)])
     return [dx or zeros_like(g, x) for x, dx in zip(inputs, found)]
 
 
 def sweep(
     g: GraphBuilder,
     nodes: Sequence[Node],
-    built: Mapping[Value, Value],
+    copies: Mapping[Value, Value],
     seeds: Iterable[tuple[Value, Value | None]],
     wanted: Sequence[Value],
 ) -> list[Value | None]:
-    """Builds in `g` the gradients by `wanted`. If `nodes` are another graph's, `built` has their values in `g`."""
+    """Builds in `g` the gradients by `wanted`. If `nodes` are another graph's, `copies` has their values in `g`."""
     varying = varying_with(nodes, wanted)
     totals: dict[Value, Value] = {}
 
     def in_g(values: Iterable[Value]) -> list[Value]:
-        return [built.get(x, x) for x in values]
+        return [copies.get(x, x) for x in values]
 
     def accumulate(x: Value, share: Value) -> None:
-        totals[x] = g.add(totals[x], share) if x in totals else share
+        totals[x] = added(g, totals[x], share) if x in totals else share
 
     for y, dy in seeds:
         if dy and y in varying:
-            accumulate(y, g.reshape(g.cast(dy, gradient_dtype(y)), y.shape))
+            accumulate(y, shaped_like(g, dy if _is_list(y) else g.cast(dy, gradient_dtype(y)), y.type))
     outer = g.origins
     for node in reversed(nodes):
-        is_wanted = [x in varying and (x.dtype.kind == "f" or _reads_steps(node)) for x in node.inputs]
+        is_wanted = [x in varying and takes_gradient(node, x) for x in node.inputs]
         if totals.keys().isdisjoint(node.outputs) or not any(is_wanted):
             continue
         g.origins = outer or node.origins
@@ -81,7 +84,7 @@ def sweep(
             at = Applied(in_g(node.inputs), results, given, [y in totals for y in node.outputs], is_wanted)
             for x, wants, share in zip(node.inputs, is_wanted, derivative_of(node.op)(g, node.op, at)):
                 if wants and share:
-                    accumulate(x, unbroadcast(g, share, x.shape))
+                    accumulate(x, share if _is_list(x) else unbroadcast(g, share, x.shape))
         except UnsupportedError as error:
             raise (UnsupportedError(f"{node}: {error}") if node.origins and not outer else error) from None
         finally:
@@ -89,29 +92,38 @@ def sweep(
     return [totals.get(x) for x in wanted]
 
 
-def varying_with(nodes: Iterable[Node], sources: Iterable[Value]) -> set[Value]:
-    """The values that have a gradient by `sources`. Those are floats, and the integers that stand for floats."""
-    varying = {x for x in sources if x.dtype.kind == "f"}
-    for node in nodes:
-        if operands := varying.intersection(node.inputs):
-            passes_steps = _reads_steps(node) and any(x.dtype.kind != "f" for x in operands)
-            has_steps = passes_steps or isinstance(node.op, Quantize)
-            varying.update(y for y in node.outputs if y.dtype.kind == "f" or (has_steps and y.dtype != BOOL))
-    return varying
-
-
-def _reads_steps(node: Node) -> bool:
-    """Whether a gradient goes on through this node to an operand that holds quantised numbers."""
-    return isinstance(node.op, Dequantize | Cast | Movement)
+def _is_list(x: Value) -> bool:
+    return isinstance(x.type, ListType)
 
 
 def gradient_dtype(x: Value) -> np.dtype:
-    return x.dtype if x.dtype.kind == "f" else FLOAT32
+    return x.dtype if x.dtype.kind in "fc" else FLOAT32
 
 
 def zeros_like(g: GraphBuilder, x: Value) -> Value:
     """A gradient of zero for `x`."""
-    return g.full(x.shape, 0, gradient_dtype(x))
+    return g.apply(EmptyList(x.type)) if isinstance(x.type, ListType) else g.full(x.shape, 0, gradient_dtype(x))
+
+
+def shaped_like(g: GraphBuilder, x: Value, type_: TensorType) -> Value:
+    """Gives equal sizes one name."""
+    return x if _is_list(x) else g.reshape(x, type_.shape)
+
+
+def added(g: GraphBuilder, total: Value, share: Value) -> Value:
+    """The sum of two gradients. The share of one element of a list costs only that element."""
+    if not _is_list(total):
+        return g.add(total, share)
+    if share.produced_by(ListPut) and len(share.operands) == 3 and share.operands[0].produced_by(EmptyList):
+        _, index, element = share.operands
+        return g.apply(ListPut(), total, index, added(g, element_gradient(g, total, index, element), element))
+    return g.apply(ListAdd(), total, share)
+
+
+def element_gradient(g: GraphBuilder, gradient: Value, index: Value, element: Value) -> Value:
+    """From the gradient of the list that has `element` at `index`."""
+    list_type = element.type if isinstance(element.type, ListType) else None
+    return g.apply(ListGet(gradient_dtype(element), element.shape, list_type), gradient, index)
 
 
 def unbroadcast(g: GraphBuilder, dy: Value, shape: Shape) -> Value:

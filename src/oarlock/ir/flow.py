@@ -1,22 +1,25 @@
-"""Building branches, loops and lists. `None` stands for a variable that is not set yet, or an empty list."""
+"""Building branches, loops, lists and stacks. `None` stands for a variable that is not set yet, or an empty list."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from oarlock.errors import UnsupportedError
+from oarlock.errors import ShapeError, UnsupportedError
 from oarlock.ir.builder import GraphBuilder, normal_axis
-from oarlock.ir.dims import Dim, Symbol, symbols_in
+from oarlock.ir.dims import Dim, Shape, Symbol, is_negative, symbols_in
 from oarlock.ir.graph import Graph, Value
 from oarlock.ir.ops.control import EmptyList, If, ListJoin, ListLength, ListRead, ListWrite, While, list_of
-from oarlock.ir.types import BOOL, INT64, VARIES, ListType, TensorType
+from oarlock.ir.ops.sizes import SizeTensor
+from oarlock.ir.ops.stacks import HasFrames, Pop, Push, Slot, StackType
+from oarlock.ir.types import BOOL, FLOAT32, INT64, VARIES, ListType, TensorType
 
 Values: TypeAlias = "Sequence[Value | None]"
 Branch: TypeAlias = "Callable[[GraphBuilder], Values]"
 LoopBody: TypeAlias = "Callable[[GraphBuilder, Values], tuple[Value, Values]]"
 
 _MOST_ATTEMPTS = 16
+_LARGEST_KNOWN = 64  # Elements. Equal constants up to this size are one value, so a stack's type can settle on it.
 
 
 def branch(g: GraphBuilder, condition: Value, then: Branch, otherwise: Branch) -> list[Value | None]:
@@ -35,7 +38,7 @@ def join(
     pairs = [_settled(a, b, regions) for a, b in pairs]
     inner = _defined_in(regions[0].graph) | _defined_in(regions[1].graph)
     symbols: list[Symbol] = []
-    types = {n: _joined(a, b, inner, symbols) for n, (a, b) in enumerate(pairs) if (a or b) and a is not b}
+    types = {n: _joined(a, b, regions, inner, symbols) for n, (a, b) in enumerate(pairs) if (a or b) and a is not b}
     for side, region in enumerate(regions):
         region.finish([_conformed(region, pairs[n][side], type_, symbols) for n, type_ in types.items()])
     captured = list({**regions[0].captures, **regions[1].captures})
@@ -98,6 +101,54 @@ def list_join(g: GraphBuilder, items: Value, axis: int, stack: bool) -> Value:
     return g.apply(ListJoin(tuple(shape), axis, stack), items)
 
 
+def push(g: GraphBuilder, stack: Value | None, values: Values) -> Value:
+    """A stack is pushed in one place only. What is known of the values while planning is known again after `pop`."""
+    varying: dict[Dim, int] = {}
+    slots = tuple(_slot(x, varying) for x in values)
+    kept = [x for x, slot in zip(values, slots) if x and isinstance(slot, TensorType)]
+    type_ = StackType(FLOAT32, (), slots)
+    return g.apply(Push(type_), stack or g.apply(EmptyList(type_)), *kept)
+
+
+def pop(g: GraphBuilder, stack: Value | None) -> tuple[Value, list[Value | None]]:
+    """The rest of the stack, and the values that were pushed last."""
+    if stack is None or not isinstance(stack.type, StackType):
+        raise ShapeError("it needs values that the forward pass does not leave")
+    symbols: dict[Dim, Symbol] = {}
+
+    def found(slot: TensorType) -> TensorType:
+        if isinstance(slot, ListType):
+            return slot
+        return slot.with_shape(symbols.setdefault(dim, Symbol()) if is_negative(dim) else dim for dim in slot.shape)
+
+    slots = stack.type.slots
+    types = tuple(found(slot) for slot in slots if isinstance(slot, TensorType))
+    kept = iter(g.emit(Pop(types, tuple(symbols.values())), [stack]))
+    return next(kept), [
+        next(kept) if isinstance(slot, TensorType) else g.apply(slot) if isinstance(slot, SizeTensor) else slot
+        for slot in slots
+    ]
+
+
+def has_frames(g: GraphBuilder, stack: Value | None) -> Value:
+    return g.apply(HasFrames(), stack) if stack else g.constant(False)
+
+
+def _slot(x: Value | None, varying: dict[Dim, int]) -> Slot:
+    if x is None or (x.constant and is_negative(x.size - _LARGEST_KNOWN - 1)):
+        return x
+    if (sizes := x.produced_by(SizeTensor)) and _lasts(sizes.elements):
+        return sizes
+    if isinstance(x.type, ListType):
+        return x.type
+    return x.type.with_shape(dim if _lasts((dim,)) else varying.setdefault(dim, ~len(varying)) for dim in x.shape)
+
+
+def _lasts(sizes: Shape) -> bool:
+    """Whether these sizes are the same throughout a run."""
+    return all(symbol.of_input for symbol in symbols_in(sizes))
+
+
 def _element_shape(items: Value) -> list[Dim]:
     return [Symbol() if dim == VARIES else dim for dim in items.shape]
 
@@ -124,7 +175,9 @@ def _new_symbol(symbols: list[Symbol]) -> Symbol:
     return symbols[-1]
 
 
-def _joined(a: Value | None, b: Value | None, inner: set[Symbol], symbols: list[Symbol]) -> TensorType:
+def _joined(
+    a: Value | None, b: Value | None, regions: Sequence[GraphBuilder], inner: set[Symbol], symbols: list[Symbol]
+) -> TensorType:
     """A type that covers both branches' results, and uses no size that only a branch knows."""
     if a and b and not _same_kind(a.type, b.type):
         if a.dtype == b.dtype and a.size == b.size == 1:
@@ -133,6 +186,8 @@ def _joined(a: Value | None, b: Value | None, inner: set[Symbol], symbols: list[
             raise UnsupportedError(f"one branch gives {a.type} where the other gives {b.type}")
         a = b = b if a.is_constant else a  # The constant is a placeholder.
     types = [value.type for value in (a, b) if value]
+    if isinstance(types[0], StackType):  # The branch that pushes knows the slots.
+        return types[0] if a and a.owner is regions[0].graph else types[-1]
     if isinstance(types[0], ListType):
         return list_of(*types)
     axes = zip(*(type_.shape for type_ in types))
@@ -143,7 +198,7 @@ def _joined(a: Value | None, b: Value | None, inner: set[Symbol], symbols: list[
 
 def _widened(old: TensorType | None, new: TensorType, symbols: list[Symbol]) -> TensorType:
     """A type for loop state that comes in as `old` and goes out as `new`."""
-    if old is None or not _same_kind(old, new):
+    if old is None or not _same_kind(old, new) or isinstance(new, StackType):
         if isinstance(new, ListType):
             return new
         return new.with_shape(dim if isinstance(dim, int) else _new_symbol(symbols) for dim in new.shape)

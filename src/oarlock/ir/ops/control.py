@@ -101,7 +101,7 @@ def list_of(*elements: TensorType) -> ListType:
     return ListType(elements[0].dtype, shape)
 
 
-def _check_list(items: TensorType) -> None:
+def check_list(items: TensorType) -> None:
     if not isinstance(items, ListType):
         raise ShapeError(f"expected a tensor array, but got {items}")
 
@@ -120,6 +120,13 @@ def _position(index: np.ndarray) -> int:
     return int(index.item())
 
 
+def writable_position(items: Items, index: np.ndarray) -> int:
+    at = _position(index)
+    if not 0 <= at <= len(items) + _LONGEST_SKIP:
+        raise index_error(at, len(items))
+    return at
+
+
 @immutable
 class EmptyList(Op):
     type: ListType
@@ -136,14 +143,11 @@ class ListWrite(Op):
     """The list with one element set, grown if need be."""
 
     def infer(self, items: ListType, index: TensorType, x: TensorType) -> ListType:
-        _check_list(items)
+        check_list(items)
         return list_of(items, x)
 
     def reference(self, items: Items, index: np.ndarray, x: np.ndarray) -> Items:
-        at = _position(index)
-        if not 0 <= at <= len(items) + _LONGEST_SKIP:
-            raise index_error(at, len(items))
-        return items.written(at, x)
+        return items.written(writable_position(items, index), x)
 
 
 @immutable
@@ -153,7 +157,7 @@ class ListRemove(Op):
     index: int
 
     def infer(self, items: ListType) -> ListType:
-        _check_list(items)
+        check_list(items)
         return items
 
     def reference(self, items: Items) -> Items:
@@ -166,7 +170,7 @@ class ListSlice(Op):
     """Python's `items[start:stop:step]`. The bounds are tensors of one element."""
 
     def infer(self, items: ListType, start: TensorType, stop: TensorType, step: TensorType) -> ListType:
-        _check_list(items)
+        check_list(items)
         return items
 
     def reference(self, items: Items, start: np.ndarray, stop: np.ndarray, step: np.ndarray) -> Items:
@@ -178,7 +182,7 @@ class ListSlice(Op):
 @immutable
 class ListLength(Op):
     def infer(self, items: ListType) -> TensorType:
-        _check_list(items)
+        check_list(items)
         return TensorType(INT64, ())
 
     def reference(self, items: Items) -> int:
@@ -194,7 +198,7 @@ class FromList(Op):
         return tuple(expressions_in(self.shape))  # type: ignore[arg-type]
 
     def infer(self, items: ListType, *others: TensorType) -> TensorType:
-        _check_list(items)
+        check_list(items)
         return TensorType(items.dtype, self.shape)
 
 

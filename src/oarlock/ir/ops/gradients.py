@@ -14,8 +14,10 @@ from oarlock.ir.op import Op
 from oarlock.ir.ops.elementwise import sigmoid
 from oarlock.ir.ops.pooling import AdaptivePool, Pool
 from oarlock.ir.ops.recurrent import Recurrent
+from oarlock.ir.ops.regions import BinPool
 from oarlock.ir.ops.resize import Resize
-from oarlock.ir.types import TensorType, check_float, check_same_dtype, shapes_differ, widened
+from oarlock.ir.ops.sampling import RoiAlign
+from oarlock.ir.types import INT64, TensorType, check_float, check_same_dtype, shapes_differ, widened
 
 
 def _check_gradient(gradient: TensorType, of: TensorType) -> None:
@@ -73,6 +75,27 @@ class ResampleGrad(Op):
 
 
 @immutable
+class PoolWinners(Op):
+    """The number, in its flattened image, of the first largest pixel in each window. It is -1 if there is no pixel."""
+
+    forward: Pool | AdaptivePool
+
+    def infer(self, x: TensorType) -> TensorType:
+        return self.forward.infer(x).with_dtype(INT64)
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        batch, *image, channels = x.shape
+        windows = [window_pixels(self.forward, axis, length) for axis, length in enumerate(image)]
+        flat = x.reshape(batch, int(np.prod(image)), channels)
+        winners = np.full((batch, *map(len, windows), channels), -1)
+        for at in np.ndindex(*winners.shape[1:-1]):
+            pixels = np.ravel_multi_index(np.ix_(*(inside[n] for inside, n in zip(windows, at))), image).ravel()
+            if pixels.size:
+                winners[(slice(None), *at)] = pixels[flat[:, pixels].argmax(1)]
+        return winners
+
+
+@immutable
 class MaxPoolGrad(Op):
     """The gradient of a max pooling, from its image and its result's. A window's first largest pixel gets all."""
 
@@ -83,19 +106,56 @@ class MaxPoolGrad(Op):
         return x
 
     def reference(self, x: np.ndarray, dy: np.ndarray) -> np.ndarray:
-        batch, *image, channels = x.shape
-        windows = [window_pixels(self.forward, axis, length) for axis, length in enumerate(image)]
-        flat = x.reshape(batch, int(np.prod(image)), channels)
-        dx = widened(np.zeros_like(flat))
-        rows, columns = np.indices((batch, channels), sparse=True)
-        for at in np.ndindex(*dy.shape[1:-1]):
-            pixels = np.ravel_multi_index(np.ix_(*(inside[n] for inside, n in zip(windows, at))), image).ravel()
-            if pixels.size:
-                dx[rows, pixels[flat[:, pixels].argmax(1)], columns] += dy[(slice(None), *at)]
-        return dx.reshape(x.shape)
+        winners = PoolWinners(self.forward).reference(x)
+        places: Any = np.indices(dy.shape, sparse=True)
+        dx = widened(np.zeros((len(x), int(np.prod(x.shape[1:-1])) + 1, x.shape[-1]), x.dtype))  # One more, for -1.
+        np.add.at(dx, (places[0], winners, places[-1]), dy)
+        return dx[:, :-1].reshape(x.shape)
 
     def flops(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
         return self.forward.flops(inputs[:1], inputs[1:])
+
+
+@immutable
+class BinWinners(Op):
+    """The place, among all elements of the images, of the first largest one in each bin. It is -1 if there is none."""
+
+    forward: BinPool
+
+    def infer(self, x: TensorType, *bins: TensorType) -> TensorType:
+        return self.forward.infer(x, *bins).with_dtype(INT64)
+
+    def reference(self, x: np.ndarray, *bins: np.ndarray) -> np.ndarray:
+        places = np.arange(x.size).reshape(x.shape)
+        winners = np.full(self.forward.pooled_shape(x.shape, *bins), -1)
+        for at, pixels in self.forward.bins(x.shape, *bins):
+            rivals = x[pixels].reshape(-1, winners.shape[-1])
+            winners[at] = np.take_along_axis(places[pixels].reshape(rivals.shape), rivals.argmax(0)[None], 0)[0]
+        return winners
+
+
+@immutable
+class RegionGrad(Op):
+    """The gradient of a mean over regions by its images, which have `shape`. The regions follow the gradient."""
+
+    forward: RoiAlign | BinPool
+    shape: Shape
+
+    def infer(self, dy: TensorType, *regions: TensorType) -> TensorType:
+        x = dy.with_shape(self.shape)
+        _check_gradient(dy, self.forward.infer(x, *regions))
+        return x
+
+    def reference(self, dy: np.ndarray, *regions: np.ndarray) -> np.ndarray:
+        shape: Any = self.shape
+        dx = widened(np.zeros(shape, dy.dtype))
+        if isinstance(self.forward, RoiAlign):
+            for row, (pixels, down, across) in zip(dy, self.forward.weights(shape, *regions)):
+                dx[pixels] += np.tensordot(down.T, across.T @ row, 1)
+        else:
+            for at, pixels in self.forward.bins(shape, *regions):
+                dx[pixels] += dy[at] / np.prod(dx[pixels].shape[:2]).item()
+        return dx
 
 
 @immutable

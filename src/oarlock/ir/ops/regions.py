@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from collections.abc import Iterator
+from typing import Any, Literal
 
 import numpy as np
 
@@ -35,15 +36,24 @@ class BinPool(Op):
             raise ShapeError(f"a region cannot have {[down, across]} bins")
         return x.with_shape((images.size, down, across, x.shape[3] // (down * across if self.channels_by_bin else 1)))
 
-    def reference(self, x: np.ndarray, rows: np.ndarray, columns: np.ndarray, images: np.ndarray) -> np.ndarray:
+    def pooled_shape(self, x: Any, rows: np.ndarray, columns: np.ndarray, images: np.ndarray) -> tuple[int, ...]:
         down, across = rows.shape[1], columns.shape[1]
+        return len(images), down, across, x[3] // (down * across if self.channels_by_bin else 1)
+
+    def bins(self, x: Any, rows: np.ndarray, columns: np.ndarray, images: np.ndarray) -> Iterator[tuple[Any, Any]]:
+        """For each bin that meets its image: its place in the result, and its pixels in images of the shape `x`."""
+        count, down, across, _ = self.pooled_shape(x, rows, columns, images)
         stride = down * across if self.channels_by_bin else 1
-        pooled = np.zeros((len(images), down, across, x.shape[3] // stride), x.dtype)
-        for n, i, j in np.ndindex(pooled.shape[:3]):
-            if not 0 <= images[n] < len(x):
-                raise index_error(int(images[n]), len(x))
-            (top, bottom), (left, right) = np.maximum(rows[n, i], 0), np.maximum(columns[n, j], 0)
-            pixels = x[images[n], top:bottom, left:right, (i * across + j) % stride :: stride]
-            if pixels.size:
-                pooled[n, i, j] = getattr(pixels, self.kind)((0, 1))
+        rows, columns = rows.clip(0, x[1]), columns.clip(0, x[2])
+        for n, i, j in np.ndindex(count, down, across):
+            if not 0 <= images[n] < x[0]:
+                raise index_error(int(images[n]), x[0])
+            (top, bottom), (left, right), first = rows[n, i], columns[n, j], (i * across + j) % stride
+            if top < bottom and left < right and first < x[3]:
+                yield (n, i, j), np.s_[images[n], top:bottom, left:right, first::stride]
+
+    def reference(self, x: np.ndarray, *bins: np.ndarray) -> np.ndarray:
+        pooled = np.zeros(self.pooled_shape(x.shape, *bins), x.dtype)
+        for at, pixels in self.bins(x.shape, *bins):
+            pooled[at] = getattr(x[pixels], self.kind)((0, 1))
         return pooled

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
@@ -78,13 +78,18 @@ class RoiAlign(Op):
 
     def reference(self, x: np.ndarray, regions: np.ndarray, images: np.ndarray) -> np.ndarray:
         pooled = np.zeros((len(regions), *self.bins, x.shape[3]), x.dtype)
-        for n, ((left, top, width, height), image) in enumerate(zip(widened(regions), images)):
-            if not 0 <= image < len(x):
-                raise index_error(int(image), len(x))
-            rows, down = self._weights(top, height, self.bins[0], x.shape[1])
-            columns, across = self._weights(left, width, self.bins[1], x.shape[2])
-            pooled[n] = across @ np.tensordot(down, x[image, rows, columns], 1)
+        for n, (pixels, down, across) in enumerate(self.weights(x.shape, regions, images)):
+            pooled[n] = across @ np.tensordot(down, x[pixels], 1)
         return pooled
+
+    def weights(self, x: Any, regions: np.ndarray, images: np.ndarray) -> Iterator[tuple[Any, np.ndarray, np.ndarray]]:
+        """For each region: its pixels in images of the shape `x`, and the weights of their rows and columns."""
+        for (left, top, width, height), image in zip(widened(regions), images):
+            if not 0 <= image < x[0]:
+                raise index_error(int(image), x[0])
+            rows, down = self._weights(top, height, self.bins[0], x[1])
+            columns, across = self._weights(left, width, self.bins[1], x[2])
+            yield (image, rows, columns), down, across
 
     def _weights(self, start: np.floating, length: np.floating, bins: int, size: int) -> tuple[slice, np.ndarray]:
         """Along one axis: the pixels that count, and how much each does in each bin."""

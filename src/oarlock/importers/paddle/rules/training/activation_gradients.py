@@ -1,6 +1,7 @@
 """Gradients of activations that are given only the result, or whose forward form has a kink that they lack."""
 
-from oarlock.autodiff.arithmetic import gradient_from_result, softmax_gradient
+from oarlock.autodiff.arithmetic import gradient_from_result
+from oarlock.autodiff.reductions import softmax_gradient
 from oarlock.importers.formulas import SELU_ALPHA, SELU_SCALE
 from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
