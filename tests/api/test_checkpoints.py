@@ -163,11 +163,12 @@ def test_a_header_with_anything_in_any_place_is_refused(path):
                 oarlock.Scope().load(path)
 
 
-def test_a_tensor_that_no_scope_could_hold_is_refused(path):
-    pytest.importorskip("safetensors", "0.7", reason="earlier ones write no complex numbers")
-    write_checkpoint(path, {"a": np.ones(2, np.complex64)})
-    with pytest.raises(FormatError, match="'a' is complex64"):
-        oarlock.Scope().load(path)
+@pytest.mark.parametrize("z", [np.complex64([[1 + 2j, 3]]), np.array(-1j), np.zeros((0, 2), np.complex64)])
+def test_complex_tensors_come_back_as_they_were(path, z):
+    write_checkpoint(path, {"z": z})
+    scope = oarlock.Scope()
+    scope.load(path)
+    np.testing.assert_array_equal(scope["z"], z, strict=True)
 
 
 def test_other_files_are_refused(path):

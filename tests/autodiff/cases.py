@@ -6,10 +6,12 @@ from functools import partial
 import numpy as np
 
 from oarlock.ir import flow
+from oarlock.ir.complex_numbers import angle, join, split
 from oarlock.ir.dims import UNBOUNDED, Symbol
 from oarlock.ir.ops.control import ListRemove, ListSlice
 from oarlock.ir.ops.decoding import Viterbi
 from oarlock.ir.ops.elementwise import FUNCTIONS
+from oarlock.ir.ops.fourier import Fft, InverseRealFft, RealFft
 from oarlock.ir.ops.indexing import GatherElements, GatherND, NonZero, ScatterElements, ScatterND
 from oarlock.ir.ops.linear import Conv, ConvTranspose
 from oarlock.ir.ops.matrices import Determinant, Inverse
@@ -143,6 +145,24 @@ for cell, gates in GATES.items():
     for reverse in (False, True):
         weights, first = [(2, 2 * gates), (2 * gates,)], [(3, 2)] * (1 + (cell == "lstm"))
         of_op(f"{cell}-layer-{reverse}", Recurrent(cell, reverse), (3, 3, 2 * gates), *weights, [3, 2, 0], *first)
+
+
+# Signals
+
+of_op("fft", Fft((1, 0)), (3, 4), (3, 4))
+of_op("inverse-fft", Fft((1,), inverse=True), (2, 5), (2, 5))
+for length in (1, 4, 5):
+    of_op(f"real-fft-{length}", RealFft((1, 0)), (length, 3))
+    of_op(f"inverse-real-fft-{length}", InverseRealFft((0, 1), length), *[(3, length // 2 + 1)] * 2)
+
+
+@written_as((3,), (3,))
+def complex_numbers_through_a_branch(g, a, b):
+    z = join(g, a, b)
+    is_positive = g.elementwise("gt", g.reduce("sum", g.mul(a, a), [0]), 0)
+    (w,) = flow.branch(g, is_positive, lambda g: [g.flip(z, [0])], lambda g: [z])
+    with g.complex_arithmetic():
+        return [*split(g, g.div(z, w)), g.elementwise("abs", w), angle(g, w)]
 
 
 # Control flow

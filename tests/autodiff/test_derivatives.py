@@ -16,6 +16,7 @@ from oarlock.ir.dims import Symbol
 from oarlock.ir.op import Op
 from oarlock.ir.ops.control import all_nodes
 from oarlock.ir.ops.narrow import Dequantize, Quantize
+from oarlock.ir.ops.rounding import RoundToBfloat16
 from oarlock.ir.types import FLOAT32, FLOAT64, TensorType
 from oarlock.passes.precision import FULL
 from oarlock.passes.prune import prune
@@ -106,6 +107,6 @@ def test_every_op_has_a_derivative_or_a_reason_but_not_both():
 
 
 def test_every_derivative_has_a_case():
-    used = {Quantize, Dequantize}  # Theirs are estimates, which `test_sweep` checks.
+    used = {Quantize, Dequantize, RoundToBfloat16}  # Theirs are estimates, which other tests check.
     used.update(type(node.op) for name in CASES for node in all_nodes(checked_graph(name)))
     assert DERIVATIVES.keys() - used == set()

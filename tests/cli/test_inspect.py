@@ -53,13 +53,13 @@ def test_every_unsupported_op_is_listed(command):
 def test_a_model_that_load_refuses_is_never_called_supported(command, shape):
     """Every op has a rule, so the fault shows only in a plan. With free sizes, nothing is measured."""
     variables = [variable("x", shape), variable("y", shape)]
-    Path("m.pdmodel").write_bytes(inference(variables, [op("cast", {"X": "x"}, {"Out": "y"}, out_dtype=23)]))
+    Path("m.pdmodel").write_bytes(inference(variables, [op("cast", {"X": "x"}, {"Out": "y"}, out_dtype=32)]))
     with pytest.raises(oarlock.UnsupportedError) as refusal:
         oarlock.load("m.pdmodel")
     assert command("inspect", "m.pdmodel", "--json").report["problems"] == [str(refusal.value)]
     shown = command("inspect", "m.pdmodel").out
-    assert "complex64" in shown and "unsupported: none" not in shown
-    assert "complex64" in command("inspect", "m.pdmodel", "--plan").err
+    assert "dtype number 32" in shown and "unsupported: none" not in shown
+    assert "dtype number 32" in command("inspect", "m.pdmodel", "--plan").err
 
 
 def test_only_what_load_accepts_is_called_supported(command):

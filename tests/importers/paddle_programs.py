@@ -13,6 +13,7 @@ from oarlock.formats.paddle.program_desc import SCHEMA
 
 _FIXTURES = Path(__file__).parents[1] / "fixtures" / "paddle_programs"
 _DTYPE_CODES = {"bool": 0, "int32": 2, "int64": 3, "float16": 4, "float32": 5, "int8": 21, "bfloat16": 22}
+_DTYPE_CODES |= {"complex64": 23, "complex128": 24}
 
 
 @dataclass(frozen=True)

@@ -131,7 +131,7 @@ def test_unknown_kinds_of_model_are_refused(tmp_path, fields, message):
     ("fields", "error", "message"),
     [({"compression_type": 3}, UnsupportedError, "compressed"),
      ({"quant_params": [b""]}, UnsupportedError, "quantised"),
-     ({"data_type": 16}, UnsupportedError, "bfloat16"), ({"dims": [7]}, FormatError, "24 bytes"),
+     ({"data_type": 18}, UnsupportedError, "int4"), ({"dims": [7]}, FormatError, "24 bytes"),
      ({"dims": [-2, -3]}, FormatError, "24 bytes"), ({"dims": [0, 2**62], "raw_data": b""}, FormatError, "0 bytes")],
 )  # fmt: skip
 def test_unusable_weights_are_refused_by_name(tmp_path, fields, error, message):

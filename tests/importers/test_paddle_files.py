@@ -183,8 +183,10 @@ def test_weights_must_match_the_program(params, cause):
 
 
 def test_an_unsupported_dtype_is_named():
-    with pytest.raises(UnsupportedError, match=r"'w'.*bfloat16"):
-        open_source(adding(dtype="bfloat16"), with_weights=False)
+    weight = variable("w", persistable=True)
+    weight["type"]["tensor"]["desc"]["dtype"] = 32  # An 8-bit float.
+    with pytest.raises(UnsupportedError, match=r"'w'.*dtype number 32"):
+        open_source(inference([variable("x"), weight, variable("y")], []), with_weights=False)
 
 
 @pytest.mark.parametrize("name", ["../w", "a/../../w", "..\\w", "C:w", "{outside}/w"])

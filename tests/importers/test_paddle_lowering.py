@@ -51,7 +51,7 @@ def test_unknown_pir_ops_and_operands_are_refused():
         (unary("relu", {"Gate": "x"}), UnsupportedError, "input 'gate'"),
         (unary("relu", fuse_tanh=True), UnsupportedError, "fuse_tanh=True"),
         (unary("prelu", {"Alpha": "x"}, mode=b"row"), UnsupportedError, "mode: it is 'row'"),
-        (unary("cast", out_dtype=23), UnsupportedError, "complex64"),
+        (unary("cast", out_dtype=32), UnsupportedError, "dtype number 32"),
         (unary("cast"), FormatError, "dtype: it is missing"),
         (unary("softmax", axis=b"last"), FormatError, "axis: it cannot be 'last'"),
         (unary("softmax", axis=3), FormatError, r"softmax \(op 1, which writes 'y'\): axis 3"),

@@ -50,19 +50,14 @@ def test_custom_ops_are_advised_only_where_they_can_work():
     ops = [
         unary("warp"),
         unary("relu", leak=0.1),  # A custom op replaces no rule,
-        unary("fft_c2c"),  # holds no complex numbers,
+        op("spin", {"X": "x"}, {"Out": "z"}),  # holds no complex numbers,
         op("merge", {"X": "x x"}, {"Out": "y"}),  # takes no lists,
         op("halve", {"X": "x"}, {"Out": "half"}),  # or dtypes that NumPy lacks,
         unary("recurrent", sub_block=1),  # and runs no blocks.
     ]
-    variables, block = [*XY, variable("half", dtype="bfloat16")], ([], [])
+    variables, block = [*XY, variable("z", dtype="complex64"), variable("half", dtype="bfloat16")], ([], [])
     assert refusal(variables, ops, block).endswith("as custom ops: warp.")
     assert "custom" not in refusal(variables, ops[1:], block)
-
-
-def test_float32_is_not_advised_for_complex_numbers():
-    assert refusal(XY, [unary("cast", out_dtype=22)]).endswith("export the model in float32")
-    assert "export" not in refusal(XY, [unary("cast", out_dtype=23)])
 
 
 def test_a_size_whose_own_length_depends_on_data_must_have_one_element():

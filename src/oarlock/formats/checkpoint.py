@@ -18,6 +18,7 @@ from oarlock.formats.files import FileBlob, read_bytes
 VERSION = 1
 
 _VERSION_KEY, _CHECKSUM_KEY = "oarlock.checkpoint", "oarlock.crc32"
+_COMPLEX_KEY = "oarlock.complex"  # Lists the arrays that are stored as pairs, since safetensors has no complex128.
 _METADATA = "__metadata__"
 _LENGTH_BYTES = 8  # The JSON header's length comes first, and then the header.
 
@@ -26,8 +27,11 @@ def write_checkpoint(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
     if _METADATA in arrays:
         raise InputError(f"cannot save a variable named {_METADATA!r}, a name that safetensors keeps for itself")
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    metadata = {_VERSION_KEY: str(VERSION), _CHECKSUM_KEY: _checksum(arrays)}
+    if pairs := {name: np.stack([z.real, z.imag], -1) for name, z in arrays.items() if z.dtype.kind == "c"}:
+        metadata[_COMPLEX_KEY] = json.dumps(list(pairs))
     try:
-        data = safetensors.numpy.save(arrays, {_VERSION_KEY: str(VERSION), _CHECKSUM_KEY: _checksum(arrays)})
+        data = safetensors.numpy.save(arrays | pairs, metadata)
     except (SafetensorError, ValueError, TypeError) as error:
         raise InputError(f"cannot save the scope in {path}: {error}") from None
     with replacing(path) as file:
@@ -36,18 +40,17 @@ def write_checkpoint(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
 
 def read_checkpoint(path: Path) -> dict[str, np.ndarray]:
     blob = FileBlob(path)
-    checksum = _checked_metadata(blob).get(_CHECKSUM_KEY)
+    metadata = _checked_metadata(blob)
     try:
         arrays = safetensors.numpy.load(read_bytes(blob, 0, blob.size))
-    except (SafetensorError, ValueError, KeyError) as error:
+        for name in json.loads(str(metadata.get(_COMPLEX_KEY, "[]"))):
+            arrays[name] = arrays[name].view(f"c{2 * arrays[name].itemsize}").squeeze(-1)
+    except (SafetensorError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise FormatError(f"{path} is damaged or truncated: {error}") from None
     except MemoryError:
         raise FormatError(f"{path} has {blob.size} bytes, and there is not enough memory to read it") from None
-    if checksum != _checksum(arrays):
+    if metadata.get(_CHECKSUM_KEY) != _checksum(arrays):
         raise FormatError(f"{path} is damaged: its contents do not match its checksum")
-    for name, array in arrays.items():
-        if array.dtype.kind not in "biuf":
-            raise FormatError(f"{path} is not a checkpoint: its {name!r} is {array.dtype}")
     return arrays
 
 

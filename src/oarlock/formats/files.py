@@ -18,7 +18,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from oarlock.errors import FormatError
-from oarlock.ir.types import impossible, is_possible
+from oarlock.ir.types import BFLOAT16, FLOAT32, converted, dtype_name, impossible, is_possible, is_rounded
 
 _CHUNK = 1 << 18  # Bytes under one checksum.
 _LONGEST_READ = 1 << 30  # macOS refuses a read of more than 2 GiB.
@@ -172,9 +172,19 @@ def digest_of(blob: Blob) -> bytes:
     return digest.digest()
 
 
+def stored_dtype(dtype: np.dtype) -> np.dtype:
+    """How a model's file holds numbers of `dtype`."""
+    return BFLOAT16 if is_rounded(dtype) else dtype
+
+
+def stored_bytes(array: np.ndarray, dtype: np.dtype) -> bytes:
+    """What a model's file holds for an array that it declares as `dtype`."""
+    return converted(array, stored_dtype(dtype)).tobytes()
+
+
 @dataclass(frozen=True, eq=False)
 class FileTensor:
-    """A row-major, little-endian tensor somewhere in a blob."""
+    """A row-major, little-endian tensor somewhere in a blob. One of bfloat16 is widened as it is read."""
 
     blob: Blob
     offset: int
@@ -184,18 +194,20 @@ class FileTensor:
     def __post_init__(self) -> None:
         if not is_possible(self.shape):
             raise FormatError(f"{self.blob.label} holds {impossible(self.shape)}")
-        check_range(self.blob, self.offset, self.nbytes, f"a {self.dtype}{list(self.shape)} tensor")
+        check_range(self.blob, self.offset, self.nbytes, f"a {dtype_name(self.dtype)}{list(self.shape)} tensor")
         self.blob.remember()
 
     @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+        return math.prod(self.shape) * stored_dtype(self.dtype).itemsize
 
     def read(self) -> np.ndarray:
         data = np.empty(self.nbytes, np.uint8)
         self.blob.read_into(self.offset, data.data)
+        if is_rounded(self.dtype):
+            return converted(data.view(BFLOAT16), FLOAT32).reshape(self.shape)
         return (data != 0 if self.dtype.kind == "b" else data.view(self.dtype)).reshape(self.shape)
 
     def read_rows(self, start: int, stop: int) -> np.ndarray:
-        offset = self.offset + start * math.prod(self.shape[1:]) * self.dtype.itemsize
+        offset = self.offset + start * math.prod(self.shape[1:]) * stored_dtype(self.dtype).itemsize
         return FileTensor(self.blob, offset, self.dtype, (stop - start, *self.shape[1:])).read()

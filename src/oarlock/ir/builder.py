@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -12,14 +13,16 @@ from oarlock.ir import dims
 from oarlock.ir.dims import UNBOUNDED, Dim, Expr, Shape, Symbol
 from oarlock.ir.emitter import Emitter
 from oarlock.ir.graph import Value
+from oarlock.ir.op import Op
 from oarlock.ir.ops.control import Check
 from oarlock.ir.ops.elementwise import Cast, Elementwise
 from oarlock.ir.ops.indexing import Gather
 from oarlock.ir.ops.linear import MatMul
 from oarlock.ir.ops.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose
 from oarlock.ir.ops.reduction import Reduce, ReduceKind
+from oarlock.ir.ops.rounding import RoundToBfloat16
 from oarlock.ir.ops.sizes import Iota, ReadSizes
-from oarlock.ir.types import INT64
+from oarlock.ir.types import FLOAT32, INT64, TensorType, is_rounded
 
 Operand: TypeAlias = Value | Expr | float
 Span: TypeAlias = tuple[Dim, Dim, Dim]  # Start, size and step along one axis.
@@ -55,9 +58,53 @@ def python_span(length: Dim, start: Dim | None, stop: Dim | None, step: int = 1)
     return first, dims.ceil_div(distance if distance == length else dims.maximum(distance, 0), abs(step)), step
 
 
+def _is_rounded_already(x: Value) -> bool:
+    while x.node and x.node.op.moves_data and (len(x.operands) == 1 or x.produced_by(Gather)):
+        x = x.operands[0]
+    return bool(x.produced_by(RoundToBfloat16) or (x.constant and is_rounded(x.constant.dtype)))
+
+
 class GraphBuilder(Emitter):
+    _does_complex_arithmetic = False
+
     def region(self) -> Self:
         return type(self)(self)
+
+    # Complex numbers. Few models have any, so `complex_numbers` is imported late.
+
+    @contextmanager
+    def complex_arithmetic(self) -> Iterator[None]:
+        """For formulas that hold for complex numbers too. Elsewhere, multiplying complex tensors is refused."""
+        before, self._does_complex_arithmetic = self._does_complex_arithmetic, True
+        try:
+            yield
+        finally:
+            self._does_complex_arithmetic = before
+
+    def apply_all(self, op: Op, *inputs: Value) -> tuple[Value, ...]:
+        if any(x.type.dtype.kind == "c" for x in inputs) or (isinstance(op, Cast) and op.dtype.kind == "c"):
+            from oarlock.ir.complex_numbers import on_parts
+
+            if result := on_parts(self, op, inputs, self._does_complex_arithmetic):
+                return (result,)
+        return super().apply_all(op, *inputs)
+
+    def emit(self, op: Op, inputs: Sequence[Value], types: Sequence[TensorType] | None = None) -> tuple[Value, ...]:
+        results = super().emit(op, inputs, types)
+        if any(x.type.dtype.kind == "c" for x in (*inputs, *results)):
+            from oarlock.ir.complex_numbers import check_holds_complex
+
+            check_holds_complex(op, [x.type for x in (*inputs, *results)])
+        return results
+
+    def convert(self, x: Value, dtype: np.dtype) -> Value:
+        """A cast that a program asks for. Unlike `cast`, it may drop an imaginary part, or add one."""
+        if x.dtype.kind == "c" and dtype.kind not in "bc":
+            from oarlock.ir.complex_numbers import split
+
+            x, _ = split(self, x)
+        with self.complex_arithmetic():
+            return self.cast(x, dtype)
 
     # Sizes
 
@@ -105,6 +152,8 @@ class GraphBuilder(Emitter):
         return x if isinstance(x, Value) else self.constant(x, dtype)
 
     def cast(self, x: Value, dtype: Any) -> Value:
+        if is_rounded(dtype):
+            return x if _is_rounded_already(x) else self.apply(RoundToBfloat16(), self.cast(x, FLOAT32))
         return x if x.dtype == dtype else self.apply(Cast(np.dtype(dtype)), x)
 
     def elementwise(self, function: str, *operands: Operand) -> Value:

@@ -21,7 +21,16 @@ from oarlock.ir.ops.elementwise import Cast, Elementwise
 from oarlock.ir.ops.indexing import Gather
 from oarlock.ir.ops.movement import Broadcast
 from oarlock.ir.ops.sizes import SizeTensor
-from oarlock.ir.types import INT32, INT64, ListType, TensorType, converted
+from oarlock.ir.types import (
+    INT32,
+    INT64,
+    ListType,
+    TensorType,
+    converted,
+    is_rounded,
+    rounded_to_bfloat16,
+    without_rounding,
+)
 
 _MOST_SIZES = 64  # Elements in a tensor that may hold symbolic sizes.
 _LONGEST_RECIPE = 32  # Ops that reading one derived constant may run.
@@ -51,6 +60,7 @@ class Emitter:
         self._constants: dict[Hashable, Value] = parent._constants if parent else {}
 
     def parameter(self, type_: TensorType, name: str = "") -> Value:
+        type_ = type_.with_dtype(without_rounding(type_.dtype)) if is_rounded(type_.dtype) else type_
         value = Value(type_, owner=self.graph, name=name)
         self.graph.parameters.append(value)
         return value
@@ -60,9 +70,11 @@ class Emitter:
         array = np.asarray(contents)
         if dtype is None and array.dtype == INT32 and not isinstance(contents, np.ndarray | np.generic):
             dtype = INT64  # Python's integers, as NumPy 1 takes them on Windows.
-        if dtype is not None and array.dtype != dtype:
+        if dtype is not None and (array.dtype != dtype or is_rounded(dtype)):
+            if array.dtype.kind == "c" != np.dtype(dtype).kind:
+                raise UnsupportedError(f"it has a complex number where {np.dtype(dtype)} belongs")
             with np.errstate(all="ignore"):
-                array = converted(array, np.dtype(dtype))
+                array = rounded_to_bfloat16(array) if is_rounded(dtype) else converted(array, np.dtype(dtype))
         type_ = TensorType(array.dtype, array.shape)
         if array.size > _MOST_SIZES:
             return Value(type_, constant=Literal(array))
@@ -72,7 +84,7 @@ class Emitter:
         """A constant that, if large, is read only when a kernel needs it."""
         if math.prod(source.shape) <= SMALL:
             return self.constant(source.read())
-        return Value(TensorType(source.dtype, tuple(source.shape)), constant=source, name=name)
+        return Value(TensorType(without_rounding(source.dtype), tuple(source.shape)), constant=source, name=name)
 
     def size_tensor(self, elements: Dim | Sequence[Dim] | np.ndarray, dtype: Any = INT64) -> Value:
         """An integer tensor that holds sizes: 0-D for one size, 1-D for a sequence."""

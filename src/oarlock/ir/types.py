@@ -16,6 +16,9 @@ FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype
 INT8, UINT8, INT16, UINT16, UINT32 = map(np.dtype, ("int8", "uint8", "int16", "uint16", "uint32"))
 # The upper half of a float32. NumPy has no such number, so it can move these but only `converted` can read them.
 BFLOAT16 = np.dtype([("bfloat16", UINT16)])
+# What a file's bfloat16 is to users and to rules: float32 whose numbers are those of bfloat16. It equals FLOAT32, so
+# only `is_rounded` tells the two apart. Declarations and attributes have it, and values and arrays do not.
+ROUNDED_FLOAT32 = np.dtype(np.float32, metadata={"rounded_to": "bfloat16"})
 
 VARIES = -1  # In a `ListType`, a size that need not be the same for every element.
 
@@ -122,8 +125,21 @@ def widened(x: np.ndarray) -> np.ndarray:
     return x.astype(FLOAT32) if x.dtype == FLOAT16 else x
 
 
+def is_rounded(dtype: object) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.metadata is not None and "rounded_to" in dtype.metadata
+
+
+def without_rounding(dtype: np.dtype) -> np.dtype:
+    return FLOAT32 if is_rounded(dtype) else dtype
+
+
+def rounded_to_bfloat16(x: np.ndarray) -> np.ndarray:
+    """As float32."""
+    return converted(converted(x, BFLOAT16), FLOAT32)
+
+
 def dtype_name(dtype: np.dtype) -> str:
-    return "bfloat16" if dtype == BFLOAT16 else str(dtype)
+    return "bfloat16" if dtype == BFLOAT16 or is_rounded(dtype) else str(dtype)
 
 
 def converted(x: np.ndarray, dtype: np.dtype) -> np.ndarray:

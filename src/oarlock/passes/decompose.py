@@ -13,7 +13,8 @@ from oarlock.ir.ops.movement import Transpose
 from oarlock.ir.ops.pooling import AdaptivePool, Pool
 from oarlock.ir.ops.reduction import Normalize, Reduce, Softmax
 from oarlock.ir.ops.resize import Resize
-from oarlock.ir.types import FLOAT16, FLOAT32
+from oarlock.ir.ops.rounding import RoundToBfloat16
+from oarlock.ir.types import BFLOAT16, FLOAT16, FLOAT32
 from oarlock.passes.rewriter import Rewriter, rewrite
 
 _SHORTEST_SUM = 32  # Terms. A shorter row fills too few vectors for a sum to beat the product.
@@ -26,6 +27,11 @@ def compute_halves_as_floats(g: Rewriter, op: Op, *operands: Value) -> Value | N
         return None
     result = g.apply(op, *(g.cast(x, FLOAT32) if x.dtype == FLOAT16 else x for x in operands))
     return g.cast(result, FLOAT16) if result.dtype == FLOAT32 else result
+
+
+@rewrite(RoundToBfloat16)
+def round_by_casts(g: Rewriter, op: RoundToBfloat16, x: Value) -> Value:
+    return g.cast(g.cast(x, BFLOAT16), FLOAT32)
 
 
 @rewrite(Pool, AdaptivePool)
@@ -82,7 +88,7 @@ def one_column_as_sum(g: Rewriter, op: MatMul, a: Value, w: Value) -> Value | No
     return g.reduce("sum", g.mul(a, g.reshape(w, w.shape[-2:-1])), [-1], keep=True) if w.rank <= a.rank else None
 
 
-HALF_PRECISION = [compute_halves_as_floats]
+HALF_PRECISION = [compute_halves_as_floats, round_by_casts]
 REWRITES = [
     global_pool_as_reduce,
     softmax_across_rows,

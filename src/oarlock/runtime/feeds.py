@@ -10,6 +10,7 @@ import numpy as np
 
 from oarlock.errors import InputError
 from oarlock.importers.source import Declared
+from oarlock.ir.types import BFLOAT16, FLOAT32, UINT16, converted, dtype_name, is_rounded, rounded_to_bfloat16
 
 
 def conform(given: Any, declared: Declared, role: str = "input") -> np.ndarray:
@@ -19,7 +20,7 @@ def conform(given: Any, declared: Declared, role: str = "input") -> np.ndarray:
         array = np.asarray(given)
     except (ValueError, TypeError) as error:
         raise InputError(f"{name} is not an array: {error}") from None
-    if array.dtype != declared.dtype:
+    if array.dtype != declared.dtype or is_rounded(declared.dtype):
         array = _converted(array, declared.dtype, name)
     shape = declared.shape
     if shape is not None and array.shape != shape:
@@ -32,15 +33,23 @@ def conform(given: Any, declared: Declared, role: str = "input") -> np.ndarray:
 
 
 def _converted(array: np.ndarray, dtype: np.dtype, name: str) -> np.ndarray:
-    if array.dtype.kind not in "biuf":
-        raise InputError(f"{name} must hold {dtype} numbers, but holds {array.dtype}")
-    if array.dtype.kind == "f" != dtype.kind and array.size:
+    if _holds_bfloat16(array.dtype, dtype):
+        array = converted(array.view(BFLOAT16), FLOAT32)
+    if array.dtype.kind not in ("biufc" if dtype.kind == "c" else "biuf"):
+        raise InputError(f"{name} must hold {dtype_name(dtype)} numbers, but holds {array.dtype}")
+    is_whole = dtype.kind in "biu"
+    if is_whole and array.dtype.kind == "f" and array.size:
         raise InputError(f"{name} must be {dtype}, but is {array.dtype}; convert it if its values are whole")
     with np.errstate(all="ignore"):
-        converted = array.astype(dtype, order="C")
-    if dtype.kind != "f" and not np.array_equal(converted, array):
+        result = rounded_to_bfloat16(array) if is_rounded(dtype) else array.astype(dtype, order="C")
+    if is_whole and not np.array_equal(result, array):
         raise InputError(f"{name} holds values that {dtype} cannot")
-    return converted
+    return result
+
+
+def _holds_bfloat16(given: np.dtype, declared: np.dtype) -> bool:
+    """The package ml_dtypes names the type. Paddle has its bits as uint16, and a .npy file as two raw bytes."""
+    return given.name == "bfloat16" or (is_rounded(declared) and given in (UINT16, np.dtype("V2")))
 
 
 def shown(shape: Iterable[int | None]) -> str:

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from oarlock.errors import FormatError, UnsupportedError
-from oarlock.formats.files import Blob, FileBlob, FileTensor, MemoryBlob
+from oarlock.formats.files import Blob, FileBlob, FileTensor, MemoryBlob, stored_dtype
 from oarlock.formats.mindir.records import Opaque, Recorded
 from oarlock.formats.mindir.signature import check_not_encrypted
-from oarlock.ir.types import is_possible
+from oarlock.ir.types import ROUNDED_FLOAT32, dtype_name, is_possible
 from oarlock.limits import HIGHEST_RANK
 
-_DTYPES = {
+_DTYPES: dict[int, Any] = {
     1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64", 9: "bool", 10: "float16",
-    11: "float64", 12: "uint32", 13: "uint64", 17: "float64",
+    11: "float64", 12: "uint32", 13: "uint64", 14: "complex64", 15: "complex128", 16: ROUNDED_FLOAT32, 17: "float64",
 }  # fmt: skip
-_OTHER_DTYPES = {8: "string", 14: "complex64", 15: "complex128", 16: "bfloat16", 18: "int4"}
+_OTHER_DTYPES = {8: "string", 18: "int4"}
 _UNKNOWN_RANK = -2
 
 
@@ -54,11 +54,11 @@ class Storage:
             )
         dtype, shape = dtype_of(tensor), tuple(tensor.dims)
         if isinstance(dtype, Opaque):
-            advice = " Export the model in float32 or float16." if "float" in dtype.description.lower() else ""
-            raise UnsupportedError(f"{where} has {dtype.description}.{advice}")
+            raise UnsupportedError(f"{where} has {dtype.description}, which is not supported")
         blob, offset, length = self._place(tensor)
-        if not is_possible(shape) or length != math.prod(shape) * dtype.itemsize:
-            raise FormatError(f"{where} is {dtype}{list(shape[:HIGHEST_RANK])}, but has {length} bytes of data")
+        if not is_possible(shape) or length != math.prod(shape) * stored_dtype(dtype).itemsize:
+            declared = f"{dtype_name(dtype)}{list(shape[:HIGHEST_RANK])}"
+            raise FormatError(f"{where} is {declared}, but has {length} bytes of data")
         return FileTensor(blob, offset, dtype, shape)
 
     def neighbour(self, location: str) -> Blob:

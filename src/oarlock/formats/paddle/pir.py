@@ -117,6 +117,8 @@ def _attribute(attribute: Any) -> Any:
     match attribute["#"]:
         case "0.a_array":
             return [_attribute(item) for item in attribute["D"]]
-        case "1.a_scalar":
-            return attribute["D"][1]
+        case "0.a_c64" | "0.a_c128":
+            return complex(*attribute["D"])
+        case "1.a_scalar":  # Its dtype, and then one number or two parts.
+            return complex(*attribute["D"][1:]) if len(attribute["D"]) > 2 else attribute["D"][1]
     return attribute.get("D")

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from oarlock.errors import UnsupportedError
+from oarlock.ir.types import ROUNDED_FLOAT32
 
 Format: TypeAlias = Literal["ProgramDesc", "PIR"]
 Slots: TypeAlias = dict[str, tuple[str, ...]]  # Variable names by slot. PIR's slots are "0", "1" and so on.
@@ -19,7 +20,7 @@ DTYPE_CODES = {
     0: "bool", 1: "int16", 2: "int32", 3: "int64", 4: "float16", 5: "float32", 6: "float64",
     20: "uint8", 21: "int8", 22: "bfloat16", 23: "complex64", 24: "complex128",
 }  # fmt: skip
-_DTYPES = {name: np.dtype(name) for name in DTYPE_CODES.values() if not name.startswith(("bfloat", "complex"))}
+_DTYPES = {name: ROUNDED_FLOAT32 if name == "bfloat16" else np.dtype(name) for name in DTYPE_CODES.values()}
 
 
 def dtype_name(code: int) -> str:
@@ -27,13 +28,13 @@ def dtype_name(code: int) -> str:
 
 
 def is_computable(name: str) -> bool:
-    return name in _DTYPES
+    """Whether it names real numbers that NumPy has, as those of a custom op must be."""
+    return name in _DTYPES and not name.startswith(("bfloat", "complex"))
 
 
 def numpy_dtype(name: str, holder: str = "it") -> np.dtype:
-    if not is_computable(name):
-        advice = "; export the model in float32" if name == "bfloat16" else ""
-        raise UnsupportedError(f"{holder} uses {name}, which oarlock cannot compute in{advice}")
+    if name not in _DTYPES:
+        raise UnsupportedError(f"{holder} uses {name}, which oarlock cannot compute in")
     return _DTYPES[name]
 
 

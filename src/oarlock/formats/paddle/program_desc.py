@@ -27,7 +27,8 @@ SCHEMA = Schema(
         7 floats float*, 8 strings bytes*, 10 bool bool, 11 bools bool*, 12 block int32, 13 long int64,
         14 blocks int32*, 15 longs int64*, 16 doubles double*, 17 variable string, 18 variables string*,
         19 double double, 20 scalar Scalar, 21 scalars Scalar*""",
-    Scalar="1 tag int32, 2 bool bool, 3 long int64, 4 double double",
+    Scalar="1 tag int32, 2 bool bool, 3 long int64, 4 double double, 5 complex Complex",
+    Complex="1 real double, 2 imag double",
 )
 
 _FIELDS = dict(enumerate((
@@ -35,6 +36,7 @@ _FIELDS = dict(enumerate((
     "doubles", "variable", "variables", "double", "scalar", "scalars",
 )))  # fmt: skip
 _TENSOR, _SELECTED_ROWS, _ARRAY = 7, 8, 13
+_COMPLEX = 4  # A scalar's tag.
 _NEWEST_MAJOR = 3
 
 # On every op, and most of the bytes of some files.
@@ -115,6 +117,8 @@ def _plain(item: Any) -> Any:
         return item
     if isinstance(item, bytes):
         return item.decode(errors="replace")
+    if item.tag == _COMPLEX:
+        return complex(item.complex.real, item.complex.imag)
     return {1: item.bool, 2: item.long, 3: item.double}.get(item.tag)
 
 

@@ -12,7 +12,7 @@ from oarlock.formats.mindir.records import Opaque
 from oarlock.ir.builder import GraphBuilder, Operand
 from oarlock.ir.dims import Dim, Expr
 from oarlock.ir.graph import Value
-from oarlock.ir.types import BOOL, FLOAT32, INT64
+from oarlock.ir.types import BOOL, FLOAT32, INT64, ROUNDED_FLOAT32
 
 Dims: TypeAlias = tuple[Dim, ...]  # Sizes, which may be symbolic.
 Ints: TypeAlias = tuple[int, ...]  # Numbers on which the graph's form depends, such as axes.
@@ -22,11 +22,10 @@ Items: TypeAlias = tuple[Any, ...]
 Option: TypeAlias = str | int  # A name as an attribute, and its number as an input.
 
 
-_TYPE_IDS = {
+_TYPE_IDS: dict[int, Any] = {
     30: "bool", 32: "int8", 33: "int16", 34: "int32", 35: "int64", 37: "uint8", 38: "uint16", 39: "uint32",
-    40: "uint64", 42: "float16", 43: "float32", 44: "float64",
+    40: "uint64", 42: "float16", 43: "float32", 44: "float64", 45: ROUNDED_FLOAT32, 51: "complex64", 52: "complex128",
 }  # fmt: skip
-_OTHER_TYPE_IDS = {45: "bfloat16", 51: "complex64", 52: "complex128"}
 
 
 def option(chosen: Option, *names: str) -> str:
@@ -94,7 +93,7 @@ def _as_dtype(g: GraphBuilder, item: Any) -> np.dtype:
     if not isinstance(item, int):
         return _expect(item, np.dtype, "a dtype")
     if item not in _TYPE_IDS:
-        raise UnsupportedError(f"the dtype {_OTHER_TYPE_IDS.get(item, f'number {item}')} is not supported")
+        raise UnsupportedError(f"the dtype number {item} is not supported")
     return np.dtype(_TYPE_IDS[item])
 
 

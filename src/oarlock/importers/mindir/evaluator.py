@@ -34,7 +34,13 @@ _MOST_UNROLLED = 16  # Turns of a loop whose course is known.
 _VISITS_PER_NODE = 200  # Each level of loops builds its body a few times.
 
 
+def load_all_rules() -> None:
+    """Most models start sooner without those for spectra, which need much else."""
+    from oarlock.importers.mindir import spectra  # noqa: F401
+
+
 def supported_ops() -> list[str]:
+    load_all_rules()
     return sorted(STRUCTURAL | RULES.keys(), key=str.lower)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -15,14 +16,26 @@ from oarlock.importers.mindir.registry import RULES
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Value
 
+# The operators whose rules hold for complex numbers too. One that only moves or adds elements need not be listed.
+_TAKE_COMPLEX = frozenset(
+    """Add TensorAdd AddV2 AddExt AddScalar AssignAdd InplaceAddExt InplaceAddsExt Sub SubExt SubScalar AssignSub
+    InplaceSubExt InplaceSubScalar Mul Muls InplaceMul InplaceMuls Div Divs InplaceDiv InplaceDivs RealDiv DivNoNan
+    Reciprocal Inv Square Pow PowTensorScalar PowScalarTensor Sqrt Exp InplaceExp Log InplaceLog Sin Cos Abs Sign Equal
+    NotEqual IsNan Select SelectV2 MaskedFill ReduceProd ProdExt CumProd MatMul BatchMatMul MatMulExt BatchMatMulExt
+    Dense Addmm Addmv Baddbmm Outer Ger Einsum EinsumExt Eye Fill FillV2""".split()  # noqa: SIM905
+)
+
 
 def apply_operator(
     g: GraphBuilder, node: Node, inputs: Sequence[Any], attributes: Mapping[str, Any], memory: Memory
 ) -> Any:
     rule, values = RULES[node.operator], memory.read(g, tuple(inputs))
-    result = rule.apply(g, values, attributes)
-    if not (rule.writes or rule.is_view):
-        return in_cells(_conformed(g, result, node.type))
+    if node.operator == "BatchMatMul":
+        values = _with_adjoints(g, values, attributes)
+    with g.complex_arithmetic() if node.operator in _TAKE_COMPLEX else nullcontext():
+        result = rule.apply(g, values, attributes)
+        if not (rule.writes or rule.is_view):
+            return in_cells(_conformed(g, result, node.type))
     if not inputs or not isinstance(target := inputs[0], Cell):
         raise ShapeError("its first input is not a tensor")
     if rule.writes:
@@ -36,6 +49,16 @@ def apply_operator(
         return View(target, lambda g, base: look(g, base)[n])
 
     return tuple(map(part, range(len(result)))) if isinstance(result, tuple) else View(target, look)
+
+
+def _with_adjoints(g: GraphBuilder, values: Sequence[Any], attributes: Mapping[str, Any]) -> Sequence[Any]:
+    """Unlike `MatMul`, `BatchMatMul` conjugates a complex operand that it transposes."""
+    if not any(isinstance(x, Value) and x.dtype.kind == "c" for x in values):
+        return values
+    from oarlock.importers.signals import conjugate
+
+    flags = values[2:] or [attributes.get("transpose_a"), attributes.get("transpose_b")]
+    return [conjugate(g, x) if flag else x for x, flag in zip(values, flags)] + list(values[2:])
 
 
 def _conformed(g: GraphBuilder, result: Any, recorded: RecordedType) -> Any:

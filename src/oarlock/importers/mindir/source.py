@@ -11,7 +11,7 @@ from oarlock.formats.files import Blob, FileTensor, digest_of
 from oarlock.formats.mindir.records import Model, Node, Opaque, Recorded, RecordedType
 from oarlock.importers.mindir.arguments import as_tensor, flattened, number_dtype
 from oarlock.importers.mindir.calls import CallGraph
-from oarlock.importers.mindir.evaluator import STRUCTURAL, Evaluator, origin_of
+from oarlock.importers.mindir.evaluator import STRUCTURAL, Evaluator, load_all_rules, origin_of
 from oarlock.importers.mindir.memory import Cell, Memory
 from oarlock.importers.mindir.merging import Mismatch
 from oarlock.importers.mindir.registry import RULES
@@ -33,6 +33,8 @@ class MindIRSource(Source):
         self._operators = [node for function in model.functions.values() for node in function.nodes if node.operator]
         self.label, self.producer = model.label, f"MindSpore {model.release}"
         self.op_counts = Counter(node.operator for node in self._operators)
+        if self.op_counts.keys() - RULES.keys() - STRUCTURAL:
+            load_all_rules()
         self.weights = {weight.name: weight.tensor for weight in model.weights.values()}
         if len(self.weights) < len(model.weights):
             raise UnsupportedError(f"{self.label} has several weights of one name; give each parameter its own")

@@ -6,6 +6,7 @@ from functools import reduce
 import numpy as np
 
 from oarlock.errors import UnsupportedError
+from oarlock.importers.complex_rules import as_inexact
 from oarlock.importers.formulas import as_float, is_close, is_nan
 from oarlock.importers.mindir.arguments import Option, Values, number_dtype, option
 from oarlock.importers.mindir.registry import mindir_op
@@ -13,7 +14,7 @@ from oarlock.ir.builder import GraphBuilder, Operand
 from oarlock.ir.graph import Value
 from oarlock.ir.types import BOOL
 
-_RANKS = {"b": 0, "u": 1, "i": 1, "f": 2}
+_RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 
 _ON_FLOATS = {
     "sqrt": "Sqrt", "expm1": "Expm1", "log1p": "Log1p", "erf": "Erf", "erfc": "Erfc", "sin": "Sin", "cos": "Cos",
@@ -53,6 +54,8 @@ def promoted(g: GraphBuilder, *operands: Operand) -> list[Value]:
     numbers = [number_dtype(x) for x in operands if not isinstance(x, Value)]
     highest = max(_RANKS[dtype.kind] for dtype in tensors + numbers)
     leaders = [dtype for dtype in tensors if _RANKS[dtype.kind] == highest]
+    if highest == _RANKS["c"]:  # It takes the precision of a float, too.
+        leaders += [dtype for dtype in tensors if dtype.kind == "f"]
     dtype = np.result_type(*(leaders or [dtype for dtype in numbers if _RANKS[dtype.kind] == highest]))
     return [g.cast(g.value(x, dtype), dtype) for x in operands]
 
@@ -66,9 +69,9 @@ def _register_tables() -> None:
     def unary(function: str, names: str) -> None:
         @mindir_op(names)
         def rule(g: GraphBuilder, x: Value) -> Value:
-            if function in _ROUNDINGS and x.dtype.kind != "f":
+            if function in _ROUNDINGS and x.dtype.kind not in "fc":
                 return x
-            return g.elementwise(function, as_float(g, x) if function in _ON_FLOATS else x)
+            return g.elementwise(function, as_inexact(g, x) if function in _ON_FLOATS else x)
 
     def pairwise(function: str, names: str, writes: str) -> None:
         @mindir_op(names, writes=writes)
@@ -112,7 +115,7 @@ def add_all(g: GraphBuilder, parts: Values) -> Value:
 
 @mindir_op("Div Divs", writes="InplaceDiv InplaceDivs")
 def true_divide(g: GraphBuilder, x: Operand, y: Operand) -> Value:
-    return g.div(*(as_float(g, operand) for operand in promoted(g, x, y)))
+    return g.div(*(as_inexact(g, operand) for operand in promoted(g, x, y)))
 
 
 @mindir_op("RealDiv")
@@ -123,7 +126,7 @@ def real_divide(g: GraphBuilder, x: Operand, y: Operand) -> Value:
 @mindir_op("TruncateDiv")
 def truncating_divide(g: GraphBuilder, x: Operand, y: Operand) -> Value:
     quotient = binary(g, "div", x, y)
-    return g.elementwise("trunc", quotient) if quotient.dtype.kind == "f" else quotient
+    return g.elementwise("trunc", quotient) if quotient.dtype.kind in "fc" else quotient
 
 
 @mindir_op("DivMod DivMods", writes="InplaceDivMod InplaceDivMods")
@@ -158,7 +161,7 @@ def square(g: GraphBuilder, x: Value) -> Value:
 
 @mindir_op("Reciprocal Inv")
 def reciprocal(g: GraphBuilder, x: Value) -> Value:
-    return g.div(1, as_float(g, x))
+    return g.div(1, as_inexact(g, x))
 
 
 @mindir_op("Rsqrt")
@@ -174,13 +177,13 @@ def _check_natural(base: float, scale: float, shift: float) -> None:
 @mindir_op("Exp", writes="InplaceExp")
 def exp(g: GraphBuilder, x: Value, base: float = -1, scale: float = 1, shift: float = 0) -> Value:
     _check_natural(base, scale, shift)
-    return g.elementwise("exp", as_float(g, x))
+    return g.elementwise("exp", as_inexact(g, x))
 
 
 @mindir_op("Log", writes="InplaceLog")
 def log(g: GraphBuilder, x: Value, base: float = -1, scale: float = 1, shift: float = 0) -> Value:
     _check_natural(base, scale, shift)
-    return g.elementwise("log", as_float(g, x))
+    return g.elementwise("log", as_inexact(g, x))
 
 
 @mindir_op("Exp2")
@@ -207,7 +210,7 @@ def x_log_y(g: GraphBuilder, x: Operand, y: Operand) -> Value:
 @mindir_op("Round")
 def round_to(g: GraphBuilder, x: Value, decimals: int = 0) -> Value:
     if not decimals:
-        return g.elementwise("rint", x) if x.dtype.kind == "f" else x
+        return g.elementwise("rint", x) if x.dtype.kind in "fc" else x
     return g.div(g.elementwise("rint", g.mul(as_float(g, x), 10.0**decimals)), 10.0**decimals)
 
 
@@ -263,7 +266,7 @@ def nan_to_number(
     posinf_none: bool = False,
     neginf_none: bool = False,
 ) -> Value:
-    if x.dtype.kind != "f":
+    if x.dtype.kind not in "fc":
         return x
     largest = float(np.finfo(x.dtype).max)
     y = g.where(g.elementwise("eq", x, math.inf), largest if posinf is None or posinf_none else posinf, x)
@@ -283,7 +286,7 @@ def masked_fill(g: GraphBuilder, x: Value, mask: Value, value: Operand) -> Value
 
 @mindir_op("Cast", ignores="SrcT DstT")
 def cast(g: GraphBuilder, x: Operand, dst_type: np.dtype) -> Value:
-    return g.cast(g.value(x, dst_type), dst_type)
+    return g.convert(g.value(x, dst_type), dst_type)
 
 
 @mindir_op("Frac")

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.errors import ShapeError
+from oarlock.importers.complex_rules import takes_complex
 from oarlock.importers.formulas import diagonals
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
 from oarlock.importers.paddle.rules.common import scalar
@@ -23,7 +24,7 @@ _SHAPE = "shape=ShapeTensor|ShapeTensorList"
 def _number(value: Any, dtype: np.dtype) -> Any:
     """Files hold integers as text or as doubles, and the double nearest to the largest int64 lies beyond it."""
     if isinstance(value, str):
-        value = int(value) if value.lstrip("-").isdigit() else float(value)
+        value = int(value) if value.lstrip("-").isdigit() else complex(value) if "j" in value else float(value)
     if dtype == INT64 and isinstance(value, int | float) and np.isfinite(float(value)):
         return min(max(int(value), -(2**63)), 2**63 - 1)
     return value
@@ -34,6 +35,7 @@ def _number(value: Any, dtype: np.dtype) -> Any:
 @pir("full", "_")
 @pir("empty", "shape")
 @pir("full_with_tensor", "tensor shape")
+@takes_complex
 def full(
     g: GraphBuilder,
     tensor: Value | None,
@@ -53,6 +55,7 @@ def full_in_place(g: GraphBuilder, *, shape: list[Dim], value: Any, dtype: np.dt
 
 @paddle_op("fill_any_like / full_like fill")
 @paddle_op("fill_zeros_like fill_zeros_like2 / empty_like")
+@takes_complex
 def full_like(g: GraphBuilder, x: Value, value: Operand = 0, *, dtype: np.dtype | None) -> Value:
     dtype = x.dtype if dtype is None else dtype
     return g.full(x.shape, _number(value, dtype), dtype)
@@ -62,7 +65,7 @@ def full_like(g: GraphBuilder, x: Value, value: Operand = 0, *, dtype: np.dtype 
 def fill(g: GraphBuilder, x: Value, *, value: Operand | None, value_float: float = 0, value_int: int = 0) -> Value:
     """Before Paddle 2.6, the value is there once for floats and once for integers."""
     if value is None:
-        value = value_float if x.dtype.kind == "f" else value_int
+        value = value_float if x.dtype.kind in "fc" else value_int
     return full_like(g, x, value, dtype=None)
 
 
@@ -161,6 +164,7 @@ def logspace(g: GraphBuilder, start: Value, stop: Value, num: Dim, base: Value, 
 
 
 @paddle_op("eye")
+@takes_complex
 def eye(g: GraphBuilder, num_rows: Dim, num_columns: Dim = -1, *, dtype: np.dtype = FLOAT32) -> Value:
     columns = dims.if_negative(num_columns, num_rows, num_columns)
     return g.cast(g.elementwise("eq", diagonals(g, num_rows, columns), 0), dtype)

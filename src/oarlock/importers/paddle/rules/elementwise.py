@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from oarlock.importers.complex_rules import takes_complex
 from oarlock.importers.formulas import as_float, is_close, is_nan
 from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
@@ -38,6 +39,9 @@ def _promoted(g: GraphBuilder, x: Value, y: Value) -> tuple[Value, Value]:
     """Both operands in one dtype. A float beats an integer, and otherwise a tensor beats a 0-D one."""
     if x.dtype == y.dtype:
         return x, y
+    if "c" in (x.dtype.kind, y.dtype.kind):
+        dtype = np.result_type(*(z.dtype for z in (x, y) if z.dtype.kind == "c" or (z.dtype.kind == "f" and z.rank)))
+        return g.cast(x, dtype), g.cast(y, dtype)
     winner = max(x, y, key=lambda z: (z.dtype.kind == "f", z.dtype.kind != "b", z.rank > 0, z.dtype.itemsize))
     return g.cast(x, winner.dtype), g.cast(y, winner.dtype)
 
@@ -55,6 +59,7 @@ def _promoted(g: GraphBuilder, x: Value, y: Value) -> tuple[Value, Value]:
 @paddle_op("bitwise_and", function="and")
 @paddle_op("bitwise_or", function="or")
 @paddle_op("bitwise_xor", function="xor")
+@takes_complex
 def binary(g: GraphBuilder, x: Value, y: Value, *, function: str, axis: int = -1) -> Value:
     x, y = _promoted(g, *aligned(g, x, y, axis))
     return g.elementwise(_ON_BOOLS.get(function, function) if x.dtype == BOOL else function, x, y)
@@ -62,6 +67,7 @@ def binary(g: GraphBuilder, x: Value, y: Value, *, function: str, axis: int = -1
 
 @paddle_op("equal")
 @paddle_op("not_equal", negated=True)
+@takes_complex
 def equal(g: GraphBuilder, op: Context, x: Value, y: Value, *, axis: int = -1, negated: bool = False) -> Value:
     x, y = _promoted(g, *aligned(g, x, y, axis))
     if x.dtype.kind != "f" or op.version >= _FIRST_WITH_EXACT_EQUALITY:
@@ -80,9 +86,10 @@ def remainder(g: GraphBuilder, op: Context, x: Value, y: Value, *, axis: int = -
 
 
 @paddle_op("elementwise_div / divide")
+@takes_complex
 def divide(g: GraphBuilder, op: Context, x: Value, y: Value, *, axis: int = -1) -> Value:
     x, y = _promoted(g, *aligned(g, x, y, axis))
-    if x.dtype.kind != "f" and op.declared().dtype.startswith("float"):
+    if x.dtype.kind not in "fc" and op.declared().dtype.startswith("float"):
         return g.div(as_float(g, x), as_float(g, y))
     return _divided_toward_zero(g, x, y)
 
@@ -157,7 +164,7 @@ def logical_not(g: GraphBuilder, x: Value) -> Value:
     return g.elementwise("not", g.cast(x, BOOL))
 
 
-paddle_op("isnan_v2 / isnan")(is_nan)
+paddle_op("isnan_v2 / isnan")(takes_complex(is_nan))
 
 
 @paddle_op("isinf_v2 / isinf", function="eq")
@@ -192,6 +199,7 @@ def equal_all(g: GraphBuilder, op: Context, x: Value, y: Value) -> Value:
 
 
 @paddle_op("where")
+@takes_complex
 def where(g: GraphBuilder, condition: Value, x: Value, y: Value) -> Value:
     return g.where(g.cast(condition, BOOL), *_promoted(g, x, y))
 
@@ -226,6 +234,7 @@ def increment(g: GraphBuilder, x: Value, *, value: float = 1.0) -> Value:
 
 @legacy("scale", "scale=ScaleTensor bias=BiasTensor")
 @pir("scale", "x scale")
+@takes_complex
 def scale(
     g: GraphBuilder, x: Value, *, scale: Operand = 1.0, bias: Operand = 0.0, bias_after_scale: bool = True
 ) -> Value:
@@ -240,4 +249,4 @@ def scale(
 
 @paddle_op("cast", "dtype=out_dtype _=in_dtype")
 def cast(g: GraphBuilder, x: Value, *, dtype: np.dtype) -> Value:
-    return g.cast(x, dtype)
+    return g.convert(x, dtype)

@@ -2,6 +2,9 @@
 
 from typing import Literal
 
+import numpy as np
+
+from oarlock.importers.complex_rules import takes_complex
 from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
 from oarlock.ir import activations, dims
@@ -12,7 +15,10 @@ _FIRST_AXIS_OF_THREE = 9  # What `cross` has for no axis.
 
 
 @paddle_op("matmul_v2 bmm mv / matmul bmm mv", "y=Vec transpose_x=trans_x transpose_y=trans_y")
+@takes_complex
 def matmul(g: GraphBuilder, x: Value, y: Value, *, transpose_x: bool = False, transpose_y: bool = False) -> Value:
+    if x.dtype.kind != y.dtype.kind and "c" in (x.dtype.kind, y.dtype.kind):
+        x, y = (g.cast(z, np.result_type(x.dtype, y.dtype)) for z in (x, y))
     return g.matmul(x, y, transpose_x, transpose_y)
 
 
@@ -69,6 +75,7 @@ def addmm(g: GraphBuilder, input: Value, x: Value, y: Value, *, beta: float = 1.
 
 
 @paddle_op("dot")
+@takes_complex
 def dot(g: GraphBuilder, op: Context, x: Value, y: Value) -> Value:
     return g.reduce("sum", g.mul(x, y), [-1], keep=op.version < (2, 5))
 
@@ -80,6 +87,7 @@ def bilinear(g: GraphBuilder, x: Value, y: Value, weight: Value, bias: Value | N
 
 
 @paddle_op("kron")
+@takes_complex
 def kron(g: GraphBuilder, x: Value, y: Value) -> Value:
     rank = max(x.rank, y.rank)
     x, y = g.with_rank(x, rank), g.with_rank(y, rank)
@@ -89,6 +97,7 @@ def kron(g: GraphBuilder, x: Value, y: Value) -> Value:
 
 
 @paddle_op("cross", "axis=dim")
+@takes_complex
 def cross(g: GraphBuilder, x: Value, y: Value, *, axis: int = _FIRST_AXIS_OF_THREE) -> Value:
     if axis == _FIRST_AXIS_OF_THREE:
         axis = next((n for n, dim in enumerate(x.shape) if g.fixed(dim) == 3), x.rank)

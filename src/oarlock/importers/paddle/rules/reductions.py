@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from oarlock.formats.paddle.program import numpy_dtype
+from oarlock.importers.complex_rules import takes_complex
 from oarlock.importers.formulas import log_sum_exp, scanned, vector_norm
 from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import paddle_op
@@ -29,6 +30,7 @@ def reduced_axes(x: Value, axis: Sequence[int], reduce_all: bool = False) -> lis
 @paddle_op("reduce_prod / prod", _NAMES, kind="prod")
 @paddle_op("reduce_max reduce_amax / max amax", _NAMES, kind="max")
 @paddle_op("reduce_min reduce_amin / min amin", _NAMES, kind="min")
+@takes_complex
 def reduce(
     g: GraphBuilder,
     op: Context,
@@ -40,9 +42,9 @@ def reduce(
     reduce_all: bool = False,
     dtype: np.dtype | None = None,
 ) -> Value:
-    if dtype is None and x.dtype.kind != "f":  # Whether integers widen depends on the version.
+    if dtype is None and x.dtype.kind not in "fc":  # Whether integers widen depends on the version.
         dtype = numpy_dtype(op.declared().dtype or x.dtype.name)
-    x = g.cast(x, x.dtype if dtype is None else dtype)
+    x = g.convert(x, x.dtype if dtype is None else dtype)
     if x.dtype == BOOL:
         kind = "min" if kind in ("min", "prod") else "max"
     return g.reduce(kind, x, reduced_axes(x, axis, reduce_all), keepdim)
@@ -121,6 +123,7 @@ def arg_reduce(
 
 @paddle_op("cumsum", "x axis", kind="sum")
 @paddle_op("cumprod", "axis=dim", kind="prod")
+@takes_complex
 def scan(
     g: GraphBuilder,
     x: Value,

@@ -2,6 +2,7 @@
 
 import math
 
+from oarlock.importers.complex_rules import as_inexact, takes_complex
 from oarlock.importers.formulas import as_float
 from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import paddle_op, pir
@@ -12,8 +13,9 @@ from oarlock.ir.graph import Value
 _ON_FLOATS = "sqrt expm1 log log1p erf sigmoid sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
 
 
+@takes_complex
 def on_floats(g: GraphBuilder, x: Value, *, function: str) -> Value:
-    return g.elementwise(function, as_float(g, x))
+    return g.elementwise(function, as_inexact(g, x))
 
 
 for _name in _ON_FLOATS.split():
@@ -30,6 +32,7 @@ def exp(g: GraphBuilder, op: Context, x: Value) -> Value:
 @paddle_op("abs", function="abs")
 @paddle_op("sign", function="sign")
 @paddle_op("bitwise_not", function="not")
+@takes_complex
 def on_numbers(g: GraphBuilder, x: Value, *, function: str) -> Value:
     return g.elementwise(function, x)
 
@@ -39,13 +42,13 @@ def on_numbers(g: GraphBuilder, x: Value, *, function: str) -> Value:
 @paddle_op("trunc", function="trunc")
 @pir("rint", function="rint")
 def to_whole(g: GraphBuilder, x: Value, *, function: str) -> Value:
-    return g.elementwise(function, x) if x.dtype.kind == "f" else x
+    return g.elementwise(function, x) if x.dtype.kind in "fc" else x
 
 
 @paddle_op("round")
 def round_(g: GraphBuilder, op: Context, x: Value, *, decimals: int = 0) -> Value:
     """Halves go to the even neighbour from Paddle 3 on, and away from zero before."""
-    if x.dtype.kind != "f":
+    if x.dtype.kind not in "fc":
         return x
     if decimals:
         shift, back = (g.mul, g.div) if decimals > 0 else (g.div, g.mul)
@@ -59,18 +62,21 @@ def round_(g: GraphBuilder, op: Context, x: Value, *, decimals: int = 0) -> Valu
 
 @paddle_op("log2", base=2)
 @paddle_op("log10", base=10)
+@takes_complex
 def logarithm(g: GraphBuilder, x: Value, *, base: int) -> Value:
-    return g.div(g.elementwise("log", as_float(g, x)), math.log(base))
+    return g.div(g.elementwise("log", as_inexact(g, x)), math.log(base))
 
 
 @paddle_op("square")
+@takes_complex
 def square(g: GraphBuilder, x: Value) -> Value:
     return g.mul(x, x)
 
 
 @paddle_op("reciprocal")
+@takes_complex
 def reciprocal(g: GraphBuilder, x: Value) -> Value:
-    return g.div(1, as_float(g, x))
+    return g.div(1, as_inexact(g, x))
 
 
 @paddle_op("rsqrt")
@@ -79,6 +85,7 @@ def rsqrt(g: GraphBuilder, x: Value) -> Value:
 
 
 @paddle_op("pow", "y=FactorTensor|factor")
+@takes_complex
 def power(g: GraphBuilder, x: Value, *, y: Operand = 1.0) -> Value:
     if y in (1, 2, 3):
         return x if y == 1 else g.mul(power(g, x, y=y - 1), x)
