@@ -14,12 +14,7 @@ from oarlock.formats.paddle.program_desc import SCHEMA
 _MOST_LOD_LEVELS = 16
 _LONGEST_DESCRIPTION = 1024  # Bytes.
 _WORTH_A_DESCRIPTOR = 2**16  # Bytes. A model may have more small files than a process may keep open.
-_NARROWED = (
-    "int8",
-    "int16",
-    "float16",
-    "bfloat16",
-)  # Quantisation tools store weights so, and leave them declared as float32.
+_NARROWED = ("int8", "int16", "float16", "bfloat16")  # Tools store weights so, and leave them declared as float32.
 
 
 def read_combined(blob: Blob, variables: Mapping[str, Variable]) -> dict[str, FileTensor]:
