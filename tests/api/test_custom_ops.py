@@ -7,7 +7,7 @@ import pytest
 
 import oarlock
 from oarlock import InputError, OarlockError, TensorSpec, UnsupportedError
-from oarlock.importers import custom
+from oarlock.importers import custom, mindir, paddle
 from oarlock.ir.constants import SMALL
 from tests.api.classifier import FIXTURES
 from tests.importers.paddle_programs import inference, op, record, variable
@@ -33,6 +33,8 @@ def above_types(x, limit):
 
 @pytest.fixture(autouse=True)
 def forget_custom_ops():
+    for importer in (mindir, paddle):
+        importer.supported_ops()  # Rules that were first loaded during a test would be forgotten too.
     tables = [custom.RULES, *custom.SIGNATURES.values()]
     copies = [table.copy() for table in tables]
     yield

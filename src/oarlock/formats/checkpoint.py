@@ -27,10 +27,11 @@ def write_checkpoint(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
     if _METADATA in arrays:
         raise InputError(f"cannot save a variable named {_METADATA!r}, a name that safetensors keeps for itself")
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    metadata = {_VERSION_KEY: str(VERSION), _CHECKSUM_KEY: _checksum(arrays)}
-    if pairs := {name: np.stack([z.real, z.imag], -1) for name, z in arrays.items() if z.dtype.kind == "c"}:
-        metadata[_COMPLEX_KEY] = json.dumps(list(pairs))
+    pairs = {name: np.stack([z.real, z.imag], -1) for name, z in arrays.items() if z.dtype.kind == "c"}
     try:
+        metadata = {_VERSION_KEY: str(VERSION), _CHECKSUM_KEY: _checksum(arrays)}
+        if pairs:
+            metadata[_COMPLEX_KEY] = json.dumps(list(pairs))
         data = safetensors.numpy.save(arrays | pairs, metadata)
     except (SafetensorError, ValueError, TypeError) as error:
         raise InputError(f"cannot save the scope in {path}: {error}") from None
