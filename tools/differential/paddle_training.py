@@ -118,6 +118,29 @@ class Model:
         ratio.stop_gradient = True
         return (ratio - 1) * 100 + 1
 
+    def slopes(self, function: Callable[..., Any], *operands: Any, wave: bool = True) -> list[Any]:
+        """The gradients of the sum of a function's results. A `wave` makes those of a linear function vary."""
+        y = function(*operands)
+        return list(static.gradients([paddle.sum(paddle.sin(y) if wave else y)], list(operands)))
+
+    def cond(self, test: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+        return static.nn.cond(test, then, otherwise)
+
+    def loop(self, turns: Any, body: Callable[..., Any], *state: Any) -> list[Any]:
+        """The state after `state = body(turn, *state)` for each turn."""
+        first = [paddle.full([], 0, "int64"), *state]
+        for x in state:
+            x.stop_gradient = False
+        return list(static.nn.while_loop(lambda i, *_: i < turns, lambda i, *xs: [i + 1, *body(i, *xs)], first)[1:])
+
+    def listed(self, *elements: Any) -> Any:
+        """A tensor array."""
+        items = paddle.tensor.create_array("float32")
+        for n, x in enumerate(elements):
+            paddle.tensor.array_write(x, self.c([n]), items)
+        items.stop_gradient = False
+        return items
+
     def _parameter(self, values: np.ndarray) -> Any:
         name = f"w{len(self.values)}"
         self.values[name] = np.array(values, "float32")
@@ -183,9 +206,10 @@ def _fetch_names(results: Sequence[Any]) -> list[str]:
 
 def _save(program: Any, path: Path) -> str:
     if flavour() == "pir":
+        paddle.set_flags({"FLAGS_save_cf_stack_op": True})  # Or it crashes on the gradient of a branch or a loop.
         paddle.core.serialize_pir_program(program, f"{path}.json", overwrite=True, readable=False, trainable=True)
         return f"{path.name}.json"
-    for operator in program.global_block().ops:
+    for operator in (operator for block in program.blocks for operator in block.ops):
         operator._remove_attr("op_callstack")
     path.write_bytes(program.desc.serialize_to_string())
     return path.name

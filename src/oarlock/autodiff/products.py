@@ -79,10 +79,13 @@ def _cropped(g: GraphBuilder, image: Value, size: Shape) -> Value:
     return g.slice(image, {axis + 1: (0, length, 1) for axis, length in enumerate(size)})
 
 
+def inverse_gradient(g: GraphBuilder, y: Value, dy: Value) -> Value:
+    return g.elementwise("neg", g.matmul(swapped(g, y), g.matmul(dy, swapped(g, y))))
+
+
 @derivative(Inverse)
 def _inverse(g: GraphBuilder, op: Inverse, at: Applied, n: int) -> Value:
-    y = swapped(g, at.y)
-    return g.reshape(g.elementwise("neg", g.matmul(y, g.matmul(at.dy, y))), at.x.shape)
+    return g.reshape(inverse_gradient(g, at.y, at.dy), at.x.shape)
 
 
 @derivative(Determinant)

@@ -14,17 +14,22 @@ from oarlock.importers.paddle.wiring import ARRAY_OPS, FUSED_FC, WIRING_OPS, wir
 
 def open_paddle(data: bytes, label: str, is_json: bool) -> PaddleSource:
     """A program without its weights, which `attach` adds."""
-    source = PaddleSource(
-        wire_pir(read_pir(data, label)) if is_json else wire_program_desc(read_program_desc(data, label))
-    )
+    wired = wire_pir(read_pir(data, label)) if is_json else wire_program_desc(read_program_desc(data, label))
+    if any(type_.endswith("_grad") or type_ == "cf.stack_create" for type_ in wired.op_counts):
+        from oarlock.importers.paddle import scopes
+
+        (scopes.wire_stacks if is_json else scopes.wire_scopes)(wired.program)
+    source = PaddleSource(wired)
     source.digest = hashlib.sha256(data).digest()
     return source
 
 
 def supported_ops() -> dict[str, list[str]]:
     """The op types that can be run, by format. A PIR op's in-place twin, with a final underscore, runs too."""
+    from oarlock.importers.paddle.scopes import ADDED_OPS
+
     load_all()
     listed: dict[str, set[str]] = {format_: {*table, *WIRING_OPS[format_]} for format_, table in SIGNATURES.items()}
-    listed["ProgramDesc"] -= {*ARRAY_OPS.values(), FUSED_FC}  # No file has these names.
+    listed["ProgramDesc"] -= {*ARRAY_OPS.values(), *ADDED_OPS, FUSED_FC}  # No file has these names.
     listed["PIR"].discard(FUSED_FC)
     return {format_: sorted(ops) for format_, ops in listed.items()}

@@ -13,7 +13,13 @@ def find(format_: Format, type_: str) -> Signature | None:
     _load_common()
     if type_ not in table:
         load_all()
-    return table.get(type_) or (table.get(type_.removesuffix("_")) if format_ == "PIR" else None)
+    if format_ == "PIR" and type_ not in table:
+        type_ = type_.removesuffix("_")
+    if type_ not in table and type_.endswith("_grad"):
+        from oarlock.importers.paddle.rules.training.deriving import fallback
+
+        return fallback(format_, type_)
+    return table.get(type_)
 
 
 @cache

@@ -2,9 +2,12 @@
 
 from oarlock.importers.paddle.rules.training import (  # noqa: F401
     activation_gradients,
+    control_gradients,
     cross_entropy,
     ctc,
     derived_gradients,
+    graph_gradients,
+    higher_gradients,
     layer_gradients,
     losses,
     optimizers,

@@ -120,6 +120,7 @@ def mish_grad(g: GraphBuilder, op: Context, x: Value, out_grad: Value, *, thresh
 
 
 @paddle_op("softmax_grad", f"_=data_format {_BY_X}")
+@paddle_op("fused_softmax_mask_grad fused_softmax_mask_upper_triangle_grad", f"out=Softmax {_BY_X}")
 @paddle_op("log_softmax_grad", _BY_X, log=True)
 def softmax_grad(g: GraphBuilder, out: Value, out_grad: Value, *, axis: int = -1, log: bool = False) -> Value:
     rows = g.with_rank(out, max(out.rank, 1))

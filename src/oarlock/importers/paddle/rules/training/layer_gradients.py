@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 from oarlock.autodiff import pull_back
 from oarlock.autodiff.movement import gather_gradient
+from oarlock.importers.formulas import vector_norm
 from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
 from oarlock.importers.paddle.rules.common import Layout, along, channel_axis
 from oarlock.importers.paddle.rules.embedding import STORAGE
+from oarlock.importers.paddle.rules.products import as_matrix
 from oarlock.importers.paddle.rules.random import dropped
 from oarlock.importers.paddle.rules.recurrent import Mode, layer, layer_output
 from oarlock.ir import dims
@@ -126,3 +128,31 @@ def rnn_grad(
 
     dx, *others = pull_back(g, forward, [x, *pre_state, *weight_list], [out_grad, *state_grad])
     return dx, others[:count], others[count:]
+
+
+@paddle_op("spectral_norm_grad", "-> Weight@GRAD")
+def spectral_norm_grad(
+    g: GraphBuilder,
+    weight: Value,
+    u: Value,
+    v: Value,
+    out_grad: Value,
+    *,
+    dim: int = 0,
+    power_iters: int = 1,
+    eps: float = 1e-12,
+) -> Value:
+    """Paddle's formula. It is the true gradient, for fixed `u` and `v`, only if `out_grad` is the same everywhere."""
+
+    def unit(x: Value) -> Value:
+        return g.div(x, g.add(vector_norm(g, x, 2, [0]), eps))
+
+    rows = g.move_axis(weight, dim, 0)
+    matrix, u, v = as_matrix(g, rows, 1), g.reshape(u, [-1]), g.reshape(v, [-1])
+    for _ in range(power_iters):
+        v = unit(g.matmul(u, matrix))
+        u = unit(g.matmul(matrix, v))
+    largest = g.matmul(u, g.matmul(matrix, v))
+    total = g.div(g.reduce("sum", matrix, [0, 1]), largest)
+    slopes = g.div(g.sub(1, g.mul(g.mul(g.unsqueeze(u, 1), v), total)), largest)
+    return g.mul(out_grad, g.move_axis(g.reshape(slopes, rows.shape), 0, dim))

@@ -2,21 +2,22 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
+from oarlock.autodiff.products import inverse_gradient
 from oarlock.autodiff.tape import pull_back, unbroadcast, zeros_like
-from oarlock.errors import ShapeError
+from oarlock.errors import ShapeError, UnsupportedError
 from oarlock.importers.formulas import is_nan, vector_norm
 from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
-from oarlock.importers.paddle.rules import images, indexing, shaping
-from oarlock.importers.paddle.rules.common import FIRST_WITH_NEW_TIES, Layout, along, scalar
+from oarlock.importers.paddle.rules import images, indexing, shaping, triangles
+from oarlock.importers.paddle.rules.common import FIRST_WITH_NEW_TIES, Layout, scalar
 from oarlock.importers.paddle.rules.elementwise import aligned
 from oarlock.importers.paddle.rules.reductions import reduced_axes
 from oarlock.ir.builder import GraphBuilder, Operand, normal_axis
 from oarlock.ir.dims import Dim
 from oarlock.ir.graph import Value
-from oarlock.ir.ops.indexing import GatherElements, ScatterElements
-from oarlock.ir.types import INT64
+from oarlock.ir.ops.indexing import ScatterElements
 
 _BY_X = "-> X@GRAD"
 _REDUCED = f"x out out_grad axis axis=AxisTensor|AxisTensorList|dim _=keepdim|keep_dim|in_dtype|out_dtype {_BY_X}"
@@ -102,22 +103,60 @@ def put_along_axis_grad(
     reduce: indexing.Reduction = "assign",
     include_self: bool = True,
 ) -> tuple[Value, ...]:
-    """A value that a later one overwrites has no gradient. Paddle gives it one before 2.6, and in other scatters."""
+    """Before 2.6, a value that a later one overwrites has a gradient all the same."""
 
-    def forward(tape: GraphBuilder, x: Value, value: Value) -> list[Value]:
-        if reduce == "assign" and op.version >= (2, 6):
-            is_kept = _is_last_to_its_place(tape, x, index, normal_axis(axis, x.rank))
-            value = tape.where(is_kept, indexing.one_for_each_index(tape, value, index), 0)
-        return [indexing.put_along_axis(tape, x, index, value, axis=axis, reduce=reduce, include_self=include_self)]
+    def by(reduce: indexing.Reduction) -> list[Value]:
+        def forward(tape: GraphBuilder, x: Value, value: Value) -> list[Value]:
+            put = partial(indexing.put_along_axis, tape, axis=axis)
+            if reduce in ("amax", "amin") and not include_self:  # The forward rule would count one value twice.
+                loser = tape.constant(-math.inf if reduce == "amax" else math.inf, x.dtype)
+                return [put(put(x, index, loser), index, value, reduce=reduce)]
+            return [put(x, index, value, reduce=reduce, include_self=include_self)]
 
-    value = value or g.full(index.shape, 0, x.dtype)  # Older releases leave it out, as no gradient depends on it.
-    return tuple(pull_back(g, forward, [x, value], [out_grad]))
+        return pull_back(g, forward, [x, given], [out_grad])
+
+    given = value or g.full(index.shape, 0, x.dtype)  # Older releases leave it out, and can only assign or add.
+    if value is None and reduce not in ("assign", "add"):
+        raise UnsupportedError(f"to combine by {reduce} it needs the values; save the program with Paddle 2.6 or later")
+    return by(reduce)[0], by("add" if reduce == "assign" and op.version < (2, 6) else reduce)[1]
 
 
-def _is_last_to_its_place(g: GraphBuilder, x: Value, index: Value, axis: int) -> Value:
-    turns = g.broadcast(along(g, g.iota(index.shape[axis]), axis, index.rank), index.shape)
-    last_turns = g.apply(ScatterElements(axis, "max"), g.full(x.shape, 0, INT64), index, turns)
-    return g.elementwise("eq", g.apply(GatherElements(axis), last_turns, index), turns)
+@paddle_op("scatter_grad", "_=overwrite -> X@GRAD Updates@GRAD")
+def scatter_grad(g: GraphBuilder, ids: Value, updates: Value, out_grad: Value) -> tuple[Value, ...]:
+    """In Paddle an update that a later one overwrites has a gradient all the same, as if they were added."""
+    added = partial(indexing.scatter, ids=ids, overwrite=False)
+    return tuple(pull_back(g, lambda tape, x, y: [added(tape, x, updates=y)], [out_grad, updates], [out_grad]))
+
+
+@paddle_op("index_put_grad", "-> x@GRAD value@GRAD")
+def index_put_grad(
+    g: GraphBuilder, x: Value, indices: list[Value], value: Value, out_grad: Value, *, accumulate: bool = False
+) -> tuple[Value, Value]:
+    """Likewise."""
+
+    def by(accumulate: bool) -> list[Value]:
+        put = partial(indexing.index_put, accumulate=accumulate)
+        return pull_back(g, lambda tape, x, value: [put(tape, x, indices, value)], [x, value], [out_grad])
+
+    return by(accumulate)[0], by(True)[1]
+
+
+@paddle_op("fill_diagonal_tensor_grad", _BY_X)
+def fill_diagonal_tensor_grad(
+    g: GraphBuilder, out_grad: Value, *, offset: int = 0, dim1: int = 0, dim2: int = 1
+) -> Value:
+    zeros = zeros_like(g, triangles.diagonal(g, out_grad, offset=offset, axis1=dim1, axis2=dim2))
+    return triangles.fill_diagonal_from(g, out_grad, zeros, offset=offset, dim1=dim1, dim2=dim2)
+
+
+@paddle_op("fill_any_grad / fill_grad", f"out_grad _ _=value|value_float|value_int {_BY_X}")
+def fill_grad(g: GraphBuilder, out_grad: Value) -> Value:
+    return zeros_like(g, out_grad)
+
+
+@paddle_op("inverse_grad", "out=Output out_grad=Output@GRAD -> Input@GRAD")
+def inverse_grad(g: GraphBuilder, out: Value, out_grad: Value) -> Value:
+    return inverse_gradient(g, out, out_grad)
 
 
 @paddle_op("clip_grad", _BY_X)
