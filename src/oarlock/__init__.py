@@ -5,12 +5,14 @@ The names here, in `oarlock.compat` and in `oarlock.ray` are the whole public AP
 
 from oarlock.api.custom import register_op
 from oarlock.api.executor import Executor
+from oarlock.api.finetuning import trainable
 from oarlock.api.model import Model, load
 from oarlock.api.program import Program, TensorSpec, load_program
 from oarlock.api.quantizing import quantize
 from oarlock.api.recipe import Recipe
 from oarlock.api.scope import Scope
 from oarlock.errors import DeviceError, FormatError, InputError, OarlockError, UnsupportedError
+from oarlock.packed import Packed
 from oarlock.runtime.cost import Cost, OpCost
 
 __version__ = "0.1.0"
@@ -24,6 +26,7 @@ __all__ = [
     "Model",
     "OarlockError",
     "OpCost",
+    "Packed",
     "Program",
     "Recipe",
     "Scope",
@@ -33,4 +36,5 @@ __all__ = [
     "load_program",
     "quantize",
     "register_op",
+    "trainable",
 ]

@@ -29,7 +29,7 @@ def executor(program, **state):
 
 
 def test_every_unsupported_op_is_listed_at_once():
-    ops = [unary("warp"), unary("sequence_pool"), unary("requantize"), unary("relu", leak=0.1)]
+    ops = [unary("warp"), unary("var_conv_2d"), unary("requantize"), unary("relu", leak=0.1)]
     with pytest.raises(UnsupportedError) as caught:
         predict(inference(XY, ops))
     for part in ["warp (first at op 1, which writes 'y')", "packed sequences", "oneDNN", "attribute leak=0.1"]:

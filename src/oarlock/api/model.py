@@ -29,8 +29,8 @@ class Model:
         self._outputs = program.outputs
         if plan := self._session.plan_ahead():  # Faults show now, and the IR knows shapes better than the file does.
             self._outputs = [
-                TensorSpec(spec.name, type_.dtype, tuple(n if isinstance(n, int) else None for n in type_.shape))
-                for spec, type_ in zip(self._outputs, plan.fetched_types)
+                TensorSpec(spec.name, x.dtype, tuple(n if isinstance(n, int) else None for n in x.shape), levels)
+                for spec, x, levels in zip(self._outputs, plan.fetched_types, plan.fetched_levels)
             ]
 
     @property
@@ -47,7 +47,10 @@ class Model:
         return self._executor.scope
 
     def predict(self, inputs: Inputs = ()) -> list[np.ndarray]:
-        """Takes arrays by name, a list of them in input order, or the only one. The results are the caller's."""
+        """Takes arrays by name, a list of them in input order, or the only one. The results are the caller's.
+
+        Packed sequences go in and come out as `Packed` arrays.
+        """
         return self._session.run(self._by_name(inputs), None)
 
     def dry_run(self, feed: Inputs = ()) -> Cost:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -15,11 +15,15 @@ File = str | os.PathLike[str] | bytes
 
 @dataclass(frozen=True)
 class TensorSpec:
-    """An input or an output. `None` marks a free size, or in place of the shape a rank that the file leaves open."""
+    """An input or an output. `None` marks a free size, or in place of the shape a rank that the file leaves open.
+
+    `lod_level` counts its levels of offsets, if it is `Packed`.
+    """
 
     name: str
     dtype: np.dtype
     shape: tuple[int | None, ...] | None
+    lod_level: int = field(default=0, repr=False, compare=False)
 
 
 class Program:
@@ -30,11 +34,11 @@ class Program:
 
     @property
     def inputs(self) -> list[TensorSpec]:
-        return [TensorSpec(spec.name, spec.dtype, spec.shape) for spec in self._source.inputs]
+        return [TensorSpec(spec.name, spec.dtype, spec.shape, spec.lod_level) for spec in self._source.inputs]
 
     @property
     def outputs(self) -> list[TensorSpec]:
-        return [TensorSpec(spec.name, spec.dtype, spec.shape) for spec in self._source.outputs]
+        return [TensorSpec(spec.name, spec.dtype, spec.shape, spec.lod_level) for spec in self._source.outputs]
 
     def __repr__(self) -> str:
         return f"<oarlock.Program {self._source.label!r}: {self._source.op_counts.total()} ops>"

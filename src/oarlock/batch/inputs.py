@@ -10,6 +10,7 @@ from pathlib import Path
 from oarlock.api.model import Inputs
 from oarlock.errors import FormatError, InputError
 from oarlock.formats.arrays import are_unnamed, read_arrays
+from oarlock.packed import repacked
 
 
 def input_files(root: Path, on_error: Callable[[OSError], None], skipped: Path | None = None) -> list[Path]:
@@ -41,4 +42,7 @@ def check_regular(file: Path) -> None:
 def read_inputs(file: Path, data: bytes | None = None) -> Inputs:
     """`data` is the file's bytes, if the caller has read them already."""
     contents = read_arrays(file, data)
-    return [*contents.values()] if isinstance(contents, dict) and are_unnamed(contents) else contents
+    if not isinstance(contents, dict):
+        return contents
+    arrays = repacked(contents)
+    return [*arrays.values()] if are_unnamed(arrays) else arrays

@@ -11,6 +11,7 @@ from oarlock.batch.job import Outcome, Task, failure, make_folder, stale_place
 from oarlock.batch.stamps import is_stamped, stamp_for
 from oarlock.errors import FormatError, OarlockError
 from oarlock.formats.arrays import by_name, write_arrays
+from oarlock.packed import unpacked
 
 
 def perform(model: Model, task: Task) -> Outcome:
@@ -20,7 +21,7 @@ def perform(model: Model, task: Task) -> Outcome:
         with model.scope._variables.provisionally():
             results = model.predict(inputs)
         make_folder(task.output.parent)
-        write_arrays(task.output, by_name((spec.name for spec in model.outputs), results), stamp)
+        write_arrays(task.output, unpacked(by_name((spec.name for spec in model.outputs), results)), stamp)
     except OarlockError as error:
         return failure(task, str(error))
     if is_stamped(stale := stale_place(task.output)):

@@ -9,13 +9,17 @@ import numpy as np
 from oarlock import InputError, TensorSpec
 from oarlock.cli.options import Shapes
 from oarlock.formats.arrays import are_unnamed, read_arrays
+from oarlock.packed import Packed, repacked, unpacked
 from oarlock.runtime.feeds import shown, unknown_name
 
 Feed = dict[str, np.ndarray]
 
 
 def read_feed(specs: Sequence[TensorSpec], arguments: Sequence[str]) -> Feed:
-    """Each argument is X.npy, NAME=X.npy or ALL.npz. Arrays without names fill the remaining inputs in order."""
+    """Each argument is X.npy, NAME=X.npy or ALL.npz. Arrays without names fill the remaining inputs in order.
+
+    Offsets are arrays of their own, such as `words@offsets`, in the files and in the feed.
+    """
     named: Feed = {}
     unnamed: list[np.ndarray] = []
     for argument in arguments:
@@ -25,8 +29,8 @@ def read_feed(specs: Sequence[TensorSpec], arguments: Sequence[str]) -> Feed:
             contents = {name or "arr_0": contents}
         elif name:
             raise InputError(f"{path} names its own arrays; leave out '{name}='")
-        if are_unnamed(contents):
-            unnamed += contents.values()
+        if are_unnamed(packed := repacked(contents)):
+            unnamed += packed.values()
             continue
         for key, array in contents.items():
             if named.setdefault(name := _as_shown(key, specs), array) is not array:
@@ -34,8 +38,11 @@ def read_feed(specs: Sequence[TensorSpec], arguments: Sequence[str]) -> Feed:
     remaining = [spec.name for spec in specs if spec.name not in named]
     if len(unnamed) > len(remaining):
         names = [spec.name for spec in specs]
-        raise InputError(f"the model takes {len(names)} inputs {names}, but got {len(named) + len(unnamed)}")
-    return named | dict(zip(remaining, unnamed))
+        raise InputError(f"the model takes {len(names)} inputs {names}, but got {len(repacked(named)) + len(unnamed)}")
+    placed = unpacked(dict(zip(remaining, unnamed)))
+    if twice := placed.keys() & named:
+        raise InputError(f"input {min(twice)!r} is given twice")
+    return named | placed
 
 
 def split_argument(argument: str) -> tuple[str, Path]:
@@ -65,7 +72,12 @@ def with_dummies(specs: Sequence[TensorSpec], given: Mapping[str, np.ndarray], s
         if name in given:
             raise InputError(f"input {name!r} has both a file and a --shape")
     rng = np.random.default_rng(0)
-    return {**given, **{s.name: _dummy(rng, s, shapes.get(s.name)) for s in specs if s.name not in given}}
+    dummies = {s.name: _as_one_sequence(s, _dummy(rng, s, shapes.get(s.name))) for s in specs if s.name not in given}
+    return {**given, **{name: x for name, x in unpacked(dummies).items() if name not in given}}
+
+
+def _as_one_sequence(spec: TensorSpec, x: np.ndarray) -> np.ndarray:
+    return Packed(x, [*[[0, 1]] * (spec.lod_level - 1), [0, len(x)]]) if spec.lod_level and x.ndim else x
 
 
 def _dummy(rng: np.random.Generator, spec: TensorSpec, shape: tuple[int, ...] | None) -> np.ndarray:

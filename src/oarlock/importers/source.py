@@ -30,12 +30,20 @@ class Declared:
     name: str
     dtype: np.dtype
     shape: tuple[int | None, ...] | None
+    lod_level: int = 0  # Its levels of offsets. As in Paddle, a feed may have more or fewer.
+
+
+class MissingOffsets(InputError):
+    """An op works on packed sequences, but its operand has no offsets."""
 
 
 @dataclass
 class Lowered:
     fetched: list[Value]
     written: dict[str, Value] = field(default_factory=dict)  # The last value of each persistable that was set.
+    offsets: Mapping[int, Sequence[Value]] = field(
+        default_factory=dict
+    )  # The levels of each fetched value that has any.
 
 
 class Source(ABC):
@@ -77,6 +85,7 @@ class Source(ABC):
 
         `read(name)` gives the value that an input or a persistable has when the run starts, or raises `InputError`.
         It may be called at any depth of regions. An unknown name in `fetch` is an `InputError` too.
+        Each level of an input's offsets is read by its `offsets_name`.
         """
 
     @abstractmethod

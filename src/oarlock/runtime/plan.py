@@ -9,12 +9,13 @@ import numpy as np
 
 from oarlock.backends.device import Device, Resident
 from oarlock.errors import FormatError, InputError, ShapeError, UnsupportedError
-from oarlock.importers.source import Source
+from oarlock.importers.source import MissingOffsets, Source
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.constants import Held, Stored
 from oarlock.ir.dims import Symbol
 from oarlock.ir.graph import Value
-from oarlock.ir.types import ListType, TensorType
+from oarlock.ir.types import INT64, ListType, TensorType
+from oarlock.packed import OFFSETS, Packed, offsets_name
 from oarlock.passes.precision import FULL, Precision
 from oarlock.passes.prune import prune
 from oarlock.passes.recipes import with_integers
@@ -52,19 +53,24 @@ class Plan:
             lowered = source.lower(self._builder, self._value_of, fetch)
         except ShapeError as error:
             # With sizes that the file leaves free, the feed is to blame. Otherwise the file contradicts itself.
-            free = any(source.variables[name].shape != shape for name, shape in feeds.items())
+            free = any(OFFSETS in name or source.variables[name].shape != shape for name, shape in feeds.items())
             raise (InputError if free else FormatError)(f"{source.label}: {error}") from None
         except UnsupportedError as error:
             raise UnsupportedError(f"{source.label}: {error}") from None
+        except MissingOffsets as error:
+            raise MissingOffsets(f"{source.label}: {error}{_how_to_feed_offsets(source, feeds)}") from None
 
         written = {name: value for name, value in lowered.written.items() if value is not self._read.get(name)}
-        graph = prune(self._builder.finish([*lowered.fetched, *written.values()]))
+        offsets = [level for n in sorted(lowered.offsets) for level in lowered.offsets[n]]
+        graph = prune(self._builder.finish([*lowered.fetched, *offsets, *written.values()]))
         if any(isinstance(value.type, ListType) for value in graph.results):
             raise UnsupportedError(f"{source.label}: a tensor array cannot be fetched; stack it in the model")
         self.written = list(written)
         self._parameters = [(value.name, value.type) for value in graph.parameters]
         self._symbols = {dim for value in graph.parameters for dim in value.shape if isinstance(dim, Symbol)}
         self.fetched_types = [value.type for value in lowered.fetched]
+        self.fetched_levels = [len(lowered.offsets.get(n, ())) for n in range(len(lowered.fetched))]
+        self._offset_count = len(offsets)
         if any(value.dtype.kind == "f" for value in written.values()):
             devices = [device.for_training() for device in devices]
         elif precision.integers:
@@ -100,8 +106,17 @@ class Plan:
         results = self._schedule(run, arguments)
         results = [x if is_fresh else _own(x) for x, is_fresh in zip(results, self._is_fresh)]
         count = len(self.fetched_types)
+        if self._offset_count:
+            self._attach_offsets(results, count)
         entries = [frozen(x) if type(x) is np.ndarray else x for x in results[count:]]
         return results[:count], dict(zip(self.written, entries))
+
+    def _attach_offsets(self, results: list[Any], count: int) -> None:
+        """Takes the offsets, which follow the fetched arrays, out of `results`. An empty level is an absent one."""
+        for n, depth in enumerate(self.fetched_levels):
+            levels = [results.pop(count) for _ in range(depth)]
+            if present := [level for level in levels if level.size]:
+                results[n] = Packed(results[n], present)
 
     def _value_of(self, name: str) -> Value:
         declared = self._source.variables.get(name)
@@ -112,7 +127,8 @@ class Plan:
 
     def _fed(self, name: str) -> Value:
         shape = tuple(Symbol(of_input=True) if size is None else size for size in self._feeds[name])
-        return self._builder.parameter(TensorType(self._source.variables[name].dtype, shape), name)
+        declared = self._source.variables.get(name)  # A file need not declare offsets.
+        return self._builder.parameter(TensorType(declared.dtype if declared else INT64, shape), name)
 
     def _from_scope(self, name: str) -> Value:
         entry = self._entry_of(name)
@@ -149,6 +165,14 @@ class Plan:
     def _conformed(self, name: str, entry: Stored) -> np.ndarray:
         declared = self._source.variables.get(name)
         return conform(entry.read(), declared, "variable") if declared else entry.read()
+
+
+def _how_to_feed_offsets(source: Source, feeds: FeedShapes) -> str:
+    plain = [spec for spec in source.inputs if offsets_name(spec.name, 0) not in feeds]
+    if not (names := [spec.name for spec in plain if spec.lod_level] or [spec.name for spec in plain]):
+        return ""
+    subject, key = " or ".join(map(repr, names)), offsets_name(names[0], 0)
+    return f"; feed {subject} as oarlock.Packed(values, offsets), or give its offsets by set_lod or as {key!r}"
 
 
 def _own(result: Any) -> np.ndarray | Resident:

@@ -10,10 +10,11 @@ import numpy as np
 
 from oarlock.backends.device import Device
 from oarlock.errors import InputError, OarlockError, UnsupportedError
-from oarlock.importers.source import Source
+from oarlock.importers.source import MissingOffsets, Source
 from oarlock.ir.builder import NeedsFixedSizes
 from oarlock.ir.constants import Stored
 from oarlock.locks import ForkSafeLock
+from oarlock.packed import OFFSETS, Packed, misfit, offsets_name, repacked
 from oarlock.passes.precision import FULL, Precision
 from oarlock.runtime.cost import Cost, Meter
 from oarlock.runtime.feeds import conform, unknown_name
@@ -87,10 +88,15 @@ class Session:
         return sum(device.release_memory() for device in self.devices)
 
     def plan_ahead(self) -> Plan | None:
-        """The plan for the model's own inputs and outputs, unless it depends on their sizes."""
+        """The plan for the model's own inputs and outputs, unless it depends on their sizes or undeclared offsets."""
         shapes = {spec.name: spec.shape for spec in self.source.inputs if spec.shape is not None}
+        if len(shapes) < len(self.source.inputs):
+            return None
+        shapes |= {offsets_name(x.name, n): (None,) for x in self.source.inputs for n in range(x.lod_level)}
         try:
-            return self._general_plan(shapes, None) if len(shapes) == len(self.source.inputs) else None
+            return self._general_plan(shapes, None)
+        except MissingOffsets:
+            return None
         except _EXHAUSTION as error:
             raise self._exhausted(error) from None
 
@@ -107,21 +113,39 @@ class Session:
         return InputError(f"{self.source.label} needs more memory for these inputs than there is")
 
     def conformed(self, feed: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        """The feed under the file's own names, with the inputs that come from the scope."""
+        """The feed under the file's own names, with the inputs that come from the scope. Offsets have names too."""
         arrays = {}
         for name, given in feed.items():
-            if (declared := self.source.variables.get(name)) is None:
-                raise unknown_name(name, "input", self.source.variables, (spec.name for spec in self.source.inputs))
+            declared = self.source.variables.get(name)
+            if declared is None or OFFSETS in name or isinstance(given, Packed):
+                arrays = self._with_offsets(feed)
+                break
             arrays[declared.name] = conform(given, declared)
         for declared in self.source.inputs:
             if declared.name not in arrays and (entry := self._variables.find(declared.name)):
                 arrays[declared.name] = conform(entry.read(), declared)
         return arrays
 
+    def _with_offsets(self, feed: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        arrays = {}
+        for name, given in repacked(feed).items():
+            if OFFSETS in str(name):
+                raise InputError(f"{name!r} holds offsets, but their values or the levels before them were not fed")
+            if (declared := self.source.variables.get(name)) is None:
+                raise unknown_name(name, "input", self.source.variables, (spec.name for spec in self.source.inputs))
+            array = arrays[declared.name] = conform(given, declared)
+            levels = given.levels if isinstance(given, Packed) else []
+            if levels and (problem := misfit(levels, len(array)) if array.ndim else "a scalar has no rows"):
+                raise InputError(f"input {name!r} does not fit its offsets: {problem}")
+            arrays |= {offsets_name(declared.name, n): np.array(level, np.int64) for n, level in enumerate(levels)}
+        return arrays
+
     def _plan_and_state(self, arrays: Mapping[str, np.ndarray], fetch: Fetch) -> tuple[Plan, dict[str, Stored]]:
         """A plan whose constants are the variables' contents at one moment, and the other variables at that moment."""
         declared = self.source.variables
-        shapes: FeedShapes = {name: declared[name].shape or (None,) * array.ndim for name, array in arrays.items()}
+        shapes: FeedShapes = {
+            name: (name in declared and declared[name].shape) or (None,) * array.ndim for name, array in arrays.items()
+        }
         while True:
             if (plan := self._general_plan(shapes, fetch)) is None:
                 shapes = {name: array.shape for name, array in arrays.items()}

@@ -13,6 +13,7 @@ from oarlock.cli.outputs import check_output
 from oarlock.cli.progress import working
 from oarlock.cli.terminal import say, say_json, typed, warn
 from oarlock.formats.arrays import by_name, write_arrays
+from oarlock.packed import unpacked
 
 if TYPE_CHECKING:
     from oarlock.inspection.verification import Verdict
@@ -79,7 +80,8 @@ def run(
 
 
 def _outputs(model: oarlock.Model, feed: Feed) -> tuple[Feed, list[str | None]]:
-    return by_name((spec.name for spec in model.outputs), model.predict(feed)), [None] * len(model.outputs)
+    arrays = unpacked(by_name((spec.name for spec in model.outputs), model.predict(feed)))
+    return arrays, [None] * len(arrays)
 
 
 def _variables(model: oarlock.Model, feed: Feed) -> tuple[Feed, list[str | None]]:

@@ -11,12 +11,17 @@ import numpy as np
 from oarlock.compat.errors import InputRuntimeError
 from oarlock.compat.inference.callers import current_caller
 from oarlock.compat.inference.mailbox import Ambiguous, Entry, Mailbox, deadline, now
+from oarlock.packed import Packed, as_levels
 
 
 class Contents(NamedTuple):
     array: np.ndarray | None = None  # Never written, and never shown to the client.
     announced_shape: tuple[int, ...] = (0,)
     lod: tuple[tuple[int, ...], ...] = ()
+
+    @staticmethod
+    def of(result: np.ndarray) -> Contents:
+        return Contents(result.values, lod=as_levels(result.levels)) if isinstance(result, Packed) else Contents(result)
 
 
 Results = dict[str, Contents]
@@ -40,7 +45,7 @@ class Exchange:
         feeders = {entry.writer for entry in fresh}
         feeder = feeders.pop() if len(feeders) == 1 else None
         began = max((entry.time for entry in fresh), default=began)
-        results = {name: Contents(array) for name, array in zip(self._outputs, arrays)}
+        results = {name: Contents.of(array) for name, array in zip(self._outputs, arrays)}
         result = self.results.put(results, bool(fresh), began, feeder)
         if result.feeder != result.writer:
             for entry in fresh:
@@ -86,4 +91,4 @@ class Exchange:
 def _fed_array(name: str, entry: Entry[Contents] | None) -> np.ndarray:
     if entry is None or entry.value is None or entry.value.array is None:
         raise InputRuntimeError(f"{name!r} holds nothing: call its copy_from_cpu first")
-    return entry.value.array
+    return Packed(entry.value.array, entry.value.lod) if entry.value.lod else entry.value.array

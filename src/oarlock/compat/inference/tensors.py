@@ -13,6 +13,8 @@ from oarlock.api.program import TensorSpec
 from oarlock.compat.errors import InputRuntimeError, InputTypeError, Partial, UnsupportedRuntimeError
 from oarlock.compat.inference.enums import DataType
 from oarlock.compat.inference.exchange import Contents, Exchange
+from oarlock.errors import InputError
+from oarlock.packed import as_levels
 
 
 class Tensor(Partial, ABC):
@@ -59,8 +61,12 @@ class Tensor(Partial, ABC):
         return DataType[dtype.name.upper()]
 
     def set_lod(self, lod: Sequence[Sequence[int]]) -> None:
-        """Only kept: a model whose ops would read it is refused when it is loaded."""
-        self._amend(self._contents()._replace(lod=tuple(map(tuple, lod))))
+        """As on Paddle, the offsets stay until they are set again. A run checks that they fit."""
+        try:
+            levels = as_levels(lod)
+        except InputError as error:
+            raise InputTypeError(f"{self._spec.name!r}: {error}") from None
+        self._amend(self._contents()._replace(lod=levels))
 
     def lod(self) -> list[list[int]]:
         return [list(level) for level in self._contents().lod]

@@ -9,6 +9,7 @@ import numpy as np
 
 from oarlock.errors import ShapeError, UnsupportedError
 from oarlock.formats.paddle.program import dtype_name, numpy_dtype
+from oarlock.importers.paddle.lod import LodTensor, Sequences
 from oarlock.importers.paddle.registry import Form
 from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder, Operand
@@ -18,12 +19,13 @@ from oarlock.ir.graph import Value
 # Whatever a variable holds. None is an unset variable, or an empty array. The note sets it apart from `Value | None`.
 Contents: TypeAlias = Annotated[Value | None, "a tensor or a tensor array"]
 
+_AS_THEY_ARE = (Value, Any, Contents, LodTensor, Sequences)
 _MOST_NUMBERS = 2**16
 _PLAIN: dict[Any, type] = {int: int, Dim: int, float: float, bool: bool, str: str}
 
 
 def from_tensors(g: GraphBuilder, form: Form, tensors: Sequence[Any]) -> Any:
-    items = tensors if form.element in (Value, Any, Contents) else _numbers(g, form.element, tensors)
+    items = tensors if form.element in _AS_THEY_ARE else _numbers(g, form.element, tensors)
     if form.is_list:
         return list(items)
     if len(items) != 1:

@@ -5,18 +5,22 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from oarlock.errors import FormatError, ShapeError, UnsupportedError
 from oarlock.formats.paddle.program import Program, Variable
 from oarlock.immutable import immutable
 from oarlock.importers.paddle.arguments import Contents, from_attribute, from_tensors
+from oarlock.importers.paddle.lod import NO_LOD, Carried, Lod, LodTensor, Sequences
 from oarlock.importers.paddle.matching import Body, MatchedOp
 from oarlock.importers.paddle.registry import REQUIRED, Form, Parameter, Supplied
 from oarlock.importers.source import RANDOM_STATE, importing
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Value
 from oarlock.ir.types import ListType
+
+if TYPE_CHECKING:
+    from oarlock.importers.paddle.sharing import Call
 
 _UNDECLARED = Variable("other")
 _FIRST_WITH_ONLY_TRUE_SCALARS = (2, 6)
@@ -32,6 +36,7 @@ class Frame:
     program: Program
     initial: Callable[[str], Contents]
     values: ChainMap[str, Contents]
+    lods: ChainMap[str, Lod]  # Empty until some variable has offsets.
 
     def __getitem__(self, name: str) -> Contents:
         try:
@@ -42,17 +47,30 @@ class Frame:
     def variable(self, name: str) -> Variable:
         return self.program.variables.get(name, _UNDECLARED)
 
-    def update(self, names: Iterable[str], values: Iterable[Contents]) -> None:
-        self.values.update(zip(names, values, strict=True))
+    def carried(self, name: str) -> Carried:
+        return self[name], self.lods.get(name, NO_LOD)
 
-    def enter(self, g: GraphBuilder, body: Body, names: Sequence[str] = (), values: Sequence[Contents] = ()) -> Frame:
-        """The variables after `body`, which starts with `names` set to `values`. This frame stays as it is."""
-        inner = self.with_values(names, values)
+    def assign(self, name: str, value: Contents, lod: Lod = NO_LOD) -> None:
+        self.values[name] = value
+        if lod.levels or self.lods:
+            self.lods[name] = lod
+
+    def update(self, names: Iterable[str], values: Iterable[Contents]) -> None:
+        for name, value in zip(names, values, strict=True):
+            self.assign(name, value)
+
+    def enter(self, g: GraphBuilder, body: Body, names: Sequence[str] = (), state: Sequence[Carried] = ()) -> Frame:
+        """The variables after `body`, which starts with `names` set to `state`. This frame stays as it is."""
+        inner = self.with_values((), ())
+        for name, (value, lod) in zip(names, state, strict=True):
+            inner.assign(name, value, lod)
         inner.run(g, body.ops)
         return inner
 
     def with_values(self, names: Sequence[str], values: Sequence[Contents]) -> Frame:
-        return Frame(self.program, self.initial, self.values.new_child(dict(zip(names, values, strict=True))))
+        inner = Frame(self.program, self.initial, self.values.new_child(), self.lods.new_child())
+        inner.update(names, values)
+        return inner
 
     def run(self, g: GraphBuilder, ops: Iterable[MatchedOp]) -> None:
         for op in ops:
@@ -75,14 +93,29 @@ class Frame:
         arguments = {parameter.name: self._argument(g, op, parameter) for parameter in op.signature.parameters}
         if op.shape_note:
             self.values[op.shape_note[0]] = self[op.shape_note[1]]
-        results = op.signature.rule(g, **arguments)
-        for names, result in zip(op.results, results if isinstance(results, tuple) else (results,)):
+        call = self._call_with_offsets(g, op, arguments) if self.lods else None
+        results = call.run(op.signature.rule) if call else op.signature.rule(g, **arguments)
+        for number, (names, result) in enumerate(zip(op.results, results if isinstance(results, tuple) else [results])):
             values = result if isinstance(result, list) else [result]
             if any(names) and result is not None and len(names) != len(values):
                 raise ShapeError(f"it makes {len(values)} tensors, but the file expects {len(names)}")
             for name, value in zip(names, values):
-                if name and (value is not None or self.variable(name).kind == "array"):
-                    self.values[name] = value and self._as_declared(g, name, value)
+                if name and isinstance(value, LodTensor):
+                    self.assign(name, self._as_declared(g, name, value.values), value.lod)
+                elif name and value is not None:
+                    self.assign(
+                        name, self._as_declared(g, name, value), call.lod_for(number, value) if call else NO_LOD
+                    )
+                elif name and self.variable(name).kind == "array":
+                    self.assign(name, None)
+
+    def _call_with_offsets(self, g: GraphBuilder, op: MatchedOp, arguments: dict[str, Any]) -> Call | None:
+        if not any(self.lods.get(name, NO_LOD).levels for name in op.reads):
+            return None
+        from oarlock.importers.paddle.sharing import Call
+
+        operands = {parameter: list(map(self.carried, names)) for parameter, names in op.inputs.items()}
+        return Call(g, op, self.program.version, arguments, operands)
 
     def _as_declared(self, g: GraphBuilder, name: str, value: Value) -> Value:
         if not value.rank and self._holds_scalar_as_vector(name):
@@ -105,7 +138,9 @@ class Frame:
         try:
             argument = None
             if name in op.inputs:
-                tensors = [self._operand(variable, form) for variable in op.inputs[name]]
+                tensors: list[Any] = [self._operand(variable, form) for variable in op.inputs[name]]
+                if form.element in (LodTensor, Sequences):
+                    tensors = [self._lod_tensor(g, variable, form) for variable in op.inputs[name]]
                 argument = from_tensors(g, form, tensors)
             elif name in op.attributes:
                 argument = from_attribute(form, op.attributes[name])
@@ -122,6 +157,13 @@ class Frame:
         if value is None and not form.has_gaps:
             raise UnsupportedError(f"{name!r} has no value here")
         return value
+
+    def _lod_tensor(self, g: GraphBuilder, name: str, form: Form) -> LodTensor:
+        from oarlock.importers.paddle.ragged import fitted
+
+        value, lod = self.carried(name)
+        assert value
+        return fitted(g, LodTensor(value, lod), name) if form.element is Sequences else LodTensor(value, lod)
 
 
 def _default(parameter: Parameter) -> Any:
@@ -157,6 +199,10 @@ class Context(Supplied):
     def declared(self, result: int = 0) -> Variable:
         """What the file says of a result. Its dtype and rank are usually true, and its sizes are hints."""
         return self.frame.variable(next(iter(self._names(result)), ""))
+
+    def lod_of(self, parameter: str) -> Lod:
+        """The offsets of an operand that is not a tensor, and so cannot arrive as a `LodTensor`."""
+        return self.frame.carried(self.matched.inputs[parameter][0])[1]
 
     def _names(self, result: int) -> tuple[str, ...]:
         return self.matched.results[result] if result < len(self.matched.results) else ()

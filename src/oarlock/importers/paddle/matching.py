@@ -33,10 +33,19 @@ _QUANTISATION_NOTES = re.compile(
     r"|out_threshold|\w+\d_threshold|.+_quant_scale|.+\.(min|max)"
 )
 
-_PACKED = "it works on packed sequences (LoD); rewrite the model for padded batches"
 _REFUSED = (
-    (r"sequence_.*|lod_(?!array_length).*|.*_lod_tensor|im2sequence|beam_search.*|ctc_align", _PACKED),
-    (r"(dynamic_)?(gru|lstmp?)|crf_decoding|linear_chain_crf", _PACKED),
+    (
+        r"attention_lstm|fused_embedding_fc_lstm|multi_gru|fus\w+_seqpool_cvm\w*",
+        "Paddle's optimiser fused it from ops on packed sequences (LoD); load the model that it was made from",
+    ),
+    (
+        r"match_matrix_tensor|var_conv_2d|pyramid_hash|locality_aware_nms",
+        "it is one of the few ops on packed sequences (LoD) that are not supported",
+    ),
+    (
+        r"bipartite_match|(rpn_|retinanet_)?target_assign|mine_hard_examples|generate_\w+_labels|detection_map",
+        "it matches boxes to packed (LoD) ground truth, for training or scoring; export the model for inference",
+    ),
     (
         r"(de|re)?quantize(_xpu)?",
         "it belongs to a model converted for oneDNN or a device; load the one it was made from",

@@ -24,6 +24,7 @@ Any other slot or attribute makes the op unsupported, unless `matching` knows it
 
     Value, list[Value]      tensors. An absent list is empty; `list[Value | None]` admits gaps (`@EMPTY@`).
     Contents                whatever a variable holds: a tensor, a tensor array, or None if it is unset or empty.
+    Sequences               a tensor with offsets (LoD) that fit it. `LodTensor` has whatever offsets there are.
     Dim, list[Dim]          sizes, symbolic if need be.
     int, list[int]          numbers on which the graph's form depends, such as axes.
     Operand                 a number, or if it depends on data a 0-D tensor, of any dtype: see `common.scalar`.
@@ -46,6 +47,7 @@ are pruned. One that is None, or left off the end, is an error only if something
 
 So an optimizer just returns the new values. An op that changes state only in training, as batch norm and dropout do,
 gives `inert=`, a test of its attributes: where that holds, it must draw nothing and it overwrites none of its inputs.
+A result that is a `LodTensor` has its offsets. For a plain one, `sharing` says which operand's it takes, if any.
 A scalar that an older Paddle gave the shape [1] is reshaped for you.
 """
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -15,6 +16,7 @@ from oarlock.formats.paddle.parameters import read_combined, read_separate
 from oarlock.formats.paddle.program import is_computable, numpy_dtype
 from oarlock.importers.paddle import families
 from oarlock.importers.paddle.frame import Frame
+from oarlock.importers.paddle.lod import Lod
 from oarlock.importers.paddle.matching import Body, MatchedOp, match_rules
 from oarlock.importers.paddle.narrow_weights import narrow_weights, widened
 from oarlock.importers.paddle.wiring import Wired
@@ -23,6 +25,7 @@ from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.constants import Stored
 from oarlock.ir.graph import Value
 from oarlock.ir.types import FLOAT32, INT64, ListType
+from oarlock.packed import MOST_LEVELS, offsets_name
 
 if TYPE_CHECKING:
     import numpy as np
@@ -50,6 +53,8 @@ class PaddleSource(Source):
         self.outputs = [self._declared(variable, name) for name, variable in wired.outputs]
         self.variables = {name: self._declared(name) for name in (*self.stored, *unset, *wired.inputs)}
         self.variables[RANDOM_STATE] = Declared(RANDOM_STATE, INT64, (2,))
+        for name in (offsets_name(spec.name, n) for spec in self.inputs for n in range(spec.lod_level)):
+            self.variables[name] = Declared(name, INT64, (None,))
 
     @property
     def persistables(self) -> Iterable[str]:
@@ -92,7 +97,9 @@ class PaddleSource(Source):
             if value is None or isinstance(value.type, ListType):
                 raise InputError(f"cannot fetch {name!r}: {self.label} leaves no tensor in it")
             fetched.append(value)
-        return Lowered(fetched, {name: x for name, x in frame.values.items() if x and name in self.written})
+        written = {name: x for name, x in frame.values.items() if x and name in self.written}
+        offsets = {n: lod.levels for n, name in enumerate(names) if (lod := frame.lods.get(name)) and lod.levels}
+        return Lowered(fetched, written, offsets)
 
     def operations(self) -> tuple[list[Operation], list[str]]:
         from oarlock.importers.paddle import listing
@@ -130,7 +137,11 @@ class PaddleSource(Source):
                 return widened(g, read(name), self._narrow[name])
             return read(name) if name in self.variables else None
 
-        return Frame(self._program, cache(initial), ChainMap())
+        lods = {}
+        for name in (name for name in self.variables if name not in self.stored and name in self._program.variables):
+            if (levels := _fed_levels(read, name)) and (x := read(name)).rank:
+                lods[name] = Lod(levels, x.shape[0])  # The runtime has checked them.
+        return Frame(self._program, cache(initial), ChainMap(), ChainMap(lods))
 
     def _fetchable(self, name: str) -> str:
         variable = self._aliases.get(name, name)
@@ -164,7 +175,16 @@ class PaddleSource(Source):
         if (variable := self._program.variables.get(name)) is None:
             raise FormatError(f"{self.label} is damaged: it uses {name!r}, which it does not declare")
         dtype = numpy_dtype(variable.dtype, f"{name!r} in {self.label}") if variable.kind == "tensor" else FLOAT32
-        return Declared(shown or name, dtype, variable.shape)
+        return Declared(shown or name, dtype, variable.shape, min(variable.lod_level, MOST_LEVELS))
+
+
+def _fed_levels(read: Callable[[str], Value], name: str) -> tuple[Value, ...]:
+    """Paddle takes the offsets that an input is given, whatever its file declares."""
+    levels: list[Value] = []
+    with suppress(InputError, KeyError):
+        while True:
+            levels.append(read(offsets_name(name, len(levels))))
+    return tuple(levels)
 
 
 def _walk(body: Body) -> Iterator[MatchedOp]:

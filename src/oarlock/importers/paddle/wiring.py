@@ -77,6 +77,7 @@ def wire_program_desc(program: Program) -> Wired:
     wired.inputs = [_only(program, op, op.outputs, "Out") for op in by_column("feed")]
     wired.outputs = [(_only(program, op, op.inputs, "X"),) * 2 for op in by_column("fetch")]
     program.block.operations = [op for op in operations if op.type not in WIRING_OPS["ProgramDesc"]]
+    _reset_box_offsets(program.block)
     for op in program.block.walk():
         if op.type == "write_to_array":  # It reads the array too, but does not say so.
             op.inputs["Array"] = op.outputs.get("Out", ())
@@ -97,6 +98,17 @@ def _rename_if_fused(op: Operation) -> None:
     setting = op.attributes.get
     if op.type in _FUSED_FORMS and (any(map(setting, _FUSIONS)) or setting("fused_output_scale", 1) != 1):
         op.type = _FUSED_FORMS[op.type]
+
+
+def _reset_box_offsets(block: Block) -> None:
+    """Paddle 1.8 can give an op its boxes' offsets as an operand. That means what a `lod_reset` before it would."""
+    for at, op in reversed(list(enumerate(block.operations))):
+        for inner in op.blocks:
+            _reset_box_offsets(inner)
+        if op.type in ("roi_align", "roi_pool") and op.inputs.keys() >= {"ROIs", "RoisLod"}:
+            operands, packed = {"X": op.inputs["ROIs"], "Y": op.inputs.pop("RoisLod")}, (f"ROIs of {op.where}",)
+            block.operations.insert(at, Operation("lod_reset", operands, {"Out": packed}, {}, op.where))
+            block.locals, op.inputs["ROIs"] = block.locals | set(packed), packed
 
 
 def _wire_quantiser(op: Operation) -> None:

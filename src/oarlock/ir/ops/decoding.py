@@ -1,4 +1,4 @@
-"""Finding the best sequence of tags."""
+"""Sequences of tags: finding the best one, and weighing them all."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from oarlock.errors import ShapeError
 from oarlock.immutable import immutable
 from oarlock.ir.dims import Dim
 from oarlock.ir.op import Op
-from oarlock.ir.types import INT64, TensorType, check_float, check_same_dtype, shapes_differ
+from oarlock.ir.ops.sequences import check_offsets, sequence_count, spans
+from oarlock.ir.types import FLOAT64, INT64, TensorType, check_float, check_same_dtype, shapes_differ
 
 
 @immutable
@@ -48,3 +49,61 @@ class Viterbi(Op):
 
     def flops(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
         return 2 * inputs[0].size * inputs[0].shape[2]
+
+
+@immutable
+class PackedViterbi(Op):
+    """The best path of each packed sequence, as [row] tags from [row, tag] scores.
+
+    The first two rows of the transitions score a sequence's first and last tag, and the rest is [from, to].
+    """
+
+    def infer(self, scores: TensorType, transitions: TensorType, offsets: TensorType) -> TensorType:
+        _check_chain(scores, transitions, offsets)
+        return TensorType(INT64, scores.shape[:1])
+
+    def reference(self, scores: np.ndarray, transitions: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        paths = np.zeros(len(scores), INT64)
+        for rows in filter(None, spans(offsets)):
+            best, sources = transitions[0] + scores[rows[0]], {}
+            for row in rows[1:]:
+                ways = best[:, None] + transitions[2:]
+                best, sources[row] = ways.max(0) + scores[row], ways.argmax(0)
+            paths[rows[-1]] = (best + transitions[1]).argmax()
+            for row in reversed(rows[1:]):
+                paths[row - 1] = sources[row][paths[row]]
+        return paths
+
+    def flops(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
+        return 2 * inputs[0].size * inputs[0].shape[1]
+
+
+@immutable
+class LogPartition(Op):
+    """For each sequence, the logarithm of the sum of exp(score) over all paths. It takes what `PackedViterbi` does.
+
+    An empty sequence gives 0.
+    """
+
+    def infer(self, scores: TensorType, transitions: TensorType, offsets: TensorType) -> TensorType:
+        _check_chain(scores, transitions, offsets)
+        return scores.with_shape([sequence_count(offsets.size)])
+
+    def reference(self, scores: np.ndarray, transitions: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        totals, transitions = np.zeros(len(offsets[1:])), transitions.astype(FLOAT64)
+        for n, rows in enumerate(spans(offsets)):
+            if rows:
+                sums = transitions[0] + scores[rows[0]]
+                for row in rows[1:]:
+                    sums = np.logaddexp.reduce(sums[:, None] + transitions[2:]) + scores[row]
+                totals[n] = np.logaddexp.reduce(sums + transitions[1])
+        return totals
+
+
+def _check_chain(scores: TensorType, transitions: TensorType, offsets: TensorType) -> None:
+    check_float(scores)
+    check_same_dtype(scores, transitions)
+    check_offsets(offsets)
+    tags = scores.shape[1] if scores.rank == 2 else 0
+    if tags == 0 or shapes_differ(transitions.shape, (tags + 2, tags)):
+        raise ShapeError(f"scores {scores} do not fit transitions {transitions}, which need two more rows than tags")

@@ -7,10 +7,12 @@ import numpy as np
 
 from oarlock.importers.formulas import lattice
 from oarlock.importers.paddle.frame import Context
-from oarlock.importers.paddle.registry import paddle_op
+from oarlock.importers.paddle.registry import legacy, paddle_op
 from oarlock.importers.paddle.rules.common import PADDLE_2
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Value
+from oarlock.ir.ops.indexing import GatherElements
+from oarlock.ir.ops.reduction import ArgReduce
 
 _SAME_RATIO = 1e-6
 
@@ -36,6 +38,17 @@ def decoded(g: GraphBuilder, priors: Value, deltas: Value, extra: float, most: f
     (centres, sizes), (shift, growth) = centres_and_sizes(g, priors, extra), halves(g, deltas)
     factors = g.elementwise("exp", g.minimum(growth, most))
     return corners(g, g.add(g.mul(shift, sizes), centres), g.mul(factors, sizes), extra)
+
+
+def rounded(g: GraphBuilder, x: Value) -> Value:
+    """Halves go away from zero, as in C."""
+    return g.elementwise("trunc", g.add(x, g.mul(g.elementwise("sign", x), 0.5)))
+
+
+def last_pixels(g: GraphBuilder, im_info: Value) -> Value:
+    """[image, 2], before resizing. `im_info` has each image's height and width, and the scale of its resizing."""
+    sides, scale = g.split(g.reshape(im_info, (-1, 3)), 1, [2, 1])
+    return g.sub(rounded(g, g.div(g.flip(sides, [1]), scale)), 1)
 
 
 def cells(g: GraphBuilder, features: Value) -> Value:
@@ -68,6 +81,22 @@ def box_coder(
     shift = g.div(g.sub(g.mul(g.add(low, high), 0.5), centres), sizes)
     growth = g.elementwise("log", g.elementwise("abs", g.div(g.add(g.sub(high, low), extra), sizes)))
     return g.div(g.concat([shift, growth], -1), spread)
+
+
+@legacy("box_decoder_and_assign", "most=box_clip -> DecodeBox OutputAssignBox")
+def box_decoder_and_assign(
+    g: GraphBuilder, prior_box: Value, prior_box_var: Value, target_box: Value, box_score: Value, *, most: float = 4.135
+) -> tuple[Value, Value]:
+    """Decodes a box for each class, and picks that of the best class but the first, which is the background."""
+    count, classes = box_score.shape
+    spread = g.narrow(g.reshape(prior_box_var, [prior_box_var.size]), 0, 0, 4)
+    priors, deltas = g.unsqueeze(prior_box, 1), g.mul(g.reshape(target_box, (count, classes, 4)), spread)
+    boxes = g.concat(decoded(g, priors, deltas, 1, most), -1)
+    # Where no class scores above -1, the prior stays.
+    best = g.apply(ArgReduce("max", 1), g.where(g.elementwise("eq", g.iota(classes), 0), -1, box_score))
+    choices = g.where(g.unsqueeze(g.elementwise("eq", g.iota(classes), 0), 1), priors, boxes)
+    picked = g.apply(GatherElements(1), choices, g.broadcast(g.unsqueeze(best, 2), (count, 1, 4)))
+    return g.reshape(boxes, (count, classes * 4)), g.squeeze(picked, [1])
 
 
 @paddle_op("prior_box", "-> Boxes Variances")

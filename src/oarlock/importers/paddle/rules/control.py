@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 
 from oarlock.errors import ShapeError, UnsupportedError
+from oarlock.importers.paddle import carrying
 from oarlock.importers.paddle.arguments import Contents
 from oarlock.importers.paddle.frame import Context
+from oarlock.importers.paddle.lod import Carried, LodTensor
 from oarlock.importers.paddle.matching import Body, MatchedOp
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
 from oarlock.importers.paddle.rules.slicing import BOUNDS, backward_end
@@ -17,6 +19,8 @@ from oarlock.ir.types import BOOL
 from oarlock.limits import DEEPEST_LOOPS
 
 _PRINTED = "|".join(f"print_tensor_{detail}" for detail in ("name", "type", "shape", "layout", "lod"))
+
+Results = list[LodTensor | None]
 
 
 @paddle_op("assign share_data")
@@ -48,34 +52,48 @@ def conditional_block(g: GraphBuilder, op: Context, condition: Value, *, is_scal
 
 
 @pir("if")
-def if_(g: GraphBuilder, op: Context, condition: Value) -> list[Contents]:
+def if_(g: GraphBuilder, op: Context, condition: Value) -> Results:
     then, otherwise = op.matched.bodies
     return _branch(g, op, condition, then, otherwise)
 
 
-def _branch(g: GraphBuilder, op: Context, condition: Value, then: Body, otherwise: Body | None) -> list[Contents]:
+def _branch(g: GraphBuilder, op: Context, condition: Value, then: Body, otherwise: Body | None) -> Results:
     """Gives the bodies' results, and sets the outer variables that they write."""
     names = list(dict.fromkeys(then.writes + (otherwise.writes if otherwise else ())))
 
-    def side(body: Body | None) -> flow.Branch:
-        def build(region: GraphBuilder) -> flow.Values:
+    def side(body: Body | None) -> carrying.Branch:
+        def build(region: GraphBuilder) -> list[Carried]:
             after = op.frame.enter(region, body) if body else op.frame
-            return [after[name] for name in (*names, *(body.block.results if body else ()))]
+            return [after.carried(name) for name in (*names, *(body.block.results if body else ()))]
 
         return build
 
-    results = flow.branch(g, condition, side(then), side(otherwise))
-    op.frame.update(names, results[: len(names)])
-    return results[len(names) :]
+    results = carrying.branch(g, condition, side(then), side(otherwise))
+    return _settle(op, names, results[: len(names)], results[len(names) :])
+
+
+def _settle(op: Context, names: Sequence[str], written: Sequence[Carried], results: Sequence[Carried]) -> Results:
+    """Sets the outer variables that a body wrote, and gives the op's own results."""
+    for name, (value, lod) in zip(names, written, strict=True):
+        op.frame.assign(name, value, lod)
+    return [LodTensor(value, lod) if value else None for value, lod in results]
 
 
 @legacy("select_input")
-def select_input(g: GraphBuilder, x: list[Contents], mask: Value) -> Contents:
-    first, *rest = x
+def select_input(g: GraphBuilder, op: Context, x: list[Contents], mask: Value) -> Results:
+    return _settle(op, (), (), _selected(g, _operands(op, "x"), mask))
+
+
+def _selected(g: GraphBuilder, choices: Sequence[Carried], mask: Value) -> list[Carried]:
+    first, *rest = choices
     if not rest:
-        return first
+        return [first]
     is_first = g.elementwise("eq", mask, 0)
-    return flow.branch(g, is_first, lambda _: [first], lambda inner: [select_input(inner, rest, inner.sub(mask, 1))])[0]
+    return carrying.branch(g, is_first, lambda _: [first], lambda inner: _selected(inner, rest, inner.sub(mask, 1)))
+
+
+def _operands(op: Context, parameter: str) -> list[Carried]:
+    return [op.frame.carried(name) for name in op.matched.inputs.get(parameter, ())]
 
 
 @legacy("while", "condition=Condition _=X|skip_eager_deletion_vars ->")
@@ -84,28 +102,25 @@ def legacy_while(g: GraphBuilder, op: Context, condition: Value) -> None:
 
 
 @pir("while")
-def while_(g: GraphBuilder, op: Context, condition: Value, state: list[Contents]) -> list[Contents]:
-    return _loop(g, op, condition, state, op.matched.bodies[0].block.results)
+def while_(g: GraphBuilder, op: Context, condition: Value, state: list[Contents]) -> Results:
+    return _loop(g, op, condition, _operands(op, "state"), op.matched.bodies[0].block.results)
 
 
-def _loop(
-    g: GraphBuilder, op: Context, condition: Value, arguments: flow.Values, yielded: Sequence[str]
-) -> list[Contents]:
+def _loop(g: GraphBuilder, op: Context, condition: Value, arguments: list[Carried], yielded: Sequence[str]) -> Results:
     """`yielded` names the next condition and arguments. The outer variables that the body writes are state too."""
     (body,) = op.matched.bodies
     if _loop_depth(op.matched) > DEEPEST_LOOPS:
         raise UnsupportedError(f"it nests loops more than {DEEPEST_LOOPS} deep")
 
-    def turn(region: GraphBuilder, state: flow.Values) -> tuple[Value, flow.Values]:
+    def turn(region: GraphBuilder, state: Sequence[Carried]) -> tuple[Value, Sequence[Carried]]:
         after = op.frame.enter(region, body, (*body.block.arguments, *body.writes), state)
-        again, *state = (after[name] for name in (*yielded, *body.writes))
+        (again, _), *state = map(after.carried, (*yielded, *body.writes))
         if again is None:
             raise ShapeError("the loop's body sets no condition")
         return again, state
 
-    results = flow.loop(g, condition, [*arguments, *(op.frame[name] for name in body.writes)], turn)
-    op.frame.update(body.writes, results[len(arguments) :])
-    return results[: len(arguments)]
+    results = carrying.loop(g, condition, [*arguments, *map(op.frame.carried, body.writes)], turn)
+    return _settle(op, body.writes, results[len(arguments) :], results[: len(arguments)])
 
 
 def _loop_depth(op: MatchedOp) -> int:

@@ -10,14 +10,16 @@ import math
 import numpy as np
 
 from oarlock.errors import ShapeError
+from oarlock.importers.paddle import carrying, ragged
 from oarlock.importers.paddle.frame import Context
+from oarlock.importers.paddle.lod import Lod, LodTensor, Sequences
 from oarlock.importers.paddle.registry import legacy, paddle_op
-from oarlock.importers.paddle.rules.boxes import centres_and_sizes, decoded, halves
+from oarlock.importers.paddle.rules.boxes import centres_and_sizes, decoded, halves, last_pixels
 from oarlock.importers.paddle.rules.common import PADDLE_2
 from oarlock.importers.paddle.rules.indexing import nonzero
 from oarlock.importers.paddle.rules.sampling import images_of
 from oarlock.importers.paddle.rules.sorting import argsort, ranks_of, topk
-from oarlock.ir import dims, flow
+from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.dims import UNBOUNDED, Dim
 from oarlock.ir.graph import Value
@@ -27,6 +29,7 @@ from oarlock.ir.types import INT32, INT64
 
 _OUT = -math.inf
 _LARGEST_GROWTH = math.log(1000 / 16)
+_FIRST_WITH_ONLY_COUNTS = (2, 6)  # Its newer ops give no offsets beside their counts.
 _PROPOSALS = "pre_nms_top_n=pre_nms_topN post_nms_top_n=post_nms_topN -> RpnRois RpnRoiProbs RpnRoisNum"
 
 
@@ -45,6 +48,12 @@ def _compacted(g: GraphBuilder, is_used: Value, *tables: Value) -> tuple[Value, 
     counts = g.reduce("sum", g.cast(is_used, INT32), [1])
     places = nonzero(g, is_used)
     return *(g.apply(GatherND(), table, places) for table in tables), counts
+
+
+def _by_image(g: GraphBuilder, *tables_and_counts: Value) -> tuple[Sequences | Value, ...]:
+    """`_compacted`'s results, with each table packed as a sequence for each image."""
+    *tables, counts = tables_and_counts
+    return *(Sequences.of(table, ragged.offsets_of(g, counts)) for table in tables), counts
 
 
 def _without_class(g: GraphBuilder, scores: Value, label: int) -> Value:
@@ -73,7 +82,8 @@ def _shared_box_detections(g: GraphBuilder, boxes: Value, scores: Value, chosen:
     return _detections(g, labels, scores, _along_rows(g, boxes, numbers), indices)
 
 
-@paddle_op("multiclass_nms multiclass_nms2 multiclass_nms3 / multiclass_nms3", "boxes=BBoxes -> Out Index NmsRoisNum")
+@legacy("multiclass_nms multiclass_nms2", "boxes=BBoxes -> Out Index", packs=True)
+@paddle_op("multiclass_nms3", "boxes=BBoxes -> Out Index NmsRoisNum")
 def multiclass_nms(
     g: GraphBuilder,
     op: Context,
@@ -88,7 +98,8 @@ def multiclass_nms(
     normalized: bool = True,
     nms_eta: float = 1.0,
     background_label: int = 0,
-) -> tuple[Value | None, ...]:
+    packs: bool = False,
+) -> tuple[LodTensor | Value | None, ...]:
     """Scores are [image, class, box], or [box, class] for the boxes of all images, each class having its own."""
     is_shared = scores.rank == 3
     if is_shared:
@@ -118,9 +129,13 @@ def multiclass_nms(
         picked = g.gather(g.reshape(boxes, (count * classes, 4)), places, 0)
         rows, indices, counts = _detections(g, labels, scores, picked, places)
     if op.wants(1):
-        return rows, indices, counts
+        return _by_image(g, rows, indices, counts) if packs else (rows, indices, counts)
     is_empty = g.elementwise("eq", g.size_tensor(rows.shape[0]), 0)  # The form without indices then gives [[-1]].
-    return *flow.branch(g, is_empty, lambda _: [g.constant([[-1]], rows.dtype)], lambda _: [rows]), None, counts
+    nothing = g.constant([[-1]], rows.dtype), Lod((g.constant([0, 1], INT64),) if packs else ())
+    found = rows, Lod((ragged.offsets_of(g, counts),) if packs else ())
+    ((chosen_rows, lod),) = carrying.branch(g, is_empty, lambda _: [nothing], lambda _: [found])
+    assert chosen_rows
+    return LodTensor(chosen_rows, lod), None, counts
 
 
 def _membership(g: GraphBuilder, counts: Value | None, boxes: Dim) -> Value:
@@ -132,6 +147,7 @@ def _membership(g: GraphBuilder, counts: Value | None, boxes: Dim) -> Value:
 @paddle_op("matrix_nms", "boxes=BBoxes -> Out Index RoisNum")
 def matrix_nms(
     g: GraphBuilder,
+    op: Context,
     boxes: Value,
     scores: Value,
     *,
@@ -143,11 +159,48 @@ def matrix_nms(
     gaussian_sigma: float = 2.0,
     background_label: int = 0,
     normalized: bool = True,
-) -> tuple[Value, ...]:
+) -> tuple[Sequences | Value, ...]:
     decay = Decay(score_threshold, _limit(nms_top_k), not normalized, gaussian_sigma if use_gaussian else None)
     scores = g.apply(decay, g.unsqueeze(boxes, 1), _without_class(g, scores, background_label))
     scores = g.where(g.elementwise("gt", scores, post_threshold), scores, _OUT)
-    return _shared_box_detections(g, boxes, *_best(g, scores, nms_top_k, keep_top_k))
+    found = _shared_box_detections(g, boxes, *_best(g, scores, nms_top_k, keep_top_k))
+    return _by_image(g, *found) if op.version < _FIRST_WITH_ONLY_COUNTS and not op.wants(2) else found
+
+
+@legacy("retinanet_detection_output", "deltas=BBoxes")
+def retinanet_detection_output(
+    g: GraphBuilder,
+    deltas: list[Value],
+    scores: list[Value],
+    anchors: list[Value],
+    im_info: Value,
+    *,
+    score_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    nms_threshold: float,
+    nms_eta: float = 1.0,
+) -> Sequences | Value:
+    """Each level offers its best [anchor, class] scores, and the last has no threshold. Labels count from 1."""
+    images, _, classes = scores[0].shape
+    offers = []
+    for n, (shifts, table, priors) in enumerate(zip(deltas, scores, anchors, strict=True)):
+        size = table.shape[1] * classes
+        best, places = topk(g, g.reshape(table, (images, size)), dims.minimum(size, _limit(nms_top_k)))
+        passes = g.elementwise("gt", best, score_threshold if n + 1 < len(scores) else 0)
+        numbers = g.elementwise("floordiv", places, classes)
+        chosen = g.gather(g.reshape(priors, (-1, 4)), numbers, 0), _along_rows(g, shifts, numbers)
+        offers.append((g.where(passes, best, _OUT), g.elementwise("mod", places, classes), *chosen))
+    best, labels, priors, shifts = (g.concat(parts, 1) for parts in zip(*offers))
+    scale, last = g.unsqueeze(g.narrow(im_info, 1, 2, 1), 1), g.unsqueeze(last_pixels(g, im_info), 1)
+    boxes = g.concat([g.maximum(g.minimum(g.div(x, scale), last), 0) for x in decoded(g, priors, shifts, 1)], -1)
+
+    is_of_class = g.elementwise("eq", g.unsqueeze(labels, 1), g.unsqueeze(g.iota(classes), 1))
+    suppress = Suppress(inclusive=True, overlap=nms_threshold, shrink=nms_eta, most_kept=_limit(keep_top_k))
+    kept = g.apply(suppress, g.unsqueeze(boxes, 1), g.where(is_of_class, g.unsqueeze(best, 1), _OUT))
+    best, order = _best(g, g.where(kept, g.unsqueeze(best, 1), _OUT), -1, keep_top_k)
+    labels, order = (g.elementwise(function, order, boxes.shape[1]) for function in ("floordiv", "mod"))
+    return _by_image(g, *_detections(g, g.add(labels, 1), best, _along_rows(g, boxes, order), order))[0]
 
 
 @paddle_op("nms", "threshold=iou_threshold -> KeepBoxesIdxs")
@@ -159,7 +212,7 @@ def nms(g: GraphBuilder, boxes: Value, *, threshold: float = 1.0) -> Value:
 
 
 @paddle_op("generate_proposals_v2 / generate_proposals", _PROPOSALS)
-@legacy("generate_proposals", f"im_shape=ImInfo {_PROPOSALS}", has_scale=True)
+@legacy("generate_proposals", f"im_shape=ImInfo {_PROPOSALS} RpnRoisLod", has_scale=True)
 def generate_proposals(
     g: GraphBuilder,
     op: Context,
@@ -176,7 +229,7 @@ def generate_proposals(
     eta: float = 1.0,
     pixel_offset: bool = True,
     has_scale: bool = False,
-) -> tuple[Value, ...]:
+) -> tuple[Sequences | Value | None, ...]:
     """In the first version each image's height and width are followed by its scale, which `min_size` is before."""
     images, total, extra = scores.shape[0], dims.product(scores.shape[1:]), int(pixel_offset)
     scores = g.reshape(g.move_axis(scores, 1, -1), (images, total))
@@ -200,10 +253,12 @@ def generate_proposals(
         kept = g.apply(suppress, g.unsqueeze(boxes, 1), g.unsqueeze(g.where(is_used, scores, _OUT), 1))
         is_used = g.squeeze(kept, [1])
     if op.version < PADDLE_2:
-        return _compacted(g, is_used, boxes, g.unsqueeze(scores, 2))
+        *tables, counts = _compacted(g, is_used, boxes, g.unsqueeze(scores, 2))
+        return *_by_image(g, *tables, counts), ragged.ends_of(g, ragged.offsets_of(g, counts))
     # An image with no proposal gets one of zeros.
     is_used = g.concat([is_used, g.elementwise("not", g.reduce("max", is_used, [1], keep=True))], 1)
-    return _compacted(g, is_used, *(g.pad(x, [(0, 0), (0, 1), (0, 0)]) for x in (boxes, g.unsqueeze(scores, 2))))
+    found = _compacted(g, is_used, *(g.pad(x, [(0, 0), (0, 1), (0, 0)]) for x in (boxes, g.unsqueeze(scores, 2))))
+    return _by_image(g, *found) if has_scale or op.version < _FIRST_WITH_ONLY_COUNTS else found
 
 
 @paddle_op("distribute_fpn_proposals", "-> MultiFpnRois MultiLevelRoIsNum RestoreIndex")
@@ -217,7 +272,7 @@ def distribute_fpn_proposals(
     refer_level: int,
     refer_scale: int,
     pixel_offset: bool = True,
-) -> tuple[list[Value], list[Value], Value]:
+) -> tuple[list[Sequences | Value], list[Value], Value]:
     if not 0 <= max_level - min_level < 64:
         raise ShapeError(f"there cannot be levels {min_level} to {max_level}")
     low, high = halves(g, fpn_rois)
@@ -230,7 +285,8 @@ def distribute_fpn_proposals(
     masks = [g.elementwise("eq", levels, level) for level in range(max_level - min_level + 1)]
     counts = [g.reduce("sum", g.cast(g.elementwise("and", is_own, mask), INT32), [1]) for mask in masks]
     restore = g.unsqueeze(g.cast(ranks_of(g, argsort(g, levels)[1]), INT32), 1)
-    return [g.apply(GatherND(), fpn_rois, nonzero(g, mask)) for mask in masks], counts, restore
+    by_level = [g.apply(GatherND(), fpn_rois, nonzero(g, mask)) for mask in masks]
+    return [_by_image(g, *pair)[0] for pair in zip(by_level, counts)], counts, restore
 
 
 @paddle_op(
@@ -240,11 +296,12 @@ def distribute_fpn_proposals(
 )
 def collect_fpn_proposals(
     g: GraphBuilder, rois: list[Value], scores: list[Value], counts: list[Value], *, post_nms_topn: int
-) -> tuple[Value, Value]:
+) -> tuple[Sequences | Value, ...]:
     """The best boxes of the whole batch, by image and then by score."""
     levels = itertools.zip_longest(rois, counts)
     images = g.concat([images_of(g, count, boxes.shape[0]) for boxes, count in levels], 0)
     _, best = topk(g, g.reshape(g.concat(scores, 0), images.shape), dims.minimum(images.size, post_nms_topn))
     images, order = argsort(g, g.gather(images, best, 0))
     is_own = g.elementwise("eq", g.unsqueeze(g.iota(counts[0].size if counts else 1), 1), images)
-    return g.gather(g.concat(rois, 0), g.gather(best, order, 0), 0), g.reduce("sum", g.cast(is_own, INT32), [1])
+    kept = g.gather(g.concat(rois, 0), g.gather(best, order, 0), 0)
+    return _by_image(g, kept, g.reduce("sum", g.cast(is_own, INT32), [1]))

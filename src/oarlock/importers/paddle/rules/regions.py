@@ -4,18 +4,16 @@ import itertools
 import math
 
 from oarlock.errors import ShapeError
+from oarlock.importers.paddle import ragged
+from oarlock.importers.paddle.lod import LodTensor
 from oarlock.importers.paddle.registry import legacy, paddle_op
-from oarlock.importers.paddle.rules.boxes import cells, corners, extent_of, halves
+from oarlock.importers.paddle.rules.boxes import cells, corners, extent_of, halves, last_pixels, rounded
 from oarlock.importers.paddle.rules.sampling import images_of, require_one_image
+from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.regions import BinPool
 from oarlock.ir.types import INT64
-
-
-def _rounded(g: GraphBuilder, x: Value) -> Value:
-    """Halves go away from zero, as in C."""
-    return g.elementwise("trunc", g.add(x, g.mul(g.elementwise("sign", x), 0.5)))
 
 
 def _bins(g: GraphBuilder, start: Value, length: Value, count: int) -> Value:
@@ -42,7 +40,7 @@ def roi_pool(
     pooled_width: int = 1,
     spatial_scale: float = 1.0,
 ) -> Value:
-    left, top, right, bottom = g.split(_rounded(g, g.mul(rois, spatial_scale)), 1, [1] * 4)
+    left, top, right, bottom = g.split(rounded(g, g.mul(rois, spatial_scale)), 1, [1] * 4)
 
     def bins(low: Value, high: Value, count: int) -> Value:
         within = _bins(g, g.constant(0, low.dtype), g.maximum(g.add(g.sub(high, low), 1), 1), count)
@@ -65,7 +63,7 @@ def psroi_pool(
 ) -> Value:
     if x.shape[1] != output_channels * pooled_height * pooled_width:
         raise ShapeError(f"{x.type} lacks {output_channels} channels for each of {pooled_height}x{pooled_width} bins")
-    pixels = g.add(_rounded(g, rois), g.constant([0, 0, 1, 1], rois.dtype))
+    pixels = g.add(rounded(g, rois), g.constant([0, 0, 1, 1], rois.dtype))
     left, top, right, bottom = g.split(g.mul(pixels, spatial_scale), 1, [1] * 4)
     rows = _bins(g, top, g.maximum(g.sub(bottom, top), 0.1), pooled_height)
     columns = _bins(g, left, g.maximum(g.sub(right, left), 0.1), pooled_width)
@@ -118,10 +116,15 @@ def iou_similarity(g: GraphBuilder, x: Value, y: Value, *, box_normalized: bool 
 
 
 @paddle_op("box_clip", "-> Output")
-def box_clip(g: GraphBuilder, input: Value, im_info: Value) -> Value:
-    """`im_info` is the image's height and width, and the scale that it was resized by."""
-    require_one_image(g, im_info)
-    sides, scale = g.split(g.reshape(im_info, [3]), 0, [2, 1])
-    last = g.sub(_rounded(g, g.div(g.flip(sides, [0]), scale)), 1)
-    points = g.reshape(input, (input.size // 2, 2))
-    return g.reshape(g.maximum(g.minimum(points, last), 0), input.shape)
+def box_clip(g: GraphBuilder, input: LodTensor, im_info: Value) -> LodTensor:
+    """The offsets say which image each row of boxes is in."""
+    last, boxes = last_pixels(g, im_info), input.values
+    if input.lod.levels:
+        packed = ragged.fitted(g, input)
+        problem = "the boxes' offsets must have one sequence for each image"
+        ragged.require_equal(g, ragged.count_of(packed.offsets), last.shape[0], problem)
+        last = ragged.for_each_row(g, last, packed.offsets, packed.rows)
+    else:
+        require_one_image(g, last)
+    points = g.reshape(boxes, (boxes.shape[0], dims.product(boxes.shape[1:]) // 2, 2))
+    return LodTensor(g.reshape(g.maximum(g.minimum(points, g.unsqueeze(last, 1)), 0), boxes.shape), input.lod)
