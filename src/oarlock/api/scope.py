@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from oarlock.api.paths import as_path
 from oarlock.api.program import Program
 from oarlock.errors import InputError
-from oarlock.importers.source import RANDOM_STATE, Declared
+from oarlock.importers.source import RANDOM_STATE, Declared, Source
 from oarlock.ir.constants import Stored
 from oarlock.runtime.feeds import conform
 from oarlock.runtime.variables import Variables, frozen
@@ -73,11 +73,16 @@ class Scope(MutableMapping[str, np.ndarray]):
 
         if not isinstance(program, Program) or not isinstance(source := program._source, PaddleSource):
             raise InputError(f"a .pdiparams file is for a Paddle program from oarlock.load_program, not {program!r}")
-        if missing := sorted(name for name in source.stored if name not in self):
-            raise InputError(f"{source.label} needs variables that the scope lacks: {', '.join(map(repr, missing))}")
-        write_combined(
-            as_path(path), source.stored, lambda name: conform(self[name], source.variables[name], "variable")
-        )
+        write_combined(as_path(path), source.stored, self._reader_for(source))
+
+    def save_mindir(self, path: str | os.PathLike[str], program: Program) -> None:
+        """Writes a copy of the MindIR file of `program`, with this scope's weights in place of its own."""
+        from oarlock.formats.mindir.writer import write_copy
+        from oarlock.importers.mindir.source import MindIRSource
+
+        if not isinstance(program, Program) or not isinstance(source := program._source, MindIRSource):
+            raise InputError(f"a .mindir file is for a MindIR program from oarlock.load_program, not {program!r}")
+        write_copy(as_path(path), source._file, source._model.weights, self._reader_for(source))
 
     def __getitem__(self, name: str) -> np.ndarray:
         if (entry := self._variables.find(name)) is None:
@@ -120,6 +125,12 @@ class Scope(MutableMapping[str, np.ndarray]):
 
     def __repr__(self) -> str:
         return f"<oarlock.Scope with {len(self)} variables>"
+
+    def _reader_for(self, source: Source) -> Callable[[str], np.ndarray]:
+        """Gives each of a program's persistable variables as that declares it."""
+        if missing := sorted(name for name in source.persistables if name not in self):
+            raise InputError(f"{source.label} needs variables that the scope lacks: {', '.join(map(repr, missing))}")
+        return lambda name: conform(self[name], source.variables[name], "variable")
 
     def _as_declared(self, name: str, array: np.ndarray) -> np.ndarray:
         dtype = self._variables.declared_dtype(name)
