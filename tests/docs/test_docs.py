@@ -40,7 +40,9 @@ def test_python_examples_run(page, in_a_copy_of_the_fixtures):
 def test_command_examples_run(in_a_copy_of_the_fixtures):
     for name, array in recorded()[0].items():
         np.save(name, array)
-    np.savez("batches.npz", **batch(0))
+    for number, name in enumerate(["batches", "samples", "unseen"]):
+        np.savez(name, **batch(number))
+    np.savez("labelled.npz", **batch(0), offset=np.zeros((16, 1), "int64"))
     write_inputs(Path("inputs"), 8)
     for line in blocks("docs/commands.md", "console").splitlines():
         with pytest.raises(SystemExit) as stop:

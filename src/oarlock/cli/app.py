@@ -12,6 +12,7 @@ from oarlock.cli.commands.batch import batch
 from oarlock.cli.commands.bench import bench
 from oarlock.cli.commands.demo import demo
 from oarlock.cli.commands.exec import execute
+from oarlock.cli.commands.finetune import finetune
 from oarlock.cli.commands.inspect import inspect
 from oarlock.cli.commands.profile import profile
 from oarlock.cli.commands.quantize import quantize
@@ -20,7 +21,7 @@ from oarlock.cli.commands.train import train
 from oarlock.cli.terminal import debug_log, warn
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (demo, run, inspect, bench, profile, quantize, train, batch):
+for command in (demo, run, inspect, bench, profile, quantize, train, finetune, batch):
     app.command()(command)
 app.command("exec", context_settings={"allow_interspersed_args": False})(execute)  # The rest is the script's.
 

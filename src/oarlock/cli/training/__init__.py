@@ -1,1 +1,1 @@
-"""The parts of `oarlock train`."""
+"""The parts of `oarlock train` and `oarlock finetune`."""

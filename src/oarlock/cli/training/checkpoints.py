@@ -44,9 +44,13 @@ class CheckpointFile:
     def step_aside(self, reason: str) -> None:
         """Leaves what the file holds, and saves under a new name from now on."""
         if _holds_data(old := self.path):
-            names = (old.with_name(f"{old.stem}-{n}{old.suffix}") for n in itertools.count(2))
-            self.path = next(name for name in names if not os.path.lexists(name))
+            self.path = free_name_beside(old)
             warn(f"{old} is left as it is, since {reason}; saving in {self.path}")
+
+
+def free_name_beside(path: Path) -> Path:
+    names = (path.with_name(f"{path.stem}-{n}{path.suffix}") for n in itertools.count(2))
+    return next(name for name in names if not os.path.lexists(name))
 
 
 def restore(scope: Scope, path: Path) -> int:

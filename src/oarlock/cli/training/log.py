@@ -10,11 +10,12 @@ from oarlock.cli.arrays import Feed
 from oarlock.cli.terminal import printable
 
 
+def mean(array: np.ndarray) -> float:
+    return float(array.mean(dtype=np.float64)) if array.size else np.nan
+
+
 def summary(values: Feed) -> str:
-    return "  ".join(
-        f"{name} {'' if array.size == 1 else 'mean '}{array.mean(dtype=np.float64) if array.size else np.nan:.6g}"
-        for name, array in values.items()
-    )
+    return "  ".join(f"{name} {'' if x.size == 1 else 'mean '}{mean(x):.6g}" for name, x in values.items())
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """The steps of a training run, which can always go back to the last one that left sound variables."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +8,9 @@ import numpy as np
 from oarlock import Executor, InputError, OarlockError
 from oarlock.cli.arrays import Feed
 from oarlock.cli.training.batches import Batches
+from oarlock.cli.training.held_out import Run
 from oarlock.cli.training.rates import changing_rates
+from oarlock.cli.training.samples import Samples
 from oarlock.ir.constants import Stored
 
 # Looking for NaN reads every weight, which would slow each step. Steps repeat exactly, so a replay finds the bad one.
@@ -25,9 +27,19 @@ class _State(NamedTuple):
 
 
 class Trainer:
-    def __init__(self, executor: Executor, data: Batches | Feed, fetch: Sequence[str], done: int) -> None:
+    """`run` takes one of the executor's steps, here or on workers. `schedule` gives the rates to feed it."""
+
+    def __init__(
+        self,
+        executor: Executor,
+        run: Run,
+        data: Batches | Samples | Feed,
+        schedule: Callable[[int], Feed],
+        fetch: Sequence[str],
+        done: int,
+    ) -> None:
         self.scope = executor.scope
-        self._executor, self._data, self._fetch = executor, data, list(fetch)
+        self._take_step, self._data, self._schedule, self._fetch = run, data, schedule, list(fetch)
         self._rates = changing_rates(executor)
         self._has_had_a_rate = not self._rates
         self._first = done
@@ -39,11 +51,12 @@ class Trainer:
 
     def batch(self, done: int) -> Feed:
         """That of the step after `done`."""
-        return self._data[done] if isinstance(self._data, Batches) else self._data
+        return (self._data if isinstance(self._data, dict) else self._data[done]) | self._schedule(done)
 
     def step(self) -> Feed:
-        """Gives the fetched values."""
-        values = self._run()
+        """Gives the fetched values, and any scheduled rates."""
+        values = {name: rate.reshape(()) for name, rate in self._schedule(self.done).items()}
+        values = self._run() | values
         if self.done - self._checked.done >= _STEPS_BETWEEN_CHECKS:
             self.check()
         return values
@@ -70,7 +83,7 @@ class Trainer:
 
     def _run(self) -> Feed:
         try:
-            arrays = self._executor.run(self.batch(self.done), self._fetch + self._rates)
+            arrays = self._take_step(self.batch(self.done), self._fetch + self._rates)
         except InputError as error:
             raise InputError(f"{self._next_step()}: {error}") from None
         self._state = _State(self.done + 1, self.scope._variables.own.copy())
@@ -94,11 +107,12 @@ class Trainer:
     def _not_finite(self, name: str) -> OarlockError:
         problem = f"{self._next_step()}: it leaves NaN or infinity in {name!r}"
         if fed := [key for key, array in self.batch(self.done).items() if not np.isfinite(array).all()]:
-            return InputError(f"{problem}, because its input {fed[0]!r} is not finite")
+            place = f" in {self._data.origins_of_nan(self.done)}" if isinstance(self._data, Samples) else ""
+            return InputError(f"{problem}, because its input {fed[0]!r} is not finite{place}")
         if held := [key for key, array in self.scope.items() if np.isnan(array).any()]:
             return InputError(f"{problem}, because {held[0]!r} held NaN before this run began")
         return Diverged(f"{problem}; the learning rate may be too high")
 
     def _next_step(self) -> str:
-        origin = f", on {self._data.origin(self.done)}" if isinstance(self._data, Batches) else ""
+        origin = "" if isinstance(self._data, dict) else f", on {self._data.origin(self.done)}"
         return f"step {self.done + 1}{origin}"
