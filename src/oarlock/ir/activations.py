@@ -34,8 +34,8 @@ def elu(g: GraphBuilder, x: Value, alpha: float = 1.0) -> Value:
 
 
 def softplus(g: GraphBuilder, x: Value) -> Value:
-    """log(1 + exp(x)), in a form that cannot overflow."""
-    decay = g.elementwise("exp", g.elementwise("neg", g.elementwise("abs", x)))
+    """log(1 + exp(x)), in a form that cannot overflow. At 0 both kinks take the same side, so their slopes add up."""
+    decay = g.elementwise("exp", g.minimum(g.elementwise("neg", x), x))
     return g.add(relu(g, x), g.elementwise("log1p", decay))
 
 
