@@ -5,6 +5,11 @@
 
 Inputs fill the parameters in order, and attributes fill the rest by name. So one rule serves every release, though
 2.x has turned most attributes into trailing inputs. Each argument is converted to what its annotation asks for.
+
+A rule that changes variables, as an optimizer does, names their parameters in `sets`, and gives its result followed by
+their new values. One that draws random numbers takes `*, random_state: Any`. `inert` tests the constant arguments, by
+name: where it holds, the rule does neither, and gives only its result.
+
 Annotations must be types and not text, so a module of rules has no `from __future__ import annotations`.
 """
 
@@ -37,10 +42,18 @@ class Rule:
     ignored: frozenset[str] = frozenset()  # Attributes that repeat others, or do not change the result.
     writes: bool = False  # The result replaces the contents of the first input.
     is_view: bool = False  # The result shares the first input's memory.
+    sets: tuple[str, ...] = ()
+    inert: Callable[[Mapping[str, Any]], bool] | None = None
 
     @cached_property
     def parameters(self) -> dict[str, inspect.Parameter]:
         return dict(list(inspect.signature(self.function).parameters.items())[1:])
+
+    def effects(self, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> tuple[list[int], bool]:
+        """The places of the inputs that it sets, and whether it draws."""
+        if self.inert and self.inert({**attributes, **dict(zip(self.parameters, inputs))}):
+            return [], False
+        return [list(self.parameters).index(name) for name in self.sets], "random_state" in self.parameters
 
     def unknown(self, attributes: Mapping[str, Any]) -> list[str]:
         known = self.parameters, self.ignored, _HARMLESS
@@ -67,13 +80,20 @@ class Rule:
 RULES: dict[str, Rule] = {}
 
 
-def mindir_op(names: str, ignores: str = "", writes: str = "") -> Callable[[Function], Function]:
+def mindir_op(
+    names: str,
+    ignores: str = "",
+    writes: str = "",
+    sets: str = "",
+    inert: Callable[[Mapping[str, Any]], bool] | None = None,
+) -> Callable[[Function], Function]:
     """Registers a rule for each of `names`, and for each of `writes` as its in-place form. Spaces separate names."""
 
     def register(function: Function) -> Function:
         for name in (*names.split(), *writes.split()):
             assert name not in RULES, f"{name} has two rules"
-            RULES[name] = Rule(function, frozenset(ignores.split()), name in writes.split(), name.endswith("View"))
+            in_place, is_view = name in writes.split(), name.endswith("View")
+            RULES[name] = Rule(function, frozenset(ignores.split()), in_place, is_view, tuple(sets.split()), inert)
         return function
 
     return register

@@ -14,11 +14,14 @@ from oarlock.importers.mindir.rules import (  # noqa: F401
     padding,
     pooling,
     python,
-    random,
     reductions,
     resize,
     signals,
     slicing,
     subscripts,
-    training,
 )
+
+
+def load_all() -> None:
+    """Adds the families that most models do without, and start sooner for it."""
+    from oarlock.importers.mindir.rules import decoding, matrices, random, special, training  # noqa: F401

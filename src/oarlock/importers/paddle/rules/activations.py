@@ -4,11 +4,12 @@ from typing import Literal
 
 from oarlock.errors import ShapeError
 from oarlock.importers import formulas
+from oarlock.importers.draws import Draws
 from oarlock.importers.formulas import SELU_ALPHA, SELU_SCALE
 from oarlock.importers.paddle.frame import Context, RandomState
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
 from oarlock.importers.paddle.rules.common import FIRST_WITH_NEW_TIES, PADDLE_2, Layout, along, channel_axis
-from oarlock.importers.paddle.rules.random import Draws, is_test
+from oarlock.importers.paddle.rules.random import is_test
 from oarlock.ir import activations, dims
 from oarlock.ir.builder import GraphBuilder, normal_axis
 from oarlock.ir.graph import Value

@@ -5,7 +5,7 @@ from typing import Literal
 
 from oarlock.errors import ShapeError
 from oarlock.importers.formulas import Pads, same_pads
-from oarlock.importers.paddle.registry import paddle_op, pir
+from oarlock.importers.paddle.registry import paddle_op
 from oarlock.importers.paddle.rules.common import Layout, from_channels_last, to_channels_last
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.dims import Dim, Shape
@@ -72,7 +72,6 @@ def conv(
 
 
 @paddle_op("conv2d_transpose depthwise_conv2d_transpose conv3d_transpose", "x filter output_size x=Input -> Output")
-@pir("conv2d_transpose_bias", "x filter bias output_size")
 def conv_transpose(
     g: GraphBuilder,
     x: Value,

@@ -1,4 +1,4 @@
-"""Ops that pad images, or move pixels between space and channels."""
+"""Ops that pad or crop images, or move pixels between space and channels."""
 
 from typing import Literal
 
@@ -52,6 +52,14 @@ def pad_image(
     return g.pad(x, pads, _PAD_MODES.get(mode, mode), pad_value)
 
 
+@legacy("crop", "offsets=Offsets")
+def crop(g: GraphBuilder, x: Value, y: Value | None, *, shape: list[Dim] | None, offsets: list[Dim] | None) -> Value:
+    """To the shape of `y`, or else to `shape`, where -1 stands for the whole batch."""
+    sizes = y.shape if y else [have if want == -1 else want for have, want in zip(x.shape, shape or (), strict=True)]
+    spans = zip(offsets or [0] * x.rank, sizes, [1] * x.rank, strict=True)
+    return g.slice(x, dict(enumerate(spans)))
+
+
 @paddle_op("pixel_shuffle", "factor=upscale_factor")
 def pixel_shuffle(g: GraphBuilder, x: Value, *, factor: int = 1, data_format: Layout = "NCHW") -> Value:
     x = to_channels_last(g, x, data_format)
@@ -66,6 +74,16 @@ def pixel_unshuffle(g: GraphBuilder, x: Value, *, factor: int = 1, data_format: 
     n, h, w, c = x.shape
     blocks = g.transpose(g.reshape(x, (n, h // factor, factor, w // factor, factor, c)), (0, 1, 3, 5, 2, 4))
     return from_channels_last(g, g.reshape(blocks, (n, h // factor, w // factor, c * factor**2)), data_format)
+
+
+@legacy("space_to_depth")
+def space_to_depth(g: GraphBuilder, x: Value, *, blocksize: int = 2) -> Value:
+    """Darknet's `reorg`. It moves channels into space, and only then takes the shape that its name promises."""
+    (n, c, h, w), side = x.shape, blocksize
+    if side < 2 or any(dims.differ(rest, 0) for rest in (c % side**2, h % side, w % side)):
+        raise ShapeError(f"{x.type} does not make blocks of {side}")
+    blocks = g.transpose(g.reshape(x, (n, side, side, c // side**2, h, w)), (0, 3, 4, 1, 5, 2))
+    return g.reshape(blocks, (n, c * side**2, h // side, w // side))
 
 
 @paddle_op("shuffle_channel channel_shuffle", "groups=group")

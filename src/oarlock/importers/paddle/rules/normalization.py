@@ -63,6 +63,7 @@ def batch_norm(
     is_test: bool = False,
     use_global_stats: bool = False,
     trainable_statistics: bool = False,
+    fuse_with_relu: bool = False,
 ) -> tuple[Value, ...]:
     """Also gives the new running statistics, then the mean and the inverse deviation that it used."""
     axis = channel_axis(x, data_format)
@@ -70,14 +71,14 @@ def batch_norm(
         inverse = inverse_deviation(g, variance, epsilon)
         factor = g.mul(inverse, scale) if scale else inverse
         y = _affine(g, x, factor, g.sub(bias or 0, g.mul(mean, factor)), axis)
-        return y, mean, variance, mean, inverse
+        return g.maximum(y, 0) if fuse_with_relu else y, mean, variance, mean, inverse
     wide = g.cast(x, mean.dtype)
     centre, spread = moments(g, wide, (other for other in range(x.rank) if other != axis))
     inverse = g.reshape(inverse_deviation(g, spread, epsilon), mean.shape)
     y = _affine(g, g.sub(wide, centre), g.mul(inverse, scale) if scale else inverse, bias, axis)
     centre, spread, kept = g.reshape(centre, mean.shape), g.reshape(spread, mean.shape), scalar(g, momentum, mean.dtype)
     running = (g.add(g.mul(old, kept), g.mul(new, g.sub(1, kept))) for old, new in ((mean, centre), (variance, spread)))
-    return g.cast(y, x.dtype), *running, centre, inverse
+    return g.cast(g.maximum(y, 0) if fuse_with_relu else y, x.dtype), *running, centre, inverse
 
 
 @paddle_op("layer_norm", "-> Y Mean Variance")
@@ -173,3 +174,13 @@ def spectral_norm(
         v = unit(g.matmul(u, matrix))
         u = unit(g.matmul(matrix, v))
     return g.div(weight, g.matmul(u, g.matmul(matrix, v)))
+
+
+@legacy("cos_sim", "-> Out XNorm YNorm")
+def cosine_similarity(g: GraphBuilder, x: Value, y: Value) -> tuple[Value, ...]:
+    """Of each row of `x` with the same row of `y`, or with its only one."""
+    x, y = as_matrix(g, x, 1), as_matrix(g, y, 1)
+    if dims.differ(x.shape[1], y.shape[1]):
+        raise ShapeError(f"the rows of {x.type} and {y.type} differ in length")
+    x_norm, y_norm = (vector_norm(g, rows, 2, [1], keep=True) for rows in (x, y))
+    return g.div(g.reduce("sum", g.mul(x, y), [1], keep=True), g.mul(x_norm, y_norm)), x_norm, y_norm

@@ -1,55 +1,26 @@
-"""Dropout, initialisers and other ops that draw random numbers. Their values are not Paddle's, but their laws are."""
+"""Dropout, initialisers and other ops that draw random numbers."""
 
-import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
-from oarlock.errors import ShapeError
+from oarlock.errors import ShapeError, UnsupportedError
+from oarlock.importers.draws import Draws as Draws
 from oarlock.importers.paddle.frame import RandomState
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
 from oarlock.importers.paddle.rules.common import scalar
 from oarlock.ir.builder import GraphBuilder, Operand
 from oarlock.ir.dims import Dim
 from oarlock.ir.graph import Value
-from oarlock.ir.ops.indexing import ScatterElements
-from oarlock.ir.ops.random import Uniform
-from oarlock.ir.ops.reduction import TopK
-from oarlock.ir.types import BOOL, FLOAT32, FLOAT64, INT64
+from oarlock.ir.ops.indexing import GatherElements, ScatterElements
+from oarlock.ir.ops.reduction import Scan, TopK
+from oarlock.ir.types import BOOL, FLOAT32, INT64
 
 DropoutMode = Literal["downgrade_in_infer", "upscale_in_train"]
 
 _SHAPE = "shape=ShapeTensor|ShapeTensorList"
 _DROPOUT = "p=dropout_prob mode=dropout_implementation"
-
-
-class Draws:
-    """The random tensors of one op. With a seed of its own, the op draws the same ones on every run, as in Paddle."""
-
-    def __init__(self, g: GraphBuilder, state: RandomState, seed: Dim | Value = 0) -> None:
-        self._g, self._state = g, state
-        self._own = None if seed == 0 else g.pad(g.full([1], seed, INT64), [(0, 1)])
-
-    def uniform(self, shape: Iterable[Dim], dtype: np.dtype = FLOAT32) -> Value:
-        """In [0, 1): float64 if `dtype` is, and otherwise float32."""
-        key = self._own or self._state.value
-        following = self._g.add(key, self._g.constant([0, 1], INT64))
-        if self._own:
-            self._own = following
-        else:
-            self._state.advance_to(following)
-        return self._g.apply(Uniform(tuple(shape), FLOAT64 if dtype == FLOAT64 else FLOAT32), key)
-
-    def normal(self, shape: Sequence[Dim], dtype: np.dtype) -> Value:
-        """By the Box-Muller transform."""
-        g = self._g
-        radius = g.elementwise("sqrt", g.mul(g.elementwise("log", g.sub(1, self.uniform(shape, dtype))), -2))
-        return g.mul(radius, g.elementwise("cos", g.mul(self.uniform(shape, dtype), 2 * math.pi)))
-
-    def kept(self, shape: Iterable[Dim], p: Operand) -> Value:
-        """Bools that are false with probability `p`."""
-        return self._g.elementwise("ge", self.uniform(shape), scalar(self._g, p, FLOAT32))
 
 
 def is_test(attributes: Mapping[str, Any]) -> bool:
@@ -186,21 +157,8 @@ def truncated_gaussian(
     if std == 0:
         return g.full(shape, mean, dtype)
     a, b = mean - 2 * std if a is None else a, mean + 2 * std if b is None else b
-    low, high = (math.erf((bound - mean) / (std * math.sqrt(2))) for bound in (a, b))
-    inside = 1 - 2.0**-23
-    area = g.clip(g.add(g.mul(Draws(g, state, seed).uniform(shape, dtype), high - low), low), -inside, inside)
-    return g.cast(g.clip(g.add(g.mul(_inverse_erf(g, area), std * math.sqrt(2)), mean), a, b), dtype)
-
-
-def _inverse_erf(g: GraphBuilder, y: Value) -> Value:
-    """Winitzki's approximation, within 0.2%, and then a step of Newton's method."""
-    a = 0.147
-    log = g.elementwise("log1p", g.mul(g.mul(y, y), -1))
-    middle = g.add(g.mul(log, 0.5), 2 / (math.pi * a))
-    square = g.sub(g.elementwise("sqrt", g.sub(g.mul(middle, middle), g.div(log, a))), middle)
-    x = g.mul(g.elementwise("sign", y), g.elementwise("sqrt", g.maximum(square, 0)))
-    inverse_slope = g.mul(g.elementwise("exp", square), math.sqrt(math.pi) / 2)
-    return g.sub(x, g.mul(g.sub(g.elementwise("erf", x), y), inverse_slope))
+    unit = Draws(g, state, seed).truncated_normal(shape, dtype, *sorted(((a - mean) / std, (b - mean) / std)))
+    return g.cast(g.clip(g.add(g.mul(unit, std), mean), a, b), dtype)
 
 
 @legacy("randint", _SHAPE)
@@ -217,14 +175,12 @@ def randint(
 ) -> Value:
     if low >= high:
         raise ShapeError(f"there is no integer from {low} up to {high}")
-    steps = g.cast(g.mul(Draws(g, state, seed).uniform(shape, FLOAT64), high - low), INT64)
-    return g.cast(g.add(steps, low), dtype)
+    return g.cast(Draws(g, state, seed).integers(shape, low, high), dtype)
 
 
 @paddle_op("randperm")
 def randperm(g: GraphBuilder, state: RandomState, *, n: int, seed: int = 0, dtype: np.dtype = INT64) -> Value:
-    _, order = g.apply_all(TopK(n, 0), Draws(g, state, seed).uniform([n], FLOAT64))
-    return g.cast(order, dtype)
+    return g.cast(Draws(g, state, seed).permutation(n), dtype)
 
 
 @paddle_op("bernoulli")
@@ -235,16 +191,57 @@ def bernoulli(g: GraphBuilder, state: RandomState, x: Value) -> Value:
 
 @paddle_op("exponential", "rate=lambda|lam")
 def exponential(g: GraphBuilder, state: RandomState, x: Value, *, rate: float = 1.0) -> Value:
-    return g.cast(g.div(g.elementwise("log", g.sub(1, Draws(g, state).uniform(x.shape, x.dtype))), -rate), x.dtype)
+    return g.cast(g.div(Draws(g, state).exponential(x.shape, x.dtype), rate), x.dtype)
+
+
+@paddle_op("poisson", law="poisson")
+@paddle_op("standard_gamma", "-> out", law="gamma")
+def sample(g: GraphBuilder, state: RandomState, x: Value, *, law: Literal["gamma", "poisson"]) -> Value:
+    return Draws(g, state).sample(law, x)
 
 
 @paddle_op("multinomial", "x num_samples")
 def multinomial(
     g: GraphBuilder, state: RandomState, x: Value, *, num_samples: Dim = 1, replacement: bool = False
 ) -> Value:
-    """A race: each class arrives after an exponential time at its own rate, and the first to arrive are drawn."""
-    rates = g.broadcast(g.unsqueeze(x, -2), (*x.shape[:-1], num_samples, x.shape[-1])) if replacement else x
-    times = g.elementwise("abs", exponential(g, state, rates))
-    speeds = g.where(g.elementwise("gt", rates, 0), g.div(rates, times), -1)
-    _, winners = g.apply_all(TopK(1 if replacement else num_samples, rates.rank - 1), speeds)
-    return g.reshape(winners, (*x.shape[:-1], num_samples))
+    return Draws(g, state).classes(x, num_samples, replacement)
+
+
+@paddle_op("top_p_sampling", "x ps threshold topp_seed seed=random_seed -> out ids topk_scores topk_ids")
+def top_p_sampling(
+    g: GraphBuilder,
+    state: RandomState,
+    x: Value,
+    ps: Value,
+    threshold: Value | None,
+    topp_seed: Value | None,
+    *,
+    seed: int = -1,
+    k: int = 0,
+    mode: str = "truncated",
+) -> tuple[Value, ...]:
+    """Draws among each row's likeliest classes, which together reach its `ps`. Also gives the likeliest `k`.
+
+    If "truncated", the class that crosses `ps` counts only up to it, and one below `threshold` is replaced by any that
+    is not. Otherwise those below it do not take part.
+    """
+    (rows, count), draws = x.shape, Draws(g, state, 0 if seed == -1 else g.constant(seed))
+    if topp_seed:
+        raise UnsupportedError("it has a seed for each row; export the model with one seed, or with none")
+    ordered, order = g.apply_all(TopK(count, 1), x)
+    shares, reach = g.cast(ordered, FLOAT32), g.reshape(g.cast(ps, FLOAT32), (rows, 1))
+    totals = g.apply(Scan("sum", 1), shares)
+    is_allowed = g.elementwise("ge", shares, g.reshape(g.cast(threshold, FLOAT32), (rows, 1)) if threshold else 0)
+
+    def count_of(holds: Value) -> Value:
+        return g.reduce("sum", g.cast(holds, INT64), [1], keep=True)
+
+    if mode == "truncated":
+        rank = g.minimum(count_of(g.elementwise("lt", totals, g.mul(draws.uniform((rows, 1)), reach))), count - 1)
+        allowed = g.maximum(count_of(is_allowed), 1)
+        rank = g.where(g.elementwise("lt", rank, allowed), rank, draws.integers((rows, 1), 0, allowed))
+    else:
+        is_inside = g.elementwise("le", g.iota(count), count_of(g.elementwise("lt", totals, reach)))
+        rank = draws.classes(g.where(g.elementwise("and", is_inside, is_allowed), shares, 0), 1, replacement=False)
+    drawn = (g.apply(GatherElements(1), part, rank) for part in (ordered, order))
+    return *drawn, g.narrow(ordered, 1, 0, k), g.narrow(order, 1, 0, k)

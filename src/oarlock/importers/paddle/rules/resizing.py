@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from oarlock.errors import ShapeError
+from oarlock.errors import ShapeError, UnsupportedError
 from oarlock.importers.formulas import cubic_weights
 from oarlock.importers.paddle.registry import legacy, pir
 from oarlock.importers.paddle.rules.common import Layout, from_channels_last, to_channels_last
@@ -14,7 +14,7 @@ from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.dims import Dim
 from oarlock.ir.graph import Value
-from oarlock.ir.ops.resize import Resize
+from oarlock.ir.ops.resize import Resize, ResizeIntegers
 from oarlock.ir.types import FLOAT32, INT64
 
 Method = Literal["nearest", "linear", "bilinear", "trilinear", "bicubic"]
@@ -68,7 +68,7 @@ def resize(
         size = tuple(out_size or g.sizes(g.cast(g.mul(g.cast(g.size_tensor(old), FLOAT32), ratios), INT64)))
         op = resize_op(interp_method, align_corners, align_mode, size)
         follows_ratios = steps_by_factor and not align_corners
-        resized = _resized_by_ratios(g, op, image, ratios) if follows_ratios else g.apply(op, image)
+        resized = _resized_by_ratios(g, op, image, ratios) if follows_ratios else _resized(g, op, image)
         return from_channels_last(g, resized, data_format)
     factors = list(scale) * (len(old) if len(scale) == 1 else 1)
     if size_tensor or min(factors, default=0) <= 0:
@@ -83,11 +83,17 @@ def resize(
     if op.steps and min(factors) >= 1:  # If no size grows after all, Paddle copies, whatever the factors.
         choose: Any = dims.if_negative
         op = replace(op, steps=tuple(choose(sum(old) - sum(size), step, 0) for step in op.steps))
-    return from_channels_last(g, g.apply(op, image), data_format)
+    return from_channels_last(g, _resized(g, op, image), data_format)
+
+
+def _resized(g: GraphBuilder, op: Resize, image: Value) -> Value:
+    return g.apply(op if op.mode == "nearest" or image.dtype.kind == "f" else ResizeIntegers(op), image)
 
 
 def _resized_by_ratios(g: GraphBuilder, op: Resize, image: Value, ratios: Value) -> Value:
     """`op` with steps of 1 / ratio that are known only in a run, so that its taps are part of the graph."""
+    if op.mode != "nearest" and image.dtype.kind != "f":
+        raise UnsupportedError(f"it blends the integers of {image.type} by a factor that depends on data")
     changes = sum(dims.maximum(new - old, old - new) for new, old in zip(op.size, image.shape[1:]))
     steps = g.where(g.elementwise("eq", g.size_tensor(changes), 0), 1, g.div(1, ratios))  # Paddle then copies.
     for axis, new in enumerate(op.size, 1):

@@ -1,20 +1,23 @@
 """The fused ops of transformers. Paddle exports them anywhere, but runs most of them only on a GPU."""
 
 import math
+from collections.abc import Sequence
+
+import numpy as np
 
 from oarlock.errors import UnsupportedError
 from oarlock.importers.formulas import diagonals, over_root_mean_square
-from oarlock.importers.paddle.registry import paddle_op, pir
+from oarlock.importers.paddle.registry import legacy, paddle_op, pir
 from oarlock.importers.paddle.rules.activations import softmax
 from oarlock.ir.builder import GraphBuilder, normal_axis
 from oarlock.ir.graph import Value
-from oarlock.ir.types import FLOAT32
+from oarlock.ir.types import FLOAT32, FLOAT64
+
+_QUANTISING = "_=quant_round_type|quant_max_bound|quant_min_bound"
 
 
-@paddle_op(
-    "rms_norm", "x bias residual norm_weight norm_bias _=quant_round_type|quant_max_bound|quant_min_bound"
-    " -> out residual_out",
-)  # fmt: skip
+@legacy("rms_norm", f"{_QUANTISING} -> out residual_out")
+@pir("fused_rms_norm_quant", _QUANTISING)
 def rms_norm(
     g: GraphBuilder,
     x: Value,
@@ -39,7 +42,30 @@ def rms_norm(
     return g.cast(y, x.dtype), x
 
 
-@pir("fused_rms_norm_ext")
+@pir("rms_norm", _QUANTISING)
+def rms_norm_of_any_release(
+    g: GraphBuilder,
+    x: Value,
+    second: Value | None,
+    residual: Value | None,
+    norm_weight: Value | None,
+    norm_bias: Value | None,
+    *,
+    epsilon: float = 1e-5,
+    begin_norm_axis: int = -1,
+    quant_scale: float = -1,
+    normalized_shape: Sequence[int] = (),
+) -> tuple[Value, ...]:
+    """Paddle 3.3 gave the name to a plainer op, whose only other operand is its scale."""
+    if norm_weight:
+        operands = x, second, residual, norm_weight, norm_bias
+        return rms_norm(g, *operands, epsilon=epsilon, begin_norm_axis=begin_norm_axis, quant_scale=quant_scale)
+    first = x.rank - (len(normalized_shape) or 1)
+    scale = second or g.full(x.shape[first:], 1, x.dtype)
+    return rms_norm(g, x, None, None, scale, None, epsilon=epsilon, begin_norm_axis=first)[:1]
+
+
+@pir("fused_rms_norm_ext fast_rms_norm")
 def plain_rms_norm(g: GraphBuilder, x: Value, scale: Value, *, epsilon: float) -> Value:
     return rms_norm(g, x, None, None, scale, None, epsilon=epsilon)[0]
 
@@ -85,3 +111,15 @@ def causal_softmax(g: GraphBuilder, x: Value) -> Value:
 @paddle_op("fused_softmax_mask")
 def masked_softmax(g: GraphBuilder, x: Value, mask: Value) -> Value:
     return softmax(g, g.add(x, g.cast(mask, x.dtype)))
+
+
+@paddle_op("add_position_encoding")
+def add_position_encoding(g: GraphBuilder, x: Value, *, alpha: float = 1.0, beta: float = 1.0) -> Value:
+    """To [batch, position, feature]. The sines take the first half of the features, and the cosines the second."""
+    if x.rank != 3:
+        raise UnsupportedError(f"it takes a padded batch of sequences, but got {x.type}")
+    half = g.fixed(x.shape[2]) // 2
+    periods = g.constant(10000.0 ** (np.arange(half) / (half - 1) if half > 1 else np.ones(half)))
+    angles = g.div(g.unsqueeze(g.iota(x.shape[1], FLOAT64), 1), periods)
+    waves = g.concat([g.elementwise("sin", angles), g.elementwise("cos", angles)], 1)
+    return g.add(g.mul(x, alpha), g.cast(g.mul(waves, beta), x.dtype))

@@ -1,1 +1,0 @@
-"""Fused ops, as Paddle's own optimiser and its fused layers save them."""
