@@ -135,6 +135,11 @@ def test_batch_norm_is_evaluated_on_its_running_statistics(command, tmp_path, fo
     assert one == pytest.approx(all_, rel=1e-5)
 
 
+def test_a_program_that_comes_with_its_variables_needs_no_startup(command):
+    np.savez("data.npz", x=X, offset=LABEL)
+    assert command("train", "-", MODEL, "--steps", 2, "--feed", "data.npz", "--json").report["last_step"] == 2
+
+
 def test_a_program_of_one_batch_size_gets_whole_batches_and_its_other_inputs_whole():
     variables = {name: Declared(name, X.dtype, shape) for name, shape in [("x", (4, 4)), ("h", (2, 4)), ("rate", (1,))]}
     np.savez("data.npz", x=X, h=X[:2], rate=0.5)

@@ -112,14 +112,19 @@ def test_the_models_own_variables_can_be_fetched_and_the_rate_set():
     np.testing.assert_allclose(after, before - 0.25 * gradient)
 
 
-def test_half_precision_weights_gather_steps_that_are_too_small_for_them(tmp_path):
-    model = Model(x=("float16", (1,)))
-    model.returns(model.main.Mul(*model.main.inputs, model.weight("w", np.ones(1, "float16"))))
-    data = model.save(tmp_path / "model.mindir")
-    executor = tuner(data, "l1", "adam", 1e-4)
-    for _ in range(20):
+@pytest.mark.parametrize(
+    ("dtype", "fields", "spacing"),
+    [("float16", {}, 2**-10), ("float32", {"data_type": 16, "raw_data": b"\x80\x3f"}, 2**-7)],
+    ids=["float16", "bfloat16"],
+)
+def test_half_precision_weights_gather_steps_that_are_too_small_for_them(tmp_path, dtype, fields, spacing):
+    model = Model(x=(dtype, (1,)))
+    model.returns(model.main.Mul(*model.main.inputs, model.weight("w", np.ones(1, dtype), **fields)))
+    executor = tuner(path := model.save(tmp_path / "model.mindir"), "l1", "adam", spacing / 10)
+    for _ in range(21):
         executor.run({"x": [1], "label": [2]})
-    assert executor.scope["w"].dtype == "float16" and executor.scope["w"][0] == pytest.approx(1.002, abs=5e-4)
+    executor.scope.save_mindir(tmp_path / "tuned", oarlock.load_program(path))
+    assert executor.scope["w"] == oarlock.load(tmp_path / "tuned").scope["w"] == 1 + 2 * spacing
 
 
 @pytest.mark.parametrize("path", FILES)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -41,7 +42,8 @@ class _Derived(Tapped):
         super().__init__(model)
         self.tuning = tuning
         self.rate = Declared("@" * ("learning_rate" in model.variables) + "learning_rate", FLOAT32, ())
-        self._state = tuning.optimizer.state(model.variables[name] for name in tuning.weights)
+        weights = (replace(model.variables[name], shape=model.weights[name].shape) for name in tuning.weights)
+        self._state = tuning.optimizer.state(weights)
         self.variables = {**model.variables, **{x.name: x for x in (self.rate, *self._state)}}
 
     @property
@@ -95,7 +97,8 @@ class Step(_Derived):
         found = autodiff.gradients(g, [measured.scores], [measured.gradient], list(weights.values()))
         gradients = self._some({name: gradient for name, gradient in zip(weights, found) if gradient})
         with importing(g, Origin(tuning.optimizer.kind)):
-            written = tuning.optimizer.step(g, read, gradients, read(self.rate.name))
+            by_weight = {self.variables[name]: gradient for name, gradient in gradients.items()}
+            written = tuning.optimizer.step(g, read, by_weight, read(self.rate.name))
         if RANDOM_STATE in forward.written:
             written[RANDOM_STATE] = forward.written[RANDOM_STATE]
         check_label(g, label, measured)  # Last, since a device's run of kernels ends at a check.

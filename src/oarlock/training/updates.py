@@ -9,7 +9,7 @@ from oarlock.immutable import immutable
 from oarlock.importers.source import Declared
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Value
-from oarlock.ir.types import FLOAT16, FLOAT32, FLOAT64
+from oarlock.ir.types import FLOAT16, FLOAT32, FLOAT64, is_rounded
 
 Read = Callable[[str], Value]
 
@@ -29,7 +29,7 @@ class Optimizer:
         """A weight in half precision also gets a float32 master, in which small steps are not lost."""
         state = [Declared(name, FLOAT64, ()) for name in self._powers]
         for weight in weights:
-            is_half = weight.dtype == FLOAT16
+            is_half = _is_half(weight)
             for slot in (*OPTIMIZERS[self.kind], *["master"] * is_half):
                 state.append(Declared(f"{weight.name}@{slot}", FLOAT32 if is_half else weight.dtype, weight.shape))
         return state
@@ -38,13 +38,13 @@ class Optimizer:
         weight, _, slot = variable.name.rpartition("@")
         if slot == "master":
             return g.cast(read(weight), variable.dtype)
-        return g.full(map(int, variable.shape or ()), int(variable.name in _BETAS), variable.dtype)  # type: ignore[arg-type]
+        return g.full([size or 0 for size in variable.shape or ()], int(variable.name in _BETAS), variable.dtype)
 
-    def step(self, g: GraphBuilder, read: Read, gradients: Mapping[str, Value], rate: Value) -> dict[str, Value]:
+    def step(self, g: GraphBuilder, read: Read, gradients: Mapping[Declared, Value], rate: Value) -> dict[str, Value]:
         """The new values of the weights and of the state."""
         written = {name: g.mul(read(name), _BETAS[name]) for name in self._powers}
-        for name, gradient in gradients.items():
-            is_half = gradient.dtype == FLOAT16
+        for weight, gradient in gradients.items():
+            name, is_half = weight.name, _is_half(weight)
             weights, slots = read(f"{name}@master" if is_half else name), OPTIMIZERS[self.kind]
             gradient, own_rate = g.cast(gradient, weights.dtype), g.cast(rate, weights.dtype)
             if self.weight_decay and self.kind == "adamw":
@@ -55,7 +55,7 @@ class Optimizer:
             change, *state = self._change(g, gradient, own_rate, state, powers)
             weights = g.sub(weights, change)
             written |= {f"{name}@{slot}": value for slot, value in zip(slots, state)}
-            written |= {name: g.cast(weights, FLOAT16), f"{name}@master": weights} if is_half else {name: weights}
+            written |= {name: g.cast(weights, weight.dtype), f"{name}@master": weights} if is_half else {name: weights}
         return written
 
     @property
@@ -72,3 +72,7 @@ class Optimizer:
         first, second = optimizers.adam_moments(g, gradient, state[0], state[1], *_BETAS.values())
         rate, correction = optimizers.adam_rate(g, rate, *(g.cast(power, rate.dtype) for power in powers))
         return optimizers.adam_change(g, first, second, rate, g.mul(correction, _EPSILON)), first, second
+
+
+def _is_half(weight: Declared) -> bool:
+    return weight.dtype == FLOAT16 or is_rounded(weight.dtype)

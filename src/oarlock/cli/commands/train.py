@@ -13,7 +13,9 @@ from oarlock.cli.training.schedules import Decay, parse_schedule
 
 
 def train(
-    startup: Annotated[Path, typer.Argument(metavar="STARTUP", help="The program that initialises the variables.")],
+    startup: Annotated[
+        Path, typer.Argument(metavar="STARTUP", help="What initialises the variables, or - for nothing.")
+    ],
     main: Annotated[Path, typer.Argument(metavar="MAIN", help="The program of one step.")],
     steps: job.Steps,
     address: job.Address = None,
@@ -54,4 +56,4 @@ def train(
         checkpoint=checkpoint, checkpoint_every=checkpoint_every, resume=resume, seed=seed,
         ray=ray, address=address, workers=workers, device=device, precision=precision, threads=threads,
     )  # fmt: skip
-    Loop(asked, oarlock.load_program(main), oarlock.load_program(startup)).run()
+    Loop(asked, oarlock.load_program(main), None if str(startup) == "-" else oarlock.load_program(startup)).run()

@@ -36,7 +36,7 @@ class Loop:
     """Making one finds every fault that can be found before the first step."""
 
     def __init__(
-        self, job: Job, main: oarlock.Program, startup: oarlock.Program, weights: WeightsFile | None = None
+        self, job: Job, main: oarlock.Program, startup: oarlock.Program | None, weights: WeightsFile | None = None
     ) -> None:
         self._job, self._weights, self._stop = job, weights, StopRequest()
         self._file = CheckpointFile(job.checkpoint, job.resume) if job.checkpoint else None
