@@ -5,23 +5,27 @@ from functools import partial
 
 import numpy as np
 
-from oarlock.ir import flow
+from oarlock.ir import activations, flow
 from oarlock.ir.complex_numbers import angle, join, split
 from oarlock.ir.dims import UNBOUNDED, Symbol
 from oarlock.ir.ops.control import ListRemove, ListSlice
-from oarlock.ir.ops.decoding import Viterbi
+from oarlock.ir.ops.decoding import LogPartition, Viterbi
 from oarlock.ir.ops.elementwise import FUNCTIONS
+from oarlock.ir.ops.factorisations import LU, QR, SVD, Cholesky, Eigh, LogDeterminant
 from oarlock.ir.ops.fourier import Fft, InverseRealFft, RealFft
 from oarlock.ir.ops.indexing import GatherElements, GatherND, NonZero, ScatterElements, ScatterND
 from oarlock.ir.ops.linear import Conv, ConvTranspose
 from oarlock.ir.ops.matrices import Determinant, Inverse
 from oarlock.ir.ops.movement import UpdateSlice
+from oarlock.ir.ops.packed_recurrent import PackedGru, PackedLstm
 from oarlock.ir.ops.pooling import AdaptivePool, Pool
 from oarlock.ir.ops.recurrent import GATES, Recurrent
 from oarlock.ir.ops.reduction import Accumulate, Normalize, Scan, Softmax, SoftmaxFactors, TopK
 from oarlock.ir.ops.regions import BinPool
 from oarlock.ir.ops.resize import Resize
 from oarlock.ir.ops.sampling import RoiAlign, Sample
+from oarlock.ir.ops.sequences import ListPack, ListUnpack
+from oarlock.ir.ops.special import InverseErf, LogGamma, Polygamma
 
 
 @dataclass
@@ -66,6 +70,16 @@ for name, f in FUNCTIONS.items():
         case(name, partial(lambda name, g, *xs: g.elementwise(name, *xs), name), *operands)
 case("where", lambda g, a, b: g.where(g.elementwise("gt", a, b), a, g.mul(b, b)), (2, 3), (3,))
 case("cast", lambda g, x: g.cast(g.cast(x, np.longdouble), np.float64), (3,))
+of_op("inverse-erf", InverseErf(), uniform(-0.9, 0.9, 4))
+of_op("log-gamma", LogGamma(), np.array([-1.4, 0.6, 3.5]))
+of_op("polygamma", Polygamma(1), uniform(1, 3, 4))
+case("softplus-at-0", activations.softplus, np.array([0.0, -0.0, 1.0]))
+case(
+    "unused-overflow",
+    lambda g, x: g.where(g.elementwise("gt", x, 0), x, g.elementwise("expm1", x)),
+    np.array([-1, 800.0]),
+)
+case("unused-root-of-0", lambda g, x: g.maximum(g.elementwise("sqrt", g.mul(x, x)), 0.1), np.array([0, 2.0]))
 case("unused-operand", lambda g, a, b: g.mul(a, a), (2,), (3,))
 for rows in [(3, 3), (1, 3), (3, 1), (1, 1)]:
     shapes = [(count, 2, 2) for count in rows]
@@ -123,6 +137,13 @@ case("matmul", lambda g, a, b: g.matmul(a, b), (2, 3, 4), (4, 2), free=(0,))
 case("matmul-broadcast", lambda g, a, b: g.matmul(a, b, True, True), (2, 1, 3, 2), (3, 4, 3))
 of_op("inverse", Inverse(), uniform(-1, 1, 2, 3, 3) + 2 * np.eye(3))
 of_op("determinant", Determinant(), (2, 3, 3))
+of_op("log-determinant", LogDeterminant(), uniform(-1, 1, 2, 3, 3) + 2 * np.eye(3))
+for op in (Cholesky(), Eigh()):
+    square = uniform(-1, 1, 2, 3, 3) + np.diag([1, 2, 3])
+    case(op.name, partial(lambda op, g, x: g.apply_all(op, g.matmul(x, x, False, True)), op), square)
+for op in (QR(), SVD(), LU()):
+    for sides in [(3, 3), (4, 2), (2, 4)]:
+        of_op(f"{op.name}-{sides}", op, uniform(-1, 1, 2, *sides) + np.eye(*sides)[::-1] * np.arange(1, sides[1] + 1))
 of_op("conv", Conv((2, 1), (1, 2), ((1, 0), (1, 2)), 2), (2, 6, 4, 4), (2, 2, 2, 2), free=(0,))
 of_op("conv-transpose", ConvTranspose((2,), (1,), ((1, 1),), 1, (5,)), (2, 3, 2), (3, 3, 2))
 of_op(
@@ -163,6 +184,33 @@ def complex_numbers_through_a_branch(g, a, b):
     (w,) = flow.branch(g, is_positive, lambda g: [g.flip(z, [0])], lambda g: [z])
     with g.complex_arithmetic():
         return [*split(g, g.div(z, w)), g.elementwise("abs", w), angle(g, w)]
+
+
+# Packed sequences, of which one is empty
+
+OFFSETS = [0, 3, 3, 4]
+of_op("packed-gru", PackedGru(reverse=True), (4, 6), OFFSETS, (3, 2), (2, 4), (2, 2))
+of_op(
+    "packed-gru-keeping",
+    PackedGru(candidate="relu", update_keeps=True),
+    (4, 6),
+    OFFSETS,
+    (3, 2),
+    (2, 4),
+    (2, 2),
+    order=1,
+)
+of_op("packed-lstm", PackedLstm(), (4, 8), OFFSETS, (3, 2), (3, 2), (2, 8), (0, 2), order=1)
+projecting = PackedLstm(True, projected="tanh", cell_limit=0.6, projected_limit=0.2)
+of_op("packed-lstm-projecting", projecting, (4, 8), OFFSETS, (3, 3), (3, 2), (3, 8), (3, 2), (2, 3), order=1)
+of_op("log-partition", LogPartition(), (4, 2), (4, 2), OFFSETS)
+
+
+@written_as((4, 2))
+def unpacked_and_packed_again(g, x):
+    items = g.apply(ListUnpack(), x, g.constant(OFFSETS))
+    changed = flow.list_write(g, items, g.constant(2), g.mul(x, x))
+    return g.apply_all(ListPack(((Symbol(), 2), (Symbol(),))), changed)
 
 
 # Control flow

@@ -55,13 +55,29 @@ def array_read_in_three_ways(x: Any, w: Any) -> Any:
     return paddle.stack(items) * second + (0 if IS_PIR else items[0])
 
 
+def penalty_through(flow: Callable[[Any, Any], Any], x: Any, w: Any) -> Any:
+    """A second backward pass gives its gradients other names."""
+    y = x * w
+    (slope,) = static.gradients([paddle.sin(y * w).sum()], [y])
+    return flow(slope * 2, w) * y
+
+
+def penalty_in_a_loop(x: Any, w: Any) -> Any:
+    return penalty_through(lambda h, w: loop(2, lambda i, h: [paddle.tanh(h * w)], h)[0], x, w)
+
+
+def penalty_in_a_branch(x: Any, w: Any) -> Any:
+    return penalty_through(lambda h, w: static.nn.cond(x.sum() > 0, lambda: h * w, lambda: paddle.tanh(h)), x, w)
+
+
 def max_pool_penalty(x: Any, w: Any) -> Any:
     image = paddle.reshape(x * w, [-1, 1, 1, 3])
     return static.gradients([paddle.sin(functional.max_pool2d(image, (1, 2), 1)).sum()], [image])[0]
 
 
 MODELS = [no_turns, overwritten_on_each_turn, loop_in_a_loop, loop_in_a_branch, array_read_in_three_ways]
-MODELS += [max_pool_penalty] if IS_PIR else [max_pool_penalty, branch_in_a_loop]  # Paddle 3 builds that one wrongly.
+MODELS += [penalty_in_a_loop, penalty_in_a_branch, max_pool_penalty]
+MODELS += [] if IS_PIR else [branch_in_a_loop]  # Paddle 3 builds that one wrongly.
 
 
 def save(model: Callable[[Any, Any], Any], path: Path) -> None:

@@ -25,9 +25,11 @@ tests/autodiff/cases.py, which checks it to the second order.
 from oarlock.autodiff import (  # noqa: F401  (importing them registers them)
     arithmetic,
     control,
+    factorisations,
     images,
     lists,
     movement,
+    packed,
     products,
     quantization,
     reasons,

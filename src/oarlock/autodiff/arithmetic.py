@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from oarlock.autodiff.registry import Applied, derivative
 from oarlock.autodiff.tape import gradient_dtype
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.elementwise import Cast, Elementwise
+from oarlock.ir.ops.special import InverseErf, LogGamma, Polygamma
 
 
 def gradient_from_result(g: GraphBuilder, function: str, y: Value, dy: Value) -> Value | None:
@@ -53,6 +56,11 @@ def _unary_gradient(g: GraphBuilder, function: str, x: Value, y: Value, dy: Valu
             return g.div(g.mul(dy, 1 if function == "asin" else -1), g.elementwise("sqrt", g.sub(1, g.mul(x, x))))
         case "asinh" | "acosh":
             return g.div(dy, g.elementwise("sqrt", g.add(g.mul(x, x), 1 if function == "asinh" else -1)))
+        # A slope stays finite, so that where the result is not used, as in ELU or a norm of zeros, the gradient is 0.
+        case "exp" | "expm1":
+            y = g.minimum(y, float(np.finfo(y.dtype).max))
+        case "sqrt":
+            y = g.maximum(y, math.sqrt(np.finfo(y.dtype).smallest_subnormal))
     return gradient_from_result(g, function, y, dy)  # None for step functions, which are flat.
 
 
@@ -99,3 +107,17 @@ def _elementwise(g: GraphBuilder, op: Elementwise, at: Applied, n: int) -> Value
 @derivative(Cast)
 def _cast(g: GraphBuilder, op: Cast, at: Applied, n: int) -> Value:
     return g.cast(at.dy, gradient_dtype(at.x))
+
+
+def inverse_erf_gradient(g: GraphBuilder, y: Value, dy: Value) -> Value:
+    return g.mul(dy, g.mul(g.elementwise("exp", g.mul(y, y)), math.sqrt(math.pi) / 2))
+
+
+@derivative(InverseErf)
+def _inverse_erf(g: GraphBuilder, op: InverseErf, at: Applied, n: int) -> Value:
+    return inverse_erf_gradient(g, at.y, at.dy)
+
+
+@derivative(LogGamma, Polygamma)
+def _gamma(g: GraphBuilder, op: LogGamma | Polygamma, at: Applied, n: int) -> Value:
+    return g.mul(at.dy, g.apply(Polygamma(op.order + 1 if isinstance(op, Polygamma) else 0), at.x))

@@ -9,6 +9,7 @@ from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.control import ListJoin, ListRead, ListRemove, ListSlice, ListWrite
 from oarlock.ir.ops.list_gradients import ListAdd, ListFull, ListGet, ListPlace, ListPut, ListSplit
+from oarlock.ir.ops.sequences import ListPack, ListUnpack
 from oarlock.ir.ops.stacks import Pop, Push, StackType
 from oarlock.ir.types import INT64
 
@@ -43,6 +44,16 @@ def _split(g: GraphBuilder, op: ListSplit, at: Applied, n: int) -> Value | None:
     if n:
         return None
     return g.reshape(flow.list_join(g, _without_gaps(g, at.dy, at.operands[1]), op.axis, op.stack), at.x.shape)
+
+
+@derivative(ListPack)
+def _pack(g: GraphBuilder, op: ListPack, at: Applied, n: int) -> Value:
+    return g.apply(ListSplit(0, stack=False), at.dy, at.x)
+
+
+@derivative(ListUnpack)
+def _unpack(g: GraphBuilder, op: ListUnpack, at: Applied, n: int) -> Value:
+    return g.reshape(flow.list_join(g, _without_gaps(g, at.dy, at.y), 0, stack=False), at.x.shape)
 
 
 @derivative(ListSlice, ListRemove)

@@ -67,8 +67,8 @@ def _gradient_by_loops(g: GraphBuilder, op: Recurrent, lengths: Value, *floats: 
 
     rows = [x, recurred, before]
     if op.cell == "lstm":
-        rows += _scan(g, forward, op.reverse, first[1:], [running, *rows], [before])[1:]
-    *dfirst, dx, drecurred = _scan(g, backward, not op.reverse, last, [running, dy, *rows], [x, x])
+        rows += scan(g, forward, op.reverse, first[1:], [running, *rows], [before])[1:]
+    *dfirst, dx, drecurred = scan(g, backward, not op.reverse, last, [running, dy, *rows], [x, x])
     return [dx, drecurred, *dfirst]
 
 
@@ -93,7 +93,7 @@ def _cell(g: GraphBuilder, op: Recurrent, x: Value, recurred: Value, h: Value, *
     return [g.elementwise("tanh", total) if op.cell == "tanh" else g.maximum(total, 0)]
 
 
-def _scan(
+def scan(
     g: GraphBuilder,
     step: Callable[..., Sequence[Sequence[Value]]],
     reverse: bool,

@@ -1,4 +1,4 @@
-"""Lends a ProgramDesc gradient op those of its forward op's operands that it lacks, so that it can be derived."""
+"""Lends a ProgramDesc gradient op what it lacks of its forward op, so that its rule can be derived."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ def lend_operands(program: Program, with_rules: Collection[str]) -> None:
             made = (writers.get(name.rpartition("@GRAD")[0]) for name in seeds)
             for at, forward in filter(None, made):
                 if op.type == f"{forward.type}_grad":
+                    op.attributes = forward.attributes | op.attributes
                     for slot, names in forward.inputs.items():
                         if all(name not in writers or writers[name][0] < at for name in names):
                             op.inputs.setdefault(slot, names)

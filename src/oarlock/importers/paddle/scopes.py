@@ -41,7 +41,8 @@ def wire_scopes(program: Program) -> None:
         elif op.type in _ON_ARRAYS and any(_is_array(program, name) for name in _names(op.inputs.values())):
             op.type = _ON_ARRAYS[op.type]
         elif op.type in _SLOTS:
-            start = owners.pop(next(iter(op.inputs.get(_SLOTS[op.type][0], ())), ""), None)
+            scope = op.inputs.get(_SLOTS[op.type][0], ())
+            start = owners.pop(scope[0], None) if len(scope) == 1 else None
             if start is None or len(op.blocks) != 1 or len(ops[start].blocks) != 1:
                 raise _damaged(program, op, "has no forward op of its own")
             changed = [x for x in ops[start].inputs.get("X", ()) if last_writes.get(x, -1) >= start]
@@ -79,7 +80,10 @@ def _name_gradients(program: Program, op: Operation, given: set[str]) -> None:
     written = {_own_name(name): name for each in block.walk() for name in _names(each.outputs.values())}
     written |= {_own_name(name): name for each in block.operations for name in _names(each.outputs.values())}
     read = {_own_name(name): name for name in _read_in(block)}
-    linked = dict(zip(op.attributes.pop("original_output_grad", map(_own_name, outer)), outer))
+    originals = op.attributes.pop("original_output_grad", [*map(_own_name, outer)])
+    if not isinstance(originals, list) or len(originals) != len(outer):
+        raise _damaged(program, op, "does not name its gradients")
+    linked = dict(zip(originals, outer))
     last, inner, carried = [], [], []
     for n, x in enumerate(variables):
         own = f"{_own_name(x)}@GRAD"

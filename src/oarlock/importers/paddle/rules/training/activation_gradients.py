@@ -1,6 +1,6 @@
 """Gradients of activations that are given only the result, or whose forward form has a kink that they lack."""
 
-from oarlock.autodiff.arithmetic import gradient_from_result
+from oarlock.autodiff.arithmetic import gradient_from_result, inverse_erf_gradient
 from oarlock.autodiff.reductions import softmax_gradient
 from oarlock.importers.formulas import SELU_ALPHA, SELU_SCALE
 from oarlock.importers.paddle.frame import Context
@@ -23,6 +23,11 @@ def from_result(g: GraphBuilder, out: Value, out_grad: Value, *, function: str) 
     return gradient_from_result(g, function, out, out_grad)
 
 
+@paddle_op("erfinv_grad", _BY_X)
+def inverse_erf_grad(g: GraphBuilder, out: Value, out_grad: Value) -> Value:
+    return inverse_erf_gradient(g, out, out_grad)
+
+
 @paddle_op("reciprocal_grad", _BY_X)
 def reciprocal_grad(g: GraphBuilder, out: Value, out_grad: Value) -> Value:
     return g.mul(g.elementwise("neg", out_grad), g.mul(out, out))
@@ -33,7 +38,7 @@ def rsqrt_grad(g: GraphBuilder, out: Value, out_grad: Value) -> Value:
     return g.mul(g.mul(out_grad, -0.5), g.mul(g.mul(out, out), out))
 
 
-@paddle_op("floor_grad ceil_grad round_grad trunc_grad sign_grad", f"_=X|decimals {_BY_X}")
+@paddle_op("floor_grad ceil_grad round_grad trunc_grad sign_grad poisson_grad", f"_=X|decimals {_BY_X}")
 @pir("rint_grad")
 def step_grad(g: GraphBuilder, out_grad: Value) -> Value:
     return g.full(out_grad.shape, 0, out_grad.dtype)

@@ -170,24 +170,6 @@ def nll_loss(
     return _over_total(g, loss, total) if reduction == "mean" else loss, total
 
 
-@paddle_op("nll_loss_grad", "-> X@GRAD")
-def nll_loss_grad(
-    g: GraphBuilder,
-    x: Value,
-    label: Value,
-    weight: Value | None,
-    total_weight: Value,
-    out_grad: Value,
-    *,
-    ignore_index: int = -100,
-    reduction: Literal["none", "mean", "sum"] = "mean",
-) -> Value:
-    labels = _Labels.checked(g, label, x, 1, ignore_index)
-    dy = g.reshape(out_grad, labels.classes.shape if reduction == "none" else ())
-    dy = _over_total(g, dy, total_weight) if reduction == "mean" else dy
-    return g.where(labels.is_labelled(), g.mul(_class_weights(g, labels, weight), g.elementwise("neg", dy)), 0)
-
-
 @paddle_op("accuracy", "_ indices label _=Out -> Accuracy Correct Total")
 def accuracy(g: GraphBuilder, indices: Value, label: Value) -> tuple[Value, Value, Value]:
     """The share of rows whose label is among their `indices`, their number, and the number of all rows."""

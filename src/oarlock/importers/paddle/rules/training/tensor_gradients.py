@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
-from oarlock.autodiff.products import inverse_gradient
 from oarlock.autodiff.tape import pull_back, unbroadcast, zeros_like
 from oarlock.errors import ShapeError, UnsupportedError
 from oarlock.importers.formulas import is_nan, vector_norm
@@ -27,14 +26,14 @@ _ORDER = "_=k|K|largest|sorted|keepdim|descending|stable"
 @legacy(
     "reshape_grad reshape2_grad squeeze_grad squeeze2_grad unsqueeze_grad unsqueeze2_grad flatten_grad flatten2_grad "
     "flatten_contiguous_range_grad",
-    f"x=XShape _=shape|Shape|ShapeTensor|axes|AxesTensor|AxesTensorList|axis|start_axis|stop_axis {_BY_X}",
+    f"x=XShape _=Out|shape|Shape|ShapeTensor|axes|AxesTensor|AxesTensorList|axis|start_axis|stop_axis {_BY_X}",
 )
-@pir("reshape_grad flatten_grad squeeze_grad unsqueeze_grad", "x out_grad _")
+@pir("reshape_grad legacy_reshape_grad flatten_grad squeeze_grad unsqueeze_grad", "x out_grad _")
 def reshape_grad(g: GraphBuilder, x: Value, out_grad: Value) -> Value:
     return g.reshape(out_grad, x.shape)
 
 
-@paddle_op("transpose_grad transpose2_grad / transpose_grad", f"perm=axis _=XShape|data_format {_BY_X}")
+@paddle_op("transpose_grad transpose2_grad / transpose_grad", f"perm=axis _=XShape|X|Out|data_format {_BY_X}")
 def transpose_grad(g: GraphBuilder, out_grad: Value, *, perm: list[int]) -> Value:
     return g.transpose(out_grad, sorted(range(len(perm)), key=lambda n: perm[n] % len(perm)))
 
@@ -154,11 +153,6 @@ def fill_grad(g: GraphBuilder, out_grad: Value) -> Value:
     return zeros_like(g, out_grad)
 
 
-@paddle_op("inverse_grad", "out=Output out_grad=Output@GRAD -> Input@GRAD")
-def inverse_grad(g: GraphBuilder, out: Value, out_grad: Value) -> Value:
-    return inverse_gradient(g, out, out_grad)
-
-
 @paddle_op("clip_grad", _BY_X)
 def clip_grad(g: GraphBuilder, op: Context, x: Value, out_grad: Value, min: Operand, max: Operand) -> Value:
     """Newer releases count the bounds as inside."""
@@ -217,14 +211,6 @@ def ranking_grad(g: GraphBuilder, x: Value, indices: Value, out_grad: Value, *, 
     shape = indices.shape if indices.rank == rows.rank else rows.type.with_dim(axis, 1).shape
     dx = g.apply(ScatterElements(axis), zeros_like(g, rows), g.reshape(indices, shape), g.reshape(out_grad, shape))
     return g.reshape(dx, x.shape)
-
-
-@paddle_op("logsumexp_grad", _REDUCED)
-def logsumexp_grad(
-    g: GraphBuilder, x: Value, out: Value, out_grad: Value, *, axis: Sequence[int] = (), reduce_all: bool = False
-) -> Value:
-    axes = reduced_axes(x, axis, reduce_all)
-    return g.mul(_kept(g, out_grad, x, axes), g.elementwise("exp", g.sub(x, _kept(g, out, x, axes))))
 
 
 @paddle_op("p_norm_grad", f"_=keepdim|epsilon {_BY_X}")
