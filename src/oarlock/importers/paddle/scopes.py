@@ -35,7 +35,7 @@ def wire_scopes(program: Program) -> None:
     owners = {name: n for n, op in enumerate(ops) for slot, _ in _SLOTS.values() for name in op.outputs.get(slot, ())}
     last_writes = {name: n for n, op in enumerate(ops) for name in _names(op.outputs.values())}
     first_writes = {name: n for n, op in reversed([*enumerate(ops)]) for name in _names(op.outputs.values())}
-    for n, op in enumerate(ops):
+    for n, op in reversed([*enumerate(ops)]):  # A block's own ops come before the op that holds it.
         if op.type == "read_from_array" and "X_W" in op.inputs:
             op.type = _GRADIENT_READ
         elif op.type in _ON_ARRAYS and any(_is_array(program, name) for name in _names(op.inputs.values())):
@@ -60,7 +60,7 @@ def _keep_values(program: Program, forward: Operation, backward: Operation, chan
     for name in dict.fromkeys(_read_in(gradient_block)):
         if _own_name(name) in local:
             kept[name] = local[_own_name(name)]
-        elif name in changed and name not in in_place and not _is_array(program, name) and not _is_kept(program, name):
+        elif name in changed and name not in in_place and _is_temporary(program, name):
             kept[name] = f"{name}@{stack}"
             block.operations.insert(0, Operation("assign", {"X": (name,)}, {"Out": (kept[name],)}, {}, forward.where))
     pushed = {"stack": (stack,), "values": tuple(kept.values())}
@@ -77,8 +77,7 @@ def _name_gradients(program: Program, op: Operation, given: set[str]) -> None:
     (block,), slot = op.blocks, _SLOTS[op.type][1]
     operands, outputs, outer = op.inputs.get(slot, ()), op.inputs.pop("Out", ()), op.inputs.get("Out@GRAD", ())
     variables = [*operands, *(x for x in outputs if x not in operands and op.type == "while_grad")]
-    written = {_own_name(name): name for each in block.walk() for name in _names(each.outputs.values())}
-    written |= {_own_name(name): name for each in block.operations for name in _names(each.outputs.values())}
+    written = {_own_name(name): name for each in block.operations for name in _names(each.outputs.values())}
     read = {_own_name(name): name for name in _read_in(block)}
     originals = op.attributes.pop("original_output_grad", [*map(_own_name, outer)])
     if not isinstance(originals, list) or len(originals) != len(outer):
@@ -112,8 +111,9 @@ def _is_array(program: Program, name: str) -> bool:
     return program.variables.get(name, Variable("other")).kind == "array"
 
 
-def _is_kept(program: Program, name: str) -> bool:
-    return program.variables.get(name, Variable("other")).persistable
+def _is_temporary(program: Program, name: str) -> bool:
+    variable = program.variables.get(name, Variable("other"))
+    return variable.kind == "tensor" and not variable.persistable
 
 
 def _names(slots: Iterable[Sequence[str]]) -> list[str]:
