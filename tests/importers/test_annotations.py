@@ -11,6 +11,7 @@ from oarlock.importers import mindir, paddle
 from oarlock.importers.mindir.arguments import CONVERTERS, OPTIONAL
 from oarlock.importers.mindir.registry import RULES
 from oarlock.importers.paddle.arguments import Contents, from_attribute
+from oarlock.importers.paddle.lod import LodTensor, Sequences
 from oarlock.importers.paddle.registry import SIGNATURES, Signature
 from oarlock.ir.builder import Operand
 from oarlock.ir.dims import Dim
@@ -25,7 +26,7 @@ def form_of(annotation):
 
 def test_paddle_knows_every_annotation_of_its_rules():
     paddle.supported_ops()
-    known = (Value, Contents, Dim, Operand, int, float, bool, str, np.dtype, Any)
+    known = (Value, Contents, LodTensor, Sequences, Dim, Operand, int, float, bool, str, np.dtype, Any)
     for table in SIGNATURES.values():
         for name, signature in table.items():
             for form in (parameter.form for parameter in signature.parameters):

@@ -49,13 +49,13 @@ _TWICE = "argsort box_decoder_and_assign cummax cummin kthvalue mode softmax_wit
 # Only while the number of rows stays the same.
 _WITH_ROWS = """
     bilinear_interp bilinear_interp_v2 expand expand_v2 flatten flatten2 flatten_contiguous_range nearest_interp
-    nearest_interp_v2 pad reshape slice split squeeze squeeze2 tile unsqueeze unsqueeze2
+    nearest_interp_v2 pad reshape squeeze squeeze2 tile unsqueeze unsqueeze2
 """
-# Likewise, but Paddle 2.6 no longer does.
-_FORMERLY = """
-    abs conv2d conv3d depthwise_conv2d matmul_v2 reduce_all reduce_any reduce_max reduce_mean reduce_min reduce_prod
-    reduce_sum
-"""
+# Only if they work along other axes than the rows.
+_ALONG_AXES = "slice split"
+_REDUCTIONS = "reduce_all reduce_any reduce_max reduce_mean reduce_min reduce_prod reduce_sum"
+# These and the reductions, only before Paddle 2.6.
+_FORMERLY = "abs conv2d conv3d depthwise_conv2d matmul_v2"
 _FIRST_SHARING_LESS = (2, 6)
 _FIRST_SHARING_MORE = (2, 3)  # With `reshape2`, whatever becomes of the rows, and with `gather` and `scatter`.
 
@@ -132,6 +132,9 @@ class Call:
         return _POLICIES[self.type](self, result) if shares else NO_LOD
 
 
+Policy = Callable[[Call, Value], Lod]
+
+
 def _always(call: Call, result: Value) -> Lod:
     return call.first[1]
 
@@ -153,8 +156,15 @@ def _absent_if_negative(g: GraphBuilder, levels: Sequence[Value], test: Dim) -> 
     return Lod(tuple(g.narrow(level, 0, 0, dims.if_negative(test, 0, level.size)) for level in levels))
 
 
-def _formerly(call: Call, result: Value) -> Lod:
-    return _with_rows(call, result) if call.version < _FIRST_SHARING_LESS else NO_LOD
+def _along_axes(call: Call, result: Value) -> Lod:
+    (x, lod), given = call.first, call.arguments.get("axes", call.arguments.get("axis"))
+    axes = given if isinstance(given, list | tuple) else [given or 0]
+    spares_rows = x and axes and not call.arguments.get("reduce_all") and not {0, -x.rank} & set(axes)
+    return lod if spares_rows else NO_LOD
+
+
+def _formerly(policy: Policy) -> Policy:
+    return lambda call, result: policy(call, result) if call.version < _FIRST_SHARING_LESS else NO_LOD
 
 
 def _reshape(call: Call, result: Value) -> Lod:
@@ -197,10 +207,12 @@ def _read_from_array(call: Call, result: Value) -> Lod:
     return Lod(tuple(g.apply(ListReadOffsets((Symbol(),)), items, index) for items in call.lod_of("array").levels))
 
 
-_POLICIES: dict[str, Callable[[Call, Value], Lod]] = {
+_POLICIES: dict[str, Policy] = {
     **dict.fromkeys([*_ALWAYS.split(), *_TWICE.split()], _always),
     **dict.fromkeys(_WITH_ROWS.split(), _with_rows),
-    **dict.fromkeys(_FORMERLY.split(), _formerly),
+    **dict.fromkeys(_ALONG_AXES.split(), _along_axes),
+    **dict.fromkeys(_REDUCTIONS.split(), _formerly(_along_axes)),
+    **dict.fromkeys(_FORMERLY.split(), _formerly(_always)),
     **dict.fromkeys(["gather", "scatter"], _latterly),
     "reshape2": _reshape,
     "concat": _concat,

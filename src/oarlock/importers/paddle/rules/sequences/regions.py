@@ -16,7 +16,7 @@ from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.dims import Dim
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.indexing import GatherND
-from oarlock.ir.types import INT32, INT64
+from oarlock.ir.types import FLOAT64, INT32, INT64
 
 _NEAR = 1e-4  # A point this close to a quadrilateral's edge is on it.
 
@@ -171,7 +171,7 @@ def _homography(g: GraphBuilder, corners: Value, height: int, widest: int) -> Va
     edges = g.sub(_following(g, corners), corners)
     lengths = g.elementwise("sqrt", g.reduce("sum", g.mul(edges, edges), [2], keep=True))
     wide, high = g.split(g.add(*g.split(lengths, 1, [2, 2])), 1, [1, 1])
-    last_row = height - 1
+    last_row = g.constant(height - 1, corners.dtype)
     last_column = g.maximum(g.minimum(rounded(g, g.div(g.mul(wide, last_row), high)), widest - 1), 1)
 
     def cross(a: Value, b: Value) -> Value:
@@ -179,10 +179,11 @@ def _homography(g: GraphBuilder, corners: Value, height: int, widest: int) -> Va
 
     first, second, third, fourth = g.split(corners, 1, [1] * 4)
     right, bottom, skew = g.sub(second, third), g.sub(fourth, third), g.sub(g.add(g.sub(first, second), third), fourth)
-    area = g.add(cross(right, bottom), 1e-5)
+    # The outer pixels fall on the edges, where rounding decides. So this rounds just where Paddle does.
+    area = g.add(g.cast(cross(right, bottom), FLOAT64), 1e-5)
 
-    def direction(corner: Value, lean: Value, steps: Value | int) -> Value:
-        slope = g.div(g.div(lean, area), steps)
+    def direction(corner: Value, lean: Value, steps: Value) -> Value:
+        slope = g.cast(g.div(g.div(g.cast(lean, FLOAT64), area), g.cast(steps, FLOAT64)), corners.dtype)
         return g.concat([g.div(g.add(g.sub(corner, first), g.mul(g.mul(slope, steps), corner)), steps), slope], 2)
 
     across, down = direction(second, cross(skew, bottom), last_column), direction(fourth, cross(right, skew), last_row)

@@ -9,7 +9,12 @@ from oarlock.importers.paddle.rules.training import (  # noqa: F401
     graph_gradients,
     higher_gradients,
     layer_gradients,
+    loss_scaling,
     losses,
+    matrix_gradients,
+    metrics,
     optimizers,
+    rarer_optimizers,
     tensor_gradients,
+    yolo,
 )

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from oarlock.autodiff.losses import binary_cross_entropy, binary_cross_entropy_gradient
 from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import legacy, paddle_op
 from oarlock.importers.paddle.rules.products import as_matrix
@@ -31,11 +32,10 @@ def sigmoid_cross_entropy(
     normalize: bool = False,
     ignore_index: int = -100,
 ) -> Value:
-    tail = activations.softplus(g, g.elementwise("neg", g.elementwise("abs", x)))
     if pos_weight and op.version >= _FIRST_WITH_TRUE_POSITIVE_WEIGHT:
         loss = g.add(g.mul(g.sub(1, label), x), g.mul(pos_weight, activations.softplus(g, g.elementwise("neg", x))))
     else:
-        loss = g.add(g.sub(g.maximum(x, 0), g.mul(x, label)), g.mul(tail, pos_weight or 1))
+        loss = binary_cross_entropy(g, x, label, pos_weight)
     return _counted(g, loss, label, normalize, ignore_index)
 
 
@@ -53,7 +53,7 @@ def sigmoid_cross_entropy_grad(
 ) -> Value:
     p = g.elementwise("sigmoid", x)
     if pos_weight is None:
-        slope = g.sub(p, label)
+        slope = binary_cross_entropy_gradient(g, x, label)
     elif op.version >= _FIRST_WITH_TRUE_POSITIVE_WEIGHT:
         slope = g.sub(g.sub(1, label), g.mul(pos_weight, g.sub(1, p)))
     else:

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from oarlock.autodiff import optimizers
 from oarlock.importers.formulas import vector_norm
 from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
@@ -22,13 +23,13 @@ from oarlock.ir.types import BOOL
 Updated = tuple[Value | None, ...]
 Decay = Literal["", "l2_decay"]
 
-_MASTER = "_=multi_precision"
-_ADAM = f"{_MASTER}|min_row_size_to_use_multithread beta1=Beta1Tensor beta2=Beta2Tensor epsilon=EpsilonTensor"
+MASTER = "_=multi_precision"
+_ADAM = f"{MASTER}|min_row_size_to_use_multithread beta1=Beta1Tensor beta2=Beta2Tensor epsilon=EpsilonTensor"
 _ADAM_STATE = "moment1 moment2 moment2_max beta1_pow beta2_pow master_param"
 _ADAM_SLOTS = "ParamOut Moment1Out Moment2Out Moment2MaxOut Beta1PowOut Beta2PowOut MasterParamOut"
 
 
-class _Update:
+class Update:
     """What all optimizers share. A half-precision parameter may have a float32 master, which takes the step for it."""
 
     def __init__(self, g: GraphBuilder, param: Value, master: Value | None, grad: Value, rate: Value) -> None:
@@ -41,8 +42,10 @@ class _Update:
         return scalar(self._g, x, self.weights.dtype)
 
     def average(self, old: Value, new: Value, kept: Operand) -> Value:
-        g, share = self._g, self.number(kept)
-        return g.add(g.mul(old, share), g.mul(new, g.sub(1, share)))
+        return optimizers.moving_average(self._g, old, new, self.number(kept))
+
+    def moments(self, first: Value, second: Value, beta1: Operand, beta2: Operand) -> tuple[Value, Value]:
+        return optimizers.adam_moments(self._g, self.grad, first, second, self.number(beta1), self.number(beta2))
 
     def applied(self, change: Value, *state: Value | None) -> Updated:
         """The parameter less `change`, then `state`, then the master."""
@@ -54,15 +57,15 @@ def _unless(g: GraphBuilder, keeps: Value, old: Sequence[Value | None], new: Upd
     return tuple(g.where(keeps, before, after) if before and after else None for before, after in zip(old, new))
 
 
-@legacy("sgd", f"{_MASTER} -> ParamOut MasterParamOut")
-@pir("sgd_", f"{_MASTER} -> param master_param")
+@legacy("sgd", f"{MASTER} -> ParamOut MasterParamOut")
+@pir("sgd_", f"{MASTER} -> param master_param")
 def sgd(g: GraphBuilder, param: Value, learning_rate: Value, grad: Value, master_param: Value | None) -> Updated:
-    update = _Update(g, param, master_param, grad, learning_rate)
-    return update.applied(g.mul(update.grad, update.rate))
+    update = Update(g, param, master_param, grad, learning_rate)
+    return update.applied(optimizers.sgd(g, update.grad, update.rate))
 
 
-@legacy("momentum", f"{_MASTER} -> ParamOut VelocityOut MasterParamOut")
-@pir("momentum_", f"{_MASTER} -> param velocity master_param")
+@legacy("momentum", f"{MASTER} -> ParamOut VelocityOut MasterParamOut")
+@pir("momentum_", f"{MASTER} -> param velocity master_param")
 def momentum(
     g: GraphBuilder,
     param: Value,
@@ -77,12 +80,11 @@ def momentum(
     regularization_coeff: float = 0.0,
     rescale_grad: float = 1.0,
 ) -> Updated:
-    update = _Update(g, param, master_param, grad, learning_rate)
+    update = Update(g, param, master_param, grad, learning_rate)
     grad = g.mul(update.grad, rescale_grad)
     if regularization_method:
         grad = g.add(grad, g.mul(update.weights, regularization_coeff))
-    velocity = g.add(g.mul(velocity, mu), grad)
-    return update.applied(g.mul(g.add(grad, g.mul(velocity, mu)) if use_nesterov else velocity, update.rate), velocity)
+    return update.applied(*optimizers.momentum(g, grad, update.rate, velocity, mu, use_nesterov))
 
 
 @legacy("adam", f"{_ADAM} -> {_ADAM_SLOTS}")
@@ -112,10 +114,9 @@ def adam(
     use_global_beta_pow: bool = False,
     amsgrad: bool = False,
 ) -> Updated:
-    update = _Update(g, param, master_param, grad, g.mul(learning_rate, lr_ratio))
+    update = Update(g, param, master_param, grad, g.mul(learning_rate, lr_ratio))
     old = param, moment1, moment2, moment2_max, beta1_pow, beta2_pow, master_param
-    first = update.average(moment1, update.grad, beta1)
-    second = update.average(moment2, g.mul(update.grad, update.grad), beta2)
+    first, second = update.moments(moment1, moment2, beta1, beta2)
     largest = g.maximum(moment2_max, second) if amsgrad and moment2_max else None
     powers = [
         power if use_global_beta_pow else g.mul(power, scalar(g, beta, power.dtype))
@@ -123,24 +124,23 @@ def adam(
     ]
     is_sparse = op.frame.variable(op.matched.inputs["grad"][0]).is_sparse
     power1, power2 = powers if is_sparse else (beta1_pow, beta2_pow)
-    correction = g.elementwise("sqrt", g.sub(1, update.number(power2)))
-    rate = g.div(g.mul(update.rate, correction), g.sub(1, update.number(power1)))
+    rate, correction = optimizers.adam_rate(g, update.rate, update.number(power1), update.number(power2))
     unlisted = g.elementwise("not", listed_rows(g, grad)) if is_sparse else None
     margin = update.number(epsilon)
     if op.version >= PADDLE_2:  # Paddle 1 adds epsilon before it corrects the second moment's bias.
         margin = g.mul(g.where(unlisted, 1, correction) if unlisted else correction, margin)
-    change = g.mul(g.div(first, g.add(g.elementwise("sqrt", largest or second), margin)), rate)
+    change = optimizers.adam_change(g, first, largest or second, rate, margin)
     moments: Updated = first, second, largest
     if lazy_mode and unlisted:
         change, moments = g.where(unlisted, 0, change), _unless(g, unlisted, old[1:], moments)
     if with_decay:
-        update.weights = g.mul(update.weights, g.sub(1, g.mul(update.rate, coeff)))
+        update.weights = optimizers.decayed(g, update.weights, update.rate, coeff)
     new = update.applied(change, *moments, *powers)
     return _unless(g, scalar(g, skip_update, BOOL), old, new) if skip_update else new
 
 
-@legacy("adagrad", f"{_MASTER} -> ParamOut MomentOut MasterParamOut")
-@pir("adagrad_", f"{_MASTER} -> param moment master_param")
+@legacy("adagrad", f"{MASTER} -> ParamOut MomentOut MasterParamOut")
+@pir("adagrad_", f"{MASTER} -> param moment master_param")
 def adagrad(
     g: GraphBuilder,
     param: Value,
@@ -151,13 +151,13 @@ def adagrad(
     *,
     epsilon: float = 1e-6,
 ) -> Updated:
-    update = _Update(g, param, master_param, grad, learning_rate)
+    update = Update(g, param, master_param, grad, learning_rate)
     moment = g.add(moment, g.mul(update.grad, update.grad))
     return update.applied(g.div(g.mul(update.grad, update.rate), g.add(g.elementwise("sqrt", moment), epsilon)), moment)
 
 
-@legacy("rmsprop", f"{_MASTER} -> ParamOut MomentOut MeanSquareOut MeanGradOut MasterParamOut")
-@pir("rmsprop_", f"{_MASTER} -> param moment mean_square mean_grad master_param")
+@legacy("rmsprop", f"{MASTER} -> ParamOut MomentOut MeanSquareOut MeanGradOut MasterParamOut")
+@pir("rmsprop_", f"{MASTER} -> param moment mean_square mean_grad master_param")
 def rmsprop(
     g: GraphBuilder,
     param: Value,
@@ -173,7 +173,7 @@ def rmsprop(
     momentum: float = 0.0,
     centered: bool = False,
 ) -> Updated:
-    update = _Update(g, param, master_param, grad, learning_rate)
+    update = Update(g, param, master_param, grad, learning_rate)
     mean_square = update.average(mean_square, g.mul(update.grad, update.grad), decay)
     mean_grad = update.average(mean_grad, update.grad, decay) if centered and mean_grad else None
     variance = g.sub(mean_square, g.mul(mean_grad, mean_grad)) if mean_grad else mean_square
@@ -182,8 +182,8 @@ def rmsprop(
     return update.applied(moment, moment, mean_square, mean_grad)
 
 
-@legacy("adadelta", f"{_MASTER} -> ParamOut AvgSquaredGradOut AvgSquaredUpdateOut MasterParamOut")
-@pir("adadelta_", f"{_MASTER} -> param avg_squared_grad avg_squared_update master_param")
+@legacy("adadelta", f"{MASTER} -> ParamOut AvgSquaredGradOut AvgSquaredUpdateOut MasterParamOut")
+@pir("adadelta_", f"{MASTER} -> param avg_squared_grad avg_squared_update master_param")
 def adadelta(
     g: GraphBuilder,
     param: Value,
@@ -196,7 +196,7 @@ def adadelta(
     rho: float = 0.95,
     epsilon: float = 1e-6,
 ) -> Updated:
-    update = _Update(g, param, master_param, grad, learning_rate or g.constant(1.0))
+    update = Update(g, param, master_param, grad, learning_rate or g.constant(1.0))
     squares = update.average(avg_squared_grad, g.mul(update.grad, update.grad), rho)
     ratio = g.div(g.add(avg_squared_update, epsilon), g.add(squares, epsilon))
     delta = g.mul(update.grad, g.elementwise("sqrt", ratio))
@@ -204,8 +204,8 @@ def adadelta(
     return update.applied(change, squares, update.average(avg_squared_update, g.mul(delta, delta), rho))
 
 
-@legacy("adamax", f"{_MASTER} -> ParamOut MomentOut InfNormOut MasterParamOut")
-@pir("adamax_", f"{_MASTER} -> param moment inf_norm master_param")
+@legacy("adamax", f"{MASTER} -> ParamOut MomentOut InfNormOut MasterParamOut")
+@pir("adamax_", f"{MASTER} -> param moment inf_norm master_param")
 def adamax(
     g: GraphBuilder,
     param: Value,
@@ -220,15 +220,15 @@ def adamax(
     beta2: float = 0.999,
     epsilon: float = 1e-8,
 ) -> Updated:
-    update = _Update(g, param, master_param, grad, learning_rate)
+    update = Update(g, param, master_param, grad, learning_rate)
     moment = update.average(moment, update.grad, beta1)
     inf_norm = g.maximum(g.elementwise("abs", update.grad), g.add(g.mul(inf_norm, beta2), epsilon))
     rate = g.div(update.rate, g.sub(1, update.number(beta1_pow)))
     return update.applied(g.mul(g.div(moment, inf_norm), rate), moment, inf_norm)
 
 
-@legacy("lamb", f"{_MASTER} -> ParamOut Moment1Out Moment2Out Beta1PowOut Beta2PowOut MasterParamOut")
-@pir("lamb_", f"{_MASTER} -> param moment1 moment2 beta1_pow beta2_pow master_param")
+@legacy("lamb", f"{MASTER} -> ParamOut Moment1Out Moment2Out Beta1PowOut Beta2PowOut MasterParamOut")
+@pir("lamb_", f"{MASTER} -> param moment1 moment2 beta1_pow beta2_pow master_param")
 def lamb(
     g: GraphBuilder,
     op: Context,
@@ -248,9 +248,8 @@ def lamb(
     always_adapt: bool = False,
 ) -> Updated:
     """Adam's step, scaled to the length of the parameter. From Paddle 2.6, one that does not decay is not scaled."""
-    update = _Update(g, param, master_param, grad, learning_rate)
-    first = update.average(moment1, update.grad, beta1)
-    second = update.average(moment2, g.mul(update.grad, update.grad), beta2)
+    update = Update(g, param, master_param, grad, learning_rate)
+    first, second = update.moments(moment1, moment2, beta1, beta2)
     mean, square = first, second
     if op.version >= PADDLE_2:  # Paddle 1 does not correct the moments' bias.
         mean, square = (
@@ -264,17 +263,17 @@ def lamb(
     return update.applied(g.mul(push, rate), first, second, g.mul(beta1_pow, beta1), g.mul(beta2_pow, beta2))
 
 
-def _each(count: int, *lists: Sequence[Any]) -> list[tuple[Any, ...]]:
+def for_each_parameter(count: int, *lists: Sequence[Any]) -> list[tuple[Any, ...]]:
     """The operands for each parameter of a merged op. A list may be empty, or have one element that serves all."""
     return list(zip(*(items if len(items) > 1 else [*(items or [None])] * count for items in lists), strict=True))
 
 
-def _by_slot(updates: Sequence[Updated]) -> tuple[list[Value | None] | None, ...]:
+def by_slot(updates: Sequence[Updated]) -> tuple[list[Value | None] | None, ...]:
     return tuple(list(slot) if any(slot) else None for slot in zip(*updates))
 
 
-@legacy("merged_momentum", f"{_MASTER} -> ParamOut VelocityOut MasterParamOut")
-@pir("merged_momentum_", f"{_MASTER} -> param velocity master_param")
+@legacy("merged_momentum", f"{MASTER} -> ParamOut VelocityOut MasterParamOut")
+@pir("merged_momentum_", f"{MASTER} -> param velocity master_param")
 def merged_momentum(
     g: GraphBuilder,
     param: list[Value],
@@ -293,13 +292,13 @@ def merged_momentum(
     lists = param, grad, velocity, learning_rate, master_param, regularization_method, regularization_coeff
     updates = [
         momentum(g, *operands, regularization_method=method, regularization_coeff=coeff, **shared)
-        for *operands, method, coeff in _each(len(param), *lists)
+        for *operands, method, coeff in for_each_parameter(len(param), *lists)
     ]
-    return _by_slot(updates)
+    return by_slot(updates)
 
 
-@legacy("merged_adam", f"{_MASTER} -> {_ADAM_SLOTS}")
-@pir("merged_adam_", f"{_MASTER} -> param {_ADAM_STATE}")
+@legacy("merged_adam", f"{MASTER} -> {_ADAM_SLOTS}")
+@pir("merged_adam_", f"{MASTER} -> param {_ADAM_STATE}")
 def merged_adam(
     g: GraphBuilder,
     op: Context,
@@ -321,8 +320,8 @@ def merged_adam(
 ) -> tuple[list[Value | None] | None, ...]:
     shared: dict[str, Any] = {"beta1": beta1, "beta2": beta2, "epsilon": epsilon, "amsgrad": amsgrad}
     lists = param, grad, learning_rate, moment1, moment2, moment2_max, beta1_pow, beta2_pow, master_param
-    each = _each(len(param), *lists)
-    return _by_slot([adam(g, op, *operands, use_global_beta_pow=use_global_beta_pow, **shared) for operands in each])
+    each = for_each_parameter(len(param), *lists)
+    return by_slot([adam(g, op, *operands, use_global_beta_pow=use_global_beta_pow, **shared) for operands in each])
 
 
 @paddle_op(
