@@ -8,7 +8,7 @@ from oarlock.backends.cpu.codegen.compiler import Compiler, compiler_for
 from oarlock.backends.cpu.codegen.dispatcher import Lead, Serve
 from oarlock.backends.cpu.codegen.target import Target, host_target
 from oarlock.backends.cpu.kernels import families
-from oarlock.backends.cpu.kernels.conv.winograd import prefers_winograd
+from oarlock.backends.cpu.kernels.conv.winograd_choice import prefers_winograd
 from oarlock.backends.cpu.kernels.pipes import can_pipe
 from oarlock.backends.cpu.segment import CpuSegment
 from oarlock.backends.device import Device, Segment
@@ -22,6 +22,7 @@ from oarlock.passes.fusion import fuse, pipe
 from oarlock.passes.hoisting import hoist
 from oarlock.passes.in_place import update_in_place
 from oarlock.passes.pipeline import is_quantised, optimise
+from oarlock.passes.planes import keep_planes
 from oarlock.passes.precision import FULL, Precision, narrow_early, narrow_weights, widen_in_each_reader
 from oarlock.passes.prune import prune
 from oarlock.passes.rewriter import apply_rewrites
@@ -48,7 +49,7 @@ class CpuDevice(Device):
 
     def prepare(self, graph: Graph) -> Graph:
         target = self._compiler.target
-        graph = optimise(graph, target.activations if target.int8_dot else None)
+        graph = optimise(graph, target.activations if target.int8_dot else None, [keep_planes])
         if self._precision.floats != "fp32":
             narrowing = narrow_weights(self._precision, bool(target.bf16_dot), partial(prefers_winograd, target))
             graph = apply_rewrites(hoist(apply_rewrites(graph, narrowing)), [narrow_early])
