@@ -9,6 +9,7 @@ import pytest
 import oarlock
 from oarlock import InputError
 from oarlock.autodiff import gradients
+from oarlock.compat.inference import Config, DataType, create_predictor
 from oarlock.formats.paddle.program_desc import SCHEMA
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.types import FLOAT32, ROUNDED_FLOAT32, TensorType
@@ -100,3 +101,34 @@ def test_a_gradient_passes_through_rounding():
 def test_mindir_weights(tmp_path):
     path = scaling_model(VALUES, data_type=16, raw_data=BITS.tobytes()).save(tmp_path / "m.mindir")
     assert oarlock.load(path).predict(np.ones(3))[0].tolist() == VALUES.tolist()
+
+
+def squaring():
+    variables = [variable(name, (1,), "bfloat16") for name in "xy"]
+    return inference(variables, [op("elementwise_mul", {"X": "x", "Y": "x"}, {"Out": "y"})])
+
+
+@pytest.mark.parametrize("device", ["cpu", "reference"])
+def test_each_result_is_rounded(device):
+    assert oarlock.load(squaring(), device=device).predict(BITS[:1])[0].tolist() == [1 + 2**-6]
+
+
+def test_the_stand_in_takes_and_gives_bits(tmp_path):
+    (tmp_path / "m.pdmodel").write_bytes(program())
+    (tmp_path / "m.pdiparams").write_bytes(bits_record(BITS))
+    predictor = create_predictor(Config(str(tmp_path / "m.pdmodel"), str(tmp_path / "m.pdiparams")))
+    x, y = predictor.get_input_handle("x"), predictor.get_output_handle("y")
+    x.copy_from_cpu(BITS)
+    predictor.run()
+    np.testing.assert_array_equal(y.copy_to_cpu(), np.tile(BITS, 2), strict=True)
+    assert x.type() == y.type() == DataType.BFLOAT16
+
+
+def test_small_steps_add_up_and_the_weights_are_saved_as_bfloat16(tmp_path):
+    path = scaling_model(np.ones(1, np.float32), data_type=16, raw_data=b"\x80\x3f").save(tmp_path / "m.mindir")
+    startup, main = oarlock.trainable(path, loss="l1", optimizer="sgd", learning_rate=2**-10)
+    executor = oarlock.Executor(main, startup, device="reference")
+    for _ in range(8):
+        executor.run({"x": [1], "label": [5]})
+    executor.scope.save_mindir(tmp_path / "tuned.mindir", oarlock.load_program(path))
+    assert oarlock.load(tmp_path / "tuned.mindir").scope["w"].tolist() == [1 + 2**-7]

@@ -127,3 +127,22 @@ def test_plain_models_import_nothing_for_signals(tmp_path):
     """
     done = subprocess.run([sys.executable, "-c", script, mindir, paddle], capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("[]\n", "")
+
+
+def test_a_complex_weight_can_be_set():
+    variables = [variable(name, dtype="complex64", persistable=name == "w") for name in "xwy"]
+    model = oarlock.load(inference(variables, [op("elementwise_add", {"X": "x", "Y": "w"}, {"Out": "y"})]), record(Z))
+    model.scope["w"] = [1j, 2]
+    assert model.predict(Z)[0].tolist() == [1 + 3j, 2 - 3j]
+
+
+@pytest.mark.parametrize("name, slope", [("exp", Z), ("sqrt", 0.5 / Z), ("reciprocal", -Z * Z)])
+def test_a_gradient_from_a_complex_result_takes_the_conjugate_slope(name, slope):
+    variables = [variable(each, dtype="complex64") for each in "xy"]
+    program = inference(variables, [op(f"{name}_grad", {"Out": "x", "Out@GRAD": "x"}, {"X@GRAD": "y"})])
+    np.testing.assert_allclose(oarlock.load(program, device="reference").predict(Z)[0], Z * slope.conj(), atol=1e-5)
+
+
+def test_einsum_with_nothing_to_sum():
+    model = load("einsum", (2,), "complex64", {"Operands": "x x"}, equation=b"i,i->i")
+    np.testing.assert_allclose(model.predict(Z)[0], Z * Z)

@@ -44,6 +44,8 @@ def difference(got: np.ndarray, want: np.ndarray, rtol: float) -> str | None:
     """Finite floats may differ by `rtol` of the largest one. Everything else must be equal."""
     if (got.shape, got.dtype) != (want.shape, want.dtype):
         return f"got {got.dtype}{list(got.shape)}, want {want.dtype}{list(want.shape)}"
+    if want.dtype.kind == "c":
+        got, want = (np.stack([z.real, z.imag]) for z in (got, want))
     is_float = want.dtype.kind == "f"
     exact = ~np.isfinite(want) if is_float else np.ones(want.shape, bool)
     if not np.array_equal(got[exact], want[exact], equal_nan=is_float):

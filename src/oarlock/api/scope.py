@@ -100,8 +100,10 @@ class Scope(MutableMapping[str, np.ndarray]):
             raise InputError(f"the value for {name!r} is not an array: {error}") from None
         except MemoryError:
             raise InputError(f"there is not enough memory to copy the value for {name!r}") from None
-        if array.dtype.kind not in "biuf":
-            raise InputError(f"the value for {name!r} must hold real numbers, but holds {array.dtype}")
+        if array.dtype.name == "bfloat16":  # From ml_dtypes.
+            array = array.astype(np.float32)
+        if array.dtype.kind not in "biufc":
+            raise InputError(f"the value for {name!r} must hold numbers, but holds {array.dtype}")
         array = array.astype(array.dtype.newbyteorder("="), copy=False)
         self._variables.own[name] = frozen(self._as_declared(name, array))
 

@@ -84,7 +84,9 @@ def say_json(report: dict[str, Any]) -> None:
 
 
 def _plain(item: Any) -> Any:
-    """JSON has no NaN or infinity, so they become null."""
+    """JSON has no NaN or infinity, so they become null. A complex number becomes its two parts."""
+    if isinstance(item, complex):
+        return _plain([item.real, item.imag])
     if isinstance(item, np.ndarray | np.generic):
         return _plain(item.tolist())
     if isinstance(item, dict):

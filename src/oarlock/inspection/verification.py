@@ -73,7 +73,7 @@ def _problem(got: np.ndarray, want: np.ndarray, tolerance: float) -> str:
         theirs = np.count_nonzero(np.isnan(want))
         return f"has NaN in {count} of {got.size} elements, and in {theirs or 'none'} on the reference"
     errors = _errors(got, want)
-    if not (count := np.count_nonzero(errors > (tolerance if got.dtype.kind == "f" else 0))):
+    if not (count := np.count_nonzero(errors > (tolerance if got.dtype.kind in "fc" else 0))):
         return ""
     at = np.unravel_index(errors.argmax(), got.shape)
     worst = f"at {list(map(int, at))} it is {got[at]!s}, not {want[at]!s}"
@@ -86,7 +86,7 @@ def _error(got: np.ndarray, want: np.ndarray) -> float:
 
 def _errors(got: np.ndarray, want: np.ndarray) -> np.ndarray:
     """Relative to the tensor's largest finite magnitude, as a sum's rounding errors are. Integers are right or not."""
-    if got.dtype.kind != "f":
+    if got.dtype.kind not in "fc":
         return np.asarray(got != want, np.float32)
     with np.errstate(all="ignore"):
         scale = np.abs(want).max(initial=_LEAST_SCALE, where=np.isfinite(want))

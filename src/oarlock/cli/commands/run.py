@@ -105,9 +105,10 @@ def _as_json(name: str, array: np.ndarray, with_values: bool) -> dict[str, Any]:
 
 
 def _figures(array: np.ndarray) -> dict[str, Any]:
-    """The range and the mean leave NaN out, so that they still say something."""
+    """The range and the mean leave NaN out, so that they still say something. Complex numbers go by magnitude."""
     missing = np.isnan(array)
     numbers = array[~missing] if missing.any() else array
+    numbers = np.abs(numbers) if array.dtype.kind == "c" else numbers
     figures = {
         "leading": array.flat[:_LEADING],
         "nan": array.size - numbers.size,
@@ -123,7 +124,7 @@ def _figures(array: np.ndarray) -> dict[str, Any]:
 
 def _summary(array: np.ndarray) -> str:
     figures = _figures(array)
-    leading = " ".join(f"{x:.6g}" if array.dtype.kind == "f" else str(x) for x in figures["leading"])
+    leading = " ".join(f"{x:.6g}" if array.dtype.kind in "fc" else str(x) for x in figures["leading"])
     if array.size <= _LEADING:
         return f"[{leading}]"
     parts = [f"{name} {figures[name]:.6g}" for name in ("min", "mean", "max") if figures[name] is not None]

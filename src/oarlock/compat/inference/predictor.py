@@ -86,7 +86,7 @@ class Predictor(Partial):
             model = self._engine.model_for(arrays)
             if self._profile:
                 self._profile.add(model.dry_run(arrays))
-            return model.predict(arrays)
+            return self._engine.as_paddle_gives(model.predict(arrays))
 
 
 def _handle(handles: Mapping[str, Tensor], name: str, role: str) -> Tensor:

@@ -14,6 +14,7 @@ from oarlock.compat.errors import InputRuntimeError, InputTypeError, Partial, Un
 from oarlock.compat.inference.enums import DataType
 from oarlock.compat.inference.exchange import Contents, Exchange
 from oarlock.errors import InputError
+from oarlock.ir.types import is_rounded
 from oarlock.packed import as_levels
 
 
@@ -56,6 +57,8 @@ class Tensor(Partial, ABC):
     def type(self) -> DataType:
         array = self._glance().array
         dtype = self._spec.dtype if array is None else array.dtype
+        if dtype.name == "uint16" or is_rounded(dtype):
+            return DataType.BFLOAT16
         if dtype.name.upper() not in DataType.__members__:
             raise UnsupportedRuntimeError(f"{self._spec.name!r} holds {dtype}, for which Paddle has no DataType")
         return DataType[dtype.name.upper()]

@@ -17,7 +17,7 @@ from oarlock.importers.paddle.registry import REQUIRED, Form, Parameter, Supplie
 from oarlock.importers.source import RANDOM_STATE, importing
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Value
-from oarlock.ir.types import ListType
+from oarlock.ir.types import FLOAT32, ROUNDED_FLOAT32, ListType
 
 if TYPE_CHECKING:
     from oarlock.importers.paddle.sharing import Call
@@ -120,6 +120,8 @@ class Frame:
     def _as_declared(self, g: GraphBuilder, name: str, value: Value) -> Value:
         if not value.rank and self._holds_scalar_as_vector(name):
             value = g.reshape(value, [1])
+        if self.variable(name).dtype == "bfloat16" and value.dtype == FLOAT32:
+            value = g.cast(value, ROUNDED_FLOAT32)
         if value.node and not value.name:
             value.name = name
         return value

@@ -20,7 +20,7 @@ from typing import Any
 from oarlock.autodiff import pull_back
 from oarlock.autodiff.activity import is_continuous
 from oarlock.errors import UnsupportedError
-from oarlock.formats.paddle.program import Format
+from oarlock.formats.paddle.program import Format, numpy_dtype
 from oarlock.importers.paddle.frame import Context, RandomState
 from oarlock.importers.paddle.gradient_layouts import LAYOUTS
 from oarlock.importers.paddle.lod import LodTensor, Sequences
@@ -166,7 +166,7 @@ class Derived:
         declared = op.declared(result)
         if declared.shape is None or None in declared.shape:
             raise UnsupportedError(f"the file does not give the shape of the gradient by {self.varied[result]}")
-        return g.full(tuple(size or 0 for size in declared.shape), 0, declared.dtype)
+        return g.full(tuple(size or 0 for size in declared.shape), 0, numpy_dtype(declared.dtype))
 
 
 class _SpentState(RandomState):
