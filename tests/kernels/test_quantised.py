@@ -113,7 +113,7 @@ def residual_blocks(g, x):
     x = rounded(g, layer(rounded(g, x), Conv((2, 2), (1, 1), PADDED, 1), 3, 3, 3, 24))
     for groups in (1, 24, 3):
         y = rounded(g, activations.relu(g, layer(x, POINTWISE, 1, 1, 24, 24)))
-        dilated = Conv((1, 1), (2, 2), ((2, 2), (2, 2)), groups)  # Winograd's sums in floats would not be exact.
+        dilated = Conv((1, 1), (2, 2), ((2, 2), (2, 2)), groups)
         y = rounded(g, layer(y, dilated, 3, 3, 24 // groups, 24))
         x = rounded(g, activations.relu(g, g.add(x, layer(y, POINTWISE, 1, 1, 24, 24))), 2**-4)
     return x
@@ -121,3 +121,15 @@ def residual_blocks(g, x):
 
 def test_residual_blocks(bench):
     bench.check(residual_blocks, bench.normal(2, 37, 30, 3), tolerance=0, free=[(0, 0), (0, 1), (0, 2)])
+
+
+@pytest.mark.parametrize("window, dilation", [((3, 3), 1), ((3, 3), 2), ((5, 5), 1), ((1, 7), 1)])
+@pytest.mark.parametrize("pooled", [False, True])
+def test_sums_are_exact_in_every_window_that_has_a_fast_algorithm(bench, window, dilation, pooled):
+    def build(g, x):
+        conv = Conv((1, 1), (dilation, dilation), ((0, 0), (0, 0)), 1)
+        y = g.apply(conv, rounded(g, x), weights(g, *window, 32, 32, largest=16))
+        halved = tuple(size // 2 for size in y.shape[1:3])
+        return g.apply(Pool((2, 2), (1, 1), ((0, 0), (0, 0)), "max", (2, 2), halved), y) if pooled else y
+
+    bench.check(build, bench.normal(1, 32, 32, 32), tolerance=0)

@@ -129,6 +129,9 @@ def floats_where_needed(has_integer_kernels: bool) -> Rewrite:
         if has_integer_kernels and has_kernel:
             return None
         centred = g.apply(Dequantize(), x, g.constant(1, FLOAT32), g.with_rank(g.cast(zero_point, FLOAT32), x.rank))
+        if isinstance(op.inner, Conv) and op.inner.groups == 1:
+            # Still narrow, so no device takes a fast algorithm, whose rounding would move the next `Quantize` a step.
+            return g.mul(g.apply(Widened(op.inner), centred, g.cast(w, FLOAT32)), scale)
         return g.apply(op.inner, centred, g.mul(g.cast(w, FLOAT32), scale))
 
     return integer_product_as_floats

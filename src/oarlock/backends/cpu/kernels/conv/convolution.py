@@ -23,13 +23,14 @@ from oarlock.backends.cpu.launching.constants import fixed_view, read_constant
 from oarlock.backends.lowering.extents import Extents, fixed, fixed_shape, product
 from oarlock.backends.lowering.tensor import Tensor
 from oarlock.backends.lowering.views import as_rows, reshape
+from oarlock.ir.ops.fused import is_narrow
 from oarlock.ir.ops.linear import Conv
 
 
 @lowers(Conv, takes_epilogue=True)
 def conv(b: LaunchBuilder, op: Conv, x: Tensor, w: Tensor, *quantization: Tensor) -> Tensor:
     output = result_output(b, x, w)
-    if form := best_form(b, op, w, b.result_shape):
+    if not is_narrow(b.instance.op) and (form := best_form(b, op, w, b.result_shape)):
         launch_winograd(b, op, x, w, output, b.result_shape, form)
     else:
         store_rows(b, convolution(b, op, x, x.shape, [w, *quantization], output), output.tensor)

@@ -13,15 +13,14 @@ from oarlock.backends.cpu.kernels.nn.resampling import pool
 from oarlock.backends.cpu.launching.builder import LaunchBuilder
 from oarlock.backends.lowering.tensor import Tensor
 from oarlock.ir.graph import Node
-from oarlock.ir.ops.fused import Fused, core_of
+from oarlock.ir.ops.fused import Fused, core_of, is_narrow
 from oarlock.ir.ops.linear import Conv
 from oarlock.ir.ops.pooling import Pool
-from oarlock.ir.types import FLOAT32
 
 
 def can_pool(first: Node, second: Node) -> bool:
     op, pool = core_of(first.op), second.op
-    if any(x.dtype != FLOAT32 for x in first.inputs[:2]):
+    if is_narrow(first.op):
         return False
     if not isinstance(op, Conv) or not isinstance(pool, Pool) or not suits_winograd(op, first.inputs[1].shape):
         return False
