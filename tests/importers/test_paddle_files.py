@@ -140,7 +140,7 @@ FOREIGN = {
     "zip": archive("zip"),
     "tar archive": archive("w"),
     "compressed": archive("w:gz"),
-    "ONNX": b"\x08\x07\x12\x07pytorch\x1a\x032.1:\x00",
+    "ONNX Runtime": b"\x14\x00\x00\x00ORTM" + bytes(40),
     "Paddle Lite": b"\x02\x00v2.12" + bytes(40),
     "MindSpore Lite": b"\x24\x00\x00\x00MSL2" + bytes(40),
     "MindSpore checkpoint": b"\x0a\x1e\x0a\x09fc.weight\x12\x11\x08\x01\x12\x07Float32\x1a\x04" + bytes(4),

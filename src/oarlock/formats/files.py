@@ -153,6 +153,21 @@ class MemoryBlob:
         pass
 
 
+def path_beside(model: Blob, location: str) -> Path:
+    """Where a model keeps some of its weights. Neither `..` nor a link may lead out of its folder."""
+    keeps = f"{model.label} keeps its weights in {location!r}"
+    if model.path is None:
+        raise FormatError(f"{keeps}, so it must be loaded by its path")
+    try:
+        folder = model.path.parent.resolve()
+        path = (folder / location.replace("\\", "/")).resolve()
+    except (OSError, RuntimeError, ValueError):
+        raise FormatError(f"{keeps}, which is not a usable path") from None
+    if not path.is_relative_to(folder):
+        raise FormatError(f"{keeps}, which leads out of the model's folder")
+    return path
+
+
 def check_range(blob: Blob, offset: int, count: int, what: str) -> None:
     if offset < 0 or count < 0 or offset + count > blob.size:
         raise FormatError(f"{blob.label} is truncated: it has {blob.size} bytes, but {what} ends at {offset + count}")

@@ -8,7 +8,7 @@ from oarlock.errors import FormatError
 
 HEAD = 512  # Bytes that tell one kind of file from another.
 
-_EXPORT = "give the Paddle or MindIR model that it was converted from"
+_EXPORT = "give the Paddle, MindIR or ONNX model that it was converted from"
 _UNPACK = "unpack it, and give the model inside"
 
 _KINDS = [
@@ -24,9 +24,9 @@ _KINDS = [
     (rb"\x93NUMPY", "a NumPy array", "give a model file"),
     (rb"(\xef\xbb\xbf)?\s*<(!doctype|!DOCTYPE|html|\?xml)", "a web page or XML", "download the model again"),
     (rb".{4}(MSL\d)", "a MindSpore Lite .ms model", _EXPORT),
-    (rb".{4}TFL3", "a TensorFlow Lite model", "oarlock runs Paddle and MindIR models"),
+    (rb".{4}TFL3", "a TensorFlow Lite model", "oarlock runs Paddle, MindIR and ONNX models"),
     (rb"[\x00-\x02]\x00(v?\d+\.\d+|[0-9a-f]{7})[ -~]*\x00", "a Paddle Lite .nb model", _EXPORT),
-    (rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a]", "an ONNX model", f"run it with ONNX Runtime, or {_EXPORT}"),
+    (rb".{4}ORTM", "an ONNX Runtime .ort model", _EXPORT),
     (
         rb"\x0a[\x80-\xff]{0,4}[\x00-\x7f]\x0a[\x01-\x7f][ -~]+\x12[\x80-\xff]{0,4}.{1,40}(Float|Int|UInt)\d+\x1a",
         "a MindSpore checkpoint, which holds weights but no program",

@@ -15,11 +15,12 @@ from oarlock.importers.source import Source
 
 Location: TypeAlias = "str | os.PathLike[str] | bytes"
 
-_SUFFIXES = (".json", ".pdmodel", ".mindir")  # In order of preference, where one model is saved in two formats.
+_SUFFIXES = (".json", ".pdmodel", ".mindir", ".onnx")  # In order of preference, where one model has two formats.
 _BARE_NAMES = ("__model__", "model")
 
 _JSON = re.compile(rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff\x00)?[\s\x00]*\{[\s\x00]*[\"}]")
 _PROGRAM_DESC = re.compile(rb"\x0a[\x80-\xff]{0,4}[\x00-\x7f]\x08\x00\x10")  # Block 0, then its parent's number.
+_ONNX = re.compile(rb"\x08[\x01-\x7f][\x12\x1a\x22\x28\x32\x3a\x42]")  # The format's version, then another field.
 
 
 def open_source(
@@ -46,6 +47,11 @@ def open_source(
             elif with_weights is True:
                 source.attach(_presumed_folder(blob))
         return source
+    if _ONNX.match(head):
+        from oarlock.importers.onnx import open_onnx
+
+        _check_no_parameters(params, blob, "an ONNX")
+        return open_onnx(blob)
     refuse_foreign(head, blob.label)
     if looks_like_parameters(head):
         raise FormatError(f"{blob.label} holds Paddle weights but no program; give the .pdmodel or .json beside it")
@@ -53,13 +59,19 @@ def open_source(
     from oarlock.formats.mindir import looks_like_mindir
 
     if not looks_like_mindir(head):
-        raise FormatError(f"{blob.label} is not a Paddle (.pdmodel, .json, __model__) or MindSpore (.mindir) model")
-    if params is not None:
-        raise InputError(f"{blob.label} is a MindIR model, which names its own weights; leave `params` out")
+        raise FormatError(
+            f"{blob.label} is not a Paddle (.pdmodel, .json, __model__), MindSpore (.mindir) or ONNX model"
+        )
+    _check_no_parameters(params, blob, "a MindIR")
 
     from oarlock.importers.mindir import open_mindir
 
     return open_mindir(blob)
+
+
+def _check_no_parameters(params: Location | None, model: Blob, kind: str) -> None:
+    if params is not None:
+        raise InputError(f"{model.label} is {kind} model, which names its own weights; leave `params` out")
 
 
 def _in_memory(location: object, what: str) -> Blob | None:
@@ -98,8 +110,9 @@ def _find_model(path: Path) -> Path:
     found = [file for file in _files_in(path) if _is_model(file)]
     found = found or [file for file in _files_in(path.parent) if file.stem == path.name and _is_model(file)]
     if not found:
-        problem = "holds no .pdmodel, .json, .mindir or __model__ file" if os.path.isdir(path) else "does not exist"
-        raise FormatError(f"{path} {problem}")
+        lacks = "holds no .pdmodel, .json, .mindir, .onnx or __model__ file"
+        raise FormatError(f"{path} {lacks if os.path.isdir(path) else 'does not exist'}")
+    found = [file for file in found if file.suffix.lower() != ".onnx"] or found  # An export yields to its original.
     if len({(file.stem, file.suffix.lower() == ".mindir") for file in found}) > 1:
         raise FormatError(f"{path} holds several models; name one of {', '.join(file.name for file in found)}")
     return min(found, key=lambda file: (*_SUFFIXES, "").index(file.suffix.lower()))

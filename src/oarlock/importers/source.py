@@ -31,6 +31,7 @@ class Declared:
     dtype: np.dtype
     shape: tuple[int | None, ...] | None
     lod_level: int = 0  # Its levels of offsets. As in Paddle, a feed may have more or fewer.
+    size_names: tuple[str, ...] = ()  # What the file calls each free size, if it names any.
 
 
 class MissingOffsets(InputError):

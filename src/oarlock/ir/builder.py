@@ -27,9 +27,18 @@ from oarlock.ir.types import FLOAT32, INT64, TensorType, is_rounded
 Operand: TypeAlias = Value | Expr | float
 Span: TypeAlias = tuple[Dim, Dim, Dim]  # Start, size and step along one axis.
 
+_MOST_FIXED = 64  # Elements in an input that may become a constant of a plan.
+
 
 class NeedsFixedSizes(Exception):
     """The graph's very form depends on a free size of an input, so it must be built again for each input shape."""
+
+
+class NeedsFixedInputs(Exception):
+    """The graph's very form depends on the contents of some inputs, such as axes. They must become constants."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self.names = frozenset(names)
 
 
 def normal_axis(axis: int, rank: int) -> int:
@@ -142,6 +151,31 @@ class GraphBuilder(Emitter):
         if all(symbol.of_input for symbol in dim.symbols):
             raise NeedsFixedSizes
         raise UnsupportedError("it needs a size that is fixed by the inputs' shapes, but this one depends on data")
+
+    def fixed_array(self, x: Value) -> np.ndarray:
+        """Numbers on which the graph's form depends. If they are fed, each new set of them costs a new plan."""
+        if x.is_constant:
+            return x.array
+        outside: dict[Value, Value] = {}
+        top: Emitter = self
+        while top.parent:
+            outside |= {inner: outer for outer, inner in top.captures.items()}
+            top = top.parent
+        origins, waiting = {x}, [x]
+        while waiting:
+            value = waiting.pop()
+            fresh = {*value.operands, outside.get(value, value)} - origins
+            origins |= fresh
+            waiting += fresh
+        inputs = origins.intersection(top.graph.parameters)
+        if not any(isinstance(value.size, int) and value.size > _MOST_FIXED for value in inputs):
+            for size in (size for value in origins for size in value.shape):
+                self.fixed(size)
+            for size in (size for value in origins if value.node for size in value.node.op.expressions()):
+                self.fixed(size)
+            if inputs:
+                raise NeedsFixedInputs(value.name for value in inputs)
+        raise UnsupportedError("it needs numbers that are fixed before the run, but these depend on data")
 
     # Element-wise ops
 

@@ -11,7 +11,7 @@ from oarlock.backends.device import Device, Resident
 from oarlock.errors import FormatError, InputError, ShapeError, UnsupportedError
 from oarlock.importers.source import MissingOffsets, Source
 from oarlock.ir.builder import GraphBuilder
-from oarlock.ir.constants import Held, Stored
+from oarlock.ir.constants import Held, Literal, Stored
 from oarlock.ir.dims import Symbol
 from oarlock.ir.graph import Value
 from oarlock.ir.types import INT64, ListType, TensorType
@@ -27,7 +27,9 @@ from oarlock.runtime.schedule import Schedule
 from oarlock.runtime.steps import Run
 from oarlock.runtime.variables import Variables, frozen, shared_form
 
-FeedShapes = Mapping[str, tuple[int | None, ...]]  # None is a size that the plan leaves free.
+# None is a size that the plan leaves free, and so is a name, which stands for one size wherever it occurs.
+# An input whose contents are built into the plan has those in place of its shape.
+FeedShapes = Mapping[str, tuple[int | str | None, ...] | Literal]
 
 
 class Plan:
@@ -48,6 +50,7 @@ class Plan:
         self._folded: dict[str, Stored] = {}  # The entries that became constants.
         self._state: dict[str, tuple[int, ...]] = {}  # The shapes of the variables that became parameters.
         self._read: dict[str, Value] = {}
+        self._named_sizes: dict[str, Symbol] = {}
         self._builder = GraphBuilder()
         try:
             lowered = source.lower(self._builder, self._value_of, fetch)
@@ -126,9 +129,15 @@ class Plan:
         return self._read[name]
 
     def _fed(self, name: str) -> Value:
-        shape = tuple(Symbol(of_input=True) if size is None else size for size in self._feeds[name])
+        if isinstance(fed := self._feeds[name], Literal):
+            return self._builder.constant(fed.array)
+        shape = tuple(size if isinstance(size, int) else self._free_size(size) for size in fed)
         declared = self._source.variables.get(name)  # A file need not declare offsets.
         return self._builder.parameter(TensorType(declared.dtype if declared else INT64, shape), name)
+
+    def _free_size(self, name: str | None) -> Symbol:
+        symbol = Symbol(of_input=True)
+        return self._named_sizes.setdefault(name, symbol) if name else symbol
 
     def _from_scope(self, name: str) -> Value:
         entry = self._entry_of(name)

@@ -11,8 +11,8 @@ import numpy as np
 from oarlock.backends.device import Device
 from oarlock.errors import InputError, OarlockError, UnsupportedError
 from oarlock.importers.source import MissingOffsets, Source
-from oarlock.ir.builder import NeedsFixedSizes
-from oarlock.ir.constants import Stored
+from oarlock.ir.builder import NeedsFixedInputs, NeedsFixedSizes
+from oarlock.ir.constants import Literal, Stored
 from oarlock.locks import ForkSafeLock
 from oarlock.packed import OFFSETS, Packed, misfit, offsets_name, repacked
 from oarlock.passes.precision import FULL, Precision
@@ -47,6 +47,7 @@ class Session:
         self.precision = precision
         self._plans: LruCache[Plan] = LruCache(_PLANS)
         self._needs_fixed_sizes: set[Hashable] = set()
+        self._fixed_inputs: frozenset[str] = frozenset()  # Those on whose contents the graph's form depends.
         self._changing = {*source.written, *changing}
         self._planning = ForkSafeLock()  # A run whose plan is ready never takes it.
         variables.update({name: weight for name, weight in source.weights.items() if not variables.find(name)})
@@ -88,14 +89,14 @@ class Session:
         return sum(device.release_memory() for device in self.devices)
 
     def plan_ahead(self) -> Plan | None:
-        """The plan for the model's own inputs and outputs, unless it depends on their sizes or undeclared offsets."""
+        """The plan for the model's own inputs and outputs, unless it depends on what they turn out to be."""
         shapes = {spec.name: spec.shape for spec in self.source.inputs if spec.shape is not None}
         if len(shapes) < len(self.source.inputs):
             return None
         shapes |= {offsets_name(x.name, n): (None,) for x in self.source.inputs for n in range(x.lod_level)}
         try:
             return self._general_plan(shapes, None)
-        except MissingOffsets:
+        except (MissingOffsets, NeedsFixedInputs):
             return None
         except _EXHAUSTION as error:
             raise self._exhausted(error) from None
@@ -147,15 +148,26 @@ class Session:
             name: (name in declared and declared[name].shape) or (None,) * array.ndim for name, array in arrays.items()
         }
         while True:
-            if (plan := self._general_plan(shapes, fetch)) is None:
-                shapes = {name: array.shape for name, array in arrays.items()}
-                plan = self._plan(shapes, fetch)
+            fixed = {name: Literal(arrays[name].copy()) for name in self._fixed_inputs if name in arrays}
+            try:
+                if (plan := self._general_plan(shapes := {**shapes, **fixed}, fetch)) is None:
+                    shapes = {**{name: array.shape for name, array in arrays.items()}, **fixed}
+                    plan = self._plan(shapes, fetch)
+            except NeedsFixedInputs as need:
+                self._fix_inputs(need.names, arrays)
+                continue
             with ATOMIC.current:
                 if not (changed := plan.outdated_by()):
                     return plan, plan.state()
             with self._planning.current:
                 self._changing.update(changed)  # What changed once, such as a learning rate, will again.
                 self._plans.drop(_key(shapes, fetch), plan)
+
+    def _fix_inputs(self, names: frozenset[str], arrays: Mapping[str, np.ndarray]) -> None:
+        if unfed := sorted(names - arrays.keys()):
+            raise UnsupportedError(f"{self.source.label}: the form of its graph depends on {unfed}, which change")
+        with self._planning.current:
+            self._fixed_inputs |= names
 
     def _general_plan(self, shapes: FeedShapes, fetch: Fetch) -> Plan | None:
         """The plan that serves all sizes, unless the graph's form depends on them."""

@@ -11,10 +11,11 @@ from oarlock.errors import FormatError, UnsupportedError
 from oarlock.formats.bounds import check_op_count
 from oarlock.formats.files import Blob
 from oarlock.formats.mindir.records import Function, Model, Node, RecordedType, Weight
+from oarlock.formats.mindir.schema import PATHS_TO_TENSORS, SCHEMA
 from oarlock.formats.mindir.signature import check_not_encrypted
 from oarlock.formats.mindir.tensors import Storage, type_of
 from oarlock.formats.mindir.values import recorded_type, value_of
-from oarlock.formats.mindir.wire import parse_outline
+from oarlock.formats.outline import parse_outline
 
 _NEWEST_VERSION = 3  # Of `mind_ir_version`, which release 2.10 writes.
 _MAJOR_VERSIONS = "0", "1"  # Of `ir_version`.
@@ -23,7 +24,7 @@ _REFERENCE = "REF::"
 
 def read_mindir(blob: Blob) -> Model:
     check_not_encrypted(blob)
-    message = parse_outline(blob, "Model")
+    message = parse_outline(blob, SCHEMA, "Model", PATHS_TO_TENSORS)
     _check_readable(message, blob.label)
     graphs = message.graph, *message.functions
     check_op_count(sum(len(graph.node) for graph in graphs), blob.label)
@@ -112,7 +113,7 @@ class _Reader:
             if not os.path.exists(path.parent / location):
                 return
             blob = self._storage.neighbour(location)
-            yield parse_outline(blob, "Graph"), Storage(blob)
+            yield parse_outline(blob, SCHEMA, "Graph", PATHS_TO_TENSORS), Storage(blob)
 
     def _node(self, node: Any) -> Node:
         type_: RecordedType = None

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from enum import IntEnum
 
+from oarlock.formats.outline import CUT_FIELDS, DATA
 from oarlock.formats.protobuf import Schema
-
-CUT_OFFSET, CUT_LENGTH = 2000, 2001  # Our own fields of Tensor: where in the file its `raw_data` was left.
 
 SCHEMA = Schema(
     "mindir",
@@ -19,23 +18,20 @@ SCHEMA = Schema(
     ValueInfo="1 name string, 2 tensor Tensor*, 5 attr_info Attribute",
     MapParameter="1 name string",
     Tensor=f"""1 dims int64*, 2 data_type int32, 7 name string, 9 raw_data bytes, 12 external_data ExternalData,
-        13 ref_key string, 16 compression_type int32, 17 quant_params bytes*,
-        {CUT_OFFSET} cut_offset int64, {CUT_LENGTH} cut_length int64""",
+        13 ref_key string, 16 compression_type int32, 17 quant_params bytes*, {CUT_FIELDS}""",
     ExternalData="1 location string, 2 offset int64, 3 length int64",
     Attribute="""1 name string, 2 f float, 3 i int64, 4 d double, 5 s bytes, 6 t Tensor, 8 floats float*,
         9 doubles double*, 10 ints int64*, 11 strings bytes*, 12 tensors Tensor*, 15 ref_attr_name string,
         16 type int32, 17 values Attribute*""",
 )
 
-# For each message, the fields that may lead to a large tensor, and the messages that they hold.
 PATHS_TO_TENSORS = {
     "Model": {7: "Graph", 8: "Graph"},
     "Graph": {1: "Node", 3: "Tensor"},
     "Node": {5: "Attribute"},
     "Attribute": {6: "Tensor", 12: "Tensor", 17: "Attribute"},
-    "Tensor": {},
+    "Tensor": {9: DATA},
 }
-RAW_DATA = 9
 
 
 class Kind(IntEnum):

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from oarlock.errors import FormatError, UnsupportedError
-from oarlock.formats.files import Blob, FileBlob, FileTensor, MemoryBlob, stored_dtype
+from oarlock.formats.files import Blob, FileBlob, FileTensor, MemoryBlob, path_beside, stored_dtype
 from oarlock.formats.mindir.records import Opaque, Recorded
 from oarlock.formats.mindir.signature import check_not_encrypted
 from oarlock.ir.types import ROUNDED_FLOAT32, dtype_name, is_possible
@@ -64,7 +63,7 @@ class Storage:
     def neighbour(self, location: str) -> Blob:
         """A file of weights, at a path relative to the model's folder."""
         if location not in self._neighbours:
-            blob = FileBlob(self._inside_folder(location))
+            blob = FileBlob(path_beside(self.blob, location))
             check_not_encrypted(blob)
             self._neighbours[location] = blob
         return self._neighbours[location]
@@ -77,16 +76,3 @@ class Storage:
             return self.blob, tensor.cut_offset, tensor.cut_length
         data = MemoryBlob(tensor.raw_data, self.blob.label)
         return data, 0, data.size
-
-    def _inside_folder(self, location: str) -> Path:
-        label = self.blob.label
-        if self.blob.path is None:
-            raise FormatError(f"{label} keeps its weights in {location!r}, so it must be loaded by its path")
-        try:
-            folder = self.blob.path.parent.resolve()
-            path = (folder / location.replace("\\", "/")).resolve()
-        except (OSError, RuntimeError, ValueError):
-            raise FormatError(f"{label} keeps its weights in {location!r}, which is not a usable path") from None
-        if not path.is_relative_to(folder):
-            raise FormatError(f"{label} keeps its weights in {location!r}, which leads out of the model's folder")
-        return path

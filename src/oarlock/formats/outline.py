@@ -2,23 +2,32 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from oarlock.errors import FormatError
 from oarlock.formats.bounds import check_program_size
 from oarlock.formats.files import Blob, read_bytes
-from oarlock.formats.mindir.schema import CUT_LENGTH, CUT_OFFSET, PATHS_TO_TENSORS, RAW_DATA, SCHEMA
+from oarlock.formats.protobuf import Schema
+
+_CUT_OFFSET, _CUT_LENGTH = 2000, 2001
+# Our own fields, for the message that has data: where in the file that was left.
+CUT_FIELDS = f"{_CUT_OFFSET} cut_offset int64, {_CUT_LENGTH} cut_length int64"
+DATA = "data"  # In place of a message, for a field that holds a tensor's bytes.
 
 _LARGE = 16384  # Bytes. A shorter field goes to the parser unopened.
-_DEEPEST = 32  # Messages within messages.
+_DEEPEST = 100  # Messages within messages, as in the parser.
 _MOST_FIELDS = 2**22  # Outside the fields that go unopened: about one for each node.
 _VARINT, _DELIMITED = 0, 2
 _FIXED_WIDTHS = {1: 8, 5: 4}
 
 
-def parse_outline(blob: Blob, message: str) -> Any:
-    """The whole file as a `message`, in which each large `raw_data` has become a `cut_offset` and a `cut_length`."""
-    return SCHEMA.parse(message, _Cutter(blob).outline(message, 0, blob.size, 0), blob.label)
+def parse_outline(blob: Blob, schema: Schema, message: str, paths: Mapping[str, Mapping[int, str]]) -> Any:
+    """The whole file as a `message`, in which each large tensor's data has become a `cut_offset` and a `cut_length`.
+
+    `paths` gives, for each message, the fields that may lead to a large tensor, and the messages that they hold.
+    """
+    return schema.parse(message, _Cutter(blob, paths).outline(message, 0, blob.size, 0), blob.label)
 
 
 def _varint(number: int) -> bytes:
@@ -31,8 +40,8 @@ def _field(number: int, wire_type: int, head: int) -> bytes:
 
 
 class _Cutter:
-    def __init__(self, blob: Blob) -> None:
-        self._blob = blob
+    def __init__(self, blob: Blob, paths: Mapping[str, Mapping[int, str]]) -> None:
+        self._blob, self._paths = blob, paths
         self._window, self._window_start = b"", 0
         self._fields = self._copied = 0
 
@@ -46,9 +55,10 @@ class _Cutter:
             number, contents, at = self._next_field(at, end)
             if at - contents < _LARGE:
                 continue
-            if message == "Tensor" and number == RAW_DATA:
-                stand_in = _field(CUT_OFFSET, _VARINT, contents) + _field(CUT_LENGTH, _VARINT, at - contents)
-            elif inner := PATHS_TO_TENSORS[message].get(number):
+            inner = self._paths[message].get(number)
+            if inner == DATA:
+                stand_in = _field(_CUT_OFFSET, _VARINT, contents) + _field(_CUT_LENGTH, _VARINT, at - contents)
+            elif inner:
                 outline = self.outline(inner, contents, at, depth + 1)
                 stand_in = _field(number, _DELIMITED, len(outline)) + outline
             else:

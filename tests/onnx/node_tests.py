@@ -1,0 +1,71 @@
+"""The node tests that the `onnx` package generates, and what oarlock makes of each."""
+
+import contextlib
+import importlib
+import io
+import pkgutil
+import warnings
+from functools import cache
+
+import numpy as np
+import onnx
+from onnx.backend.test.case import node as generators
+
+import oarlock
+
+FAMILIES = sorted(module.name for module in pkgutil.iter_modules(generators.__path__) if not module.ispkg)
+
+
+def family_of(op):
+    """The module that generates an op's cases. Those of a few ops are in a module of another name."""
+    return next((name for name in FAMILIES if name.replace("_", "") == op.replace("_", "").lower()), op)
+
+
+@cache
+def cases_of(family):
+    """Generating every case takes long, so each module is imported by itself. It adds its cases to one list."""
+    before = len(generators._NodeTestCases)
+    with warnings.catch_warnings(), np.errstate(all="ignore"), contextlib.redirect_stdout(io.StringIO()):
+        warnings.simplefilter("ignore")
+        importlib.import_module(f"{generators.__name__}.{family}")
+    return generators._NodeTestCases[before:]
+
+
+def is_counted(case):
+    """Whether it is of the default domain, and takes and gives only plain numeric tensors."""
+    graph = case.model.graph
+    codes = [info.type.tensor_type.elem_type for info in (*graph.input, *graph.output)]
+    is_default = all(node.domain in ("", "ai.onnx") for node in graph.node)
+    return is_default and all(
+        0 < code <= onnx.TensorProto.BFLOAT16 and code != onnx.TensorProto.STRING for code in codes
+    )
+
+
+def as_array(x):
+    array = onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x)
+    return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+
+
+def check(case, device="cpu"):
+    """Raises `UnsupportedError` if oarlock refuses the case, and something else if it gets it wrong."""
+    model = oarlock.load(case.model.SerializeToString(), device=device)
+    names = [info.name for info in case.model.graph.input]
+    for inputs, outputs in case.data_sets:
+        results = model.predict({name: as_array(x) for name, x in zip(names, inputs)})
+        for info, result, expected in zip(case.model.graph.output, results, map(as_array, outputs), strict=True):
+            assert (result.dtype, result.shape) == (expected.dtype, expected.shape), f"{result.dtype}{result.shape}"
+            is_bfloat16 = info.type.tensor_type.elem_type == onnx.TensorProto.BFLOAT16
+            rtol = max(case.rtol, 2**-6) if is_bfloat16 else case.rtol  # As in ONNX's own runner.
+            np.testing.assert_allclose(result, expected, rtol=rtol, atol=case.atol)
+
+
+def check_op(op, device="cpu"):
+    """Every counted case of an op must pass."""
+    cases = [case for case in cases_of(family_of(op)) if is_counted(case)]
+    assert cases
+    for case in cases:
+        try:
+            check(case, device)
+        except Exception as error:
+            error.add_note(case.name)
+            raise
