@@ -37,6 +37,14 @@ Inputs = Annotated[
     list[str] | None,
     typer.Option("--input", metavar="FILE", help="Real inputs, in place of dummies: X.npy, NAME=X.npy or ALL.npz."),
 ]
+Prepare = Annotated[
+    str | None,
+    typer.Option(
+        metavar="STEPS|FILE",
+        help="How to prepare images: a YAML file, or steps such as 'imagenet' or 'rgb resize=224 scale=1/255'. "
+        "By default, the inference.yml or infer_cfg.yml beside the model.",
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 
 
