@@ -176,10 +176,10 @@ def test_release_1_5_records_nested_result_types(tmp_path):
 def test_all_unknown_operators_and_attributes_are_listed_at_once(tmp_path):
     model = Model(x=("float32", [2]))
     g, inner = model.main, model.function("inner", "x")
-    inner.returns(inner.FFTWithSize(*inner.inputs))
+    inner.returns(inner.Zeta(*inner.inputs))
     model.returns(g.Eig(g.ReLU(g.call(inner.name, *g.inputs), leak=0.5)))
 
-    with pytest.raises(UnsupportedError, match=r"Eig \(first at.*FFTWithSize.*ReLU \(unknown attributes \['leak'\]"):
+    with pytest.raises(UnsupportedError, match=r"Eig \(first at.*ReLU \(unknown attributes \['leak'\].*Zeta"):
         oarlock.load(model.save(tmp_path / "m.mindir"))
 
 

@@ -38,7 +38,7 @@ def op_names(data):
         spec.name: g.parameter(TensorType(spec.dtype, tuple(size or Symbol(of_input=True) for size in spec.shape)))
         for spec in source.inputs
     }
-    return {node.op.name for node in prune(g.finish(source.lower(g, inputs.get, None).fetched)).nodes}
+    return {node.op.name for node in prune(g.finish(source.lower(g, inputs.__getitem__, None).fetched)).nodes}
 
 
 def test_shape_arithmetic_leaves_nothing_for_run_time():

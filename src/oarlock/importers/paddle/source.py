@@ -20,7 +20,7 @@ from oarlock.importers.paddle.lod import Lod
 from oarlock.importers.paddle.matching import Body, MatchedOp, match_rules
 from oarlock.importers.paddle.narrow_weights import narrow_weights, widened
 from oarlock.importers.paddle.wiring import Wired
-from oarlock.importers.source import RANDOM_STATE, Declared, Lowered, Source
+from oarlock.importers.source import RANDOM_STATE, Declared, LearningRate, Lowered, Source
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.constants import Stored
 from oarlock.ir.graph import Value
@@ -111,6 +111,11 @@ class PaddleSource(Source):
 
         listing.lower_each_op(g, self._body, self._frame(g, read), found)
 
+    def learning_rates(self) -> list[LearningRate]:
+        from oarlock.importers.paddle.learning_rates import learning_rates
+
+        return learning_rates(self._body, self.variables.keys())
+
     def program_digest(self) -> bytes:
         return self.digest
 
@@ -182,8 +187,8 @@ def _fed_levels(read: Callable[[str], Value], name: str) -> tuple[Value, ...]:
     """Paddle takes the offsets that an input is given, whatever its file declares."""
     levels: list[Value] = []
     with suppress(InputError, KeyError):
-        while True:
-            levels.append(read(offsets_name(name, len(levels))))
+        for level in range(MOST_LEVELS):
+            levels.append(read(offsets_name(name, level)))
     return tuple(levels)
 
 
