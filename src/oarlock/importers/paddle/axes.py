@@ -4,40 +4,39 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from oarlock.errors import ShapeError, UnsupportedError
-from oarlock.importers.paddle.matching import MatchedOp
 from oarlock.ir import flow
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.control import Check
 from oarlock.ir.types import INT64
 
-if TYPE_CHECKING:
-    from oarlock.importers.paddle.frame import Frame
-
 _MOST_CHOICES = 128
 
+Build = Callable[[GraphBuilder, Sequence[Value]], flow.Values]
 
-def run_for_each_axis(g: GraphBuilder, frame: Frame, op: MatchedOp, variables: Sequence[str]) -> None:
-    """`variables` hold the axes."""
-    parts = [g.cast(g.with_fixed_length(_tensor(frame, name)), INT64) for name in variables]
+
+def along_given_axes(
+    g: GraphBuilder, tensors: Sequence[Value], rank: int, build: Build, *, adds_axes: bool
+) -> flow.Values:
+    """The results of an op whose axes are in `tensors`. `build` makes the op, with constants in their place.
+
+    `rank` is the operand's. If the op adds axes, each of them counts those added before it.
+    """
+    parts = [g.cast(g.with_fixed_length(tensor), INT64) for tensor in tensors]
     given = g.concat(parts, 0)
-    ranks = _ranks(frame, op, g.fixed(given.size))
+    ranks = [rank + n + 1 if adds_axes else max(rank, 1) for n in range(g.fixed(given.size))]
     if math.prod(ranks) > _MOST_CHOICES:
         raise UnsupportedError(f"{len(ranks)} of its axes depend on data, which leaves too many ways to run it")
     given = g.where(g.elementwise("lt", given, 0), g.add(given, g.constant(ranks, INT64)), given)
     starts = np.cumsum([g.fixed(part.size) for part in parts[:-1]], dtype=int)
 
     def run(region: GraphBuilder, axes: tuple[int, ...]) -> flow.Values:
-        constants = [region.constant(piece) for piece in np.split(np.array(axes, INT64), starts)]
-        inner = frame.with_values(variables, constants)
-        inner.run(region, [op])
-        return [inner[name] for name in op.writes]
+        return build(region, [region.constant(piece) for piece in np.split(np.array(axes, INT64), starts)])
 
     def result_ranks(axes: tuple[int, ...]) -> list[int] | None:
         try:
@@ -61,16 +60,4 @@ def run_for_each_axis(g: GraphBuilder, frame: Frame, op: MatchedOp, variables: S
         is_early = region.reduce("max", region.narrow(is_chosen, 0, first, middle - first), [0])
         return flow.branch(region, is_early, lambda r: choose(r, first, middle), lambda r: choose(r, middle, end))
 
-    frame.update(op.writes, choose(g, 0, len(choices)))
-
-
-def _tensor(frame: Frame, name: str) -> Value:
-    if (value := frame[name]) is None:
-        raise UnsupportedError(f"{name!r} has no value here")
-    return value
-
-
-def _ranks(frame: Frame, op: MatchedOp, count: int) -> list[int]:
-    """How many values each axis can have. Each of `unsqueeze`'s counts the axes added before it."""
-    rank = _tensor(frame, (op.inputs.get("x") or op.reads)[0]).rank
-    return [rank + n + 1 if op.origin.type.startswith("unsqueeze") else max(rank, 1) for n in range(count)]
+    return choose(g, 0, len(choices))

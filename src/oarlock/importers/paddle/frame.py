@@ -86,9 +86,7 @@ class Frame:
             raise UnsupportedError(op.problem or "oarlock cannot run this operator")
         axes = op.inputs.get("axis") or op.inputs.get("axes") or ()
         if any((x := self[name]) and not x.is_constant and g.known_elements(x) is None for name in axes):
-            from oarlock.importers.paddle.axes import run_for_each_axis
-
-            run_for_each_axis(g, self, op, axes)
+            self._run_along_given_axes(g, op, axes)
             return
         arguments = {parameter.name: self._argument(g, op, parameter) for parameter in op.signature.parameters}
         if op.shape_note:
@@ -108,6 +106,23 @@ class Frame:
                     )
                 elif name and self.variable(name).kind == "array":
                     self.assign(name, None)
+
+    def _run_along_given_axes(self, g: GraphBuilder, op: MatchedOp, axes: Sequence[str]) -> None:
+        from oarlock.importers.paddle.axes import along_given_axes
+
+        def build(region: GraphBuilder, constants: Sequence[Value]) -> list[Contents]:
+            inner = self.with_values(axes, constants)
+            inner.run(region, [op])
+            return [inner[name] for name in op.writes]
+
+        x, *tensors = (self._tensor(name) for name in ((op.inputs.get("x") or op.reads)[0], *axes))
+        adds_axes = op.origin.type.startswith("unsqueeze")
+        self.update(op.writes, along_given_axes(g, tensors, x.rank, build, adds_axes=adds_axes))
+
+    def _tensor(self, name: str) -> Value:
+        if (value := self[name]) is None:
+            raise UnsupportedError(f"{name!r} has no value here")
+        return value
 
     def _call_with_offsets(self, g: GraphBuilder, op: MatchedOp, arguments: dict[str, Any]) -> Call | None:
         if not any(self.lods.get(name, NO_LOD).levels for name in op.reads):
