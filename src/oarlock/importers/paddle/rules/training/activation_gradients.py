@@ -1,12 +1,14 @@
 """Gradients of activations that are given only the result, or whose forward form has a kink that they lack."""
 
-from oarlock.autodiff.arithmetic import gradient_from_result, inverse_erf_gradient
+from oarlock.autodiff.arithmetic import elu_gradient, gradient_from_result, inverse_erf_gradient
 from oarlock.autodiff.reductions import softmax_gradient
+from oarlock.importers.complex_rules import takes_complex
 from oarlock.importers.formulas import SELU_ALPHA, SELU_SCALE
 from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
 from oarlock.importers.paddle.rules.activations import maxout_groups, mish_softplus
 from oarlock.importers.paddle.rules.common import PADDLE_2, along
+from oarlock.importers.signals import conjugate
 from oarlock.ir.builder import GraphBuilder, normal_axis
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.reduction import ArgReduce
@@ -17,25 +19,19 @@ _BY_X = "-> X@GRAD"
 @paddle_op("exp_grad", _BY_X, function="exp")
 @paddle_op("expm1_grad", _BY_X, function="expm1")
 @paddle_op("sqrt_grad", _BY_X, function="sqrt")
+@paddle_op("rsqrt_grad", _BY_X, function="rsqrt")
+@paddle_op("reciprocal_grad", _BY_X, function="reciprocal")
 @paddle_op("sigmoid_grad", _BY_X, function="sigmoid")
 @paddle_op("tanh_grad", _BY_X, function="tanh")
+@takes_complex
 def from_result(g: GraphBuilder, out: Value, out_grad: Value, *, function: str) -> Value | None:
-    return gradient_from_result(g, function, out, out_grad)
+    """A complex gradient is multiplied by the conjugate of the slope."""
+    return gradient_from_result(g, function, conjugate(g, out), out_grad)
 
 
 @paddle_op("erfinv_grad", _BY_X)
 def inverse_erf_grad(g: GraphBuilder, out: Value, out_grad: Value) -> Value:
     return inverse_erf_gradient(g, out, out_grad)
-
-
-@paddle_op("reciprocal_grad", _BY_X)
-def reciprocal_grad(g: GraphBuilder, out: Value, out_grad: Value) -> Value:
-    return g.mul(g.elementwise("neg", out_grad), g.mul(out, out))
-
-
-@paddle_op("rsqrt_grad", _BY_X)
-def rsqrt_grad(g: GraphBuilder, out: Value, out_grad: Value) -> Value:
-    return g.mul(g.mul(out_grad, -0.5), g.mul(g.mul(out, out), out))
 
 
 @paddle_op("floor_grad ceil_grad round_grad trunc_grad sign_grad poisson_grad", f"_=X|decimals {_BY_X}")
@@ -96,7 +92,7 @@ def elu_grad(g: GraphBuilder, x: Value, out_grad: Value, *, alpha: float = 1.0, 
 def selu_grad(
     g: GraphBuilder, out: Value, out_grad: Value, *, scale: float = SELU_SCALE, alpha: float = SELU_ALPHA
 ) -> Value:
-    return g.mul(out_grad, g.where(g.elementwise("gt", out, 0), scale, g.add(out, scale * alpha)))
+    return elu_gradient(g, out, out_grad, scale, alpha)
 
 
 @paddle_op("softplus_grad", _BY_X)
