@@ -11,20 +11,25 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from oarlock.api.program import Program
 from oarlock.api.recipe import Recipe
-from oarlock.batch.inputs import check_regular, input_files
+from oarlock.batch.inputs import check_regular, list_inputs
 from oarlock.batch.stamps import fingerprint, is_current, is_stamped
 from oarlock.errors import FormatError, InputError
 from oarlock.formats.atomic import check_writable
 from oarlock.importers.source import Source
+
+if TYPE_CHECKING:
+    from oarlock.images import Preparation
 
 
 class Task(NamedTuple):
     input: Path
     output: Path
     model: str  # Its fingerprint.
+    preparation: Preparation | None  # For an image.
 
 
 class Outcome(NamedTuple):
@@ -38,9 +43,17 @@ class Job:
     tasks: list[Task] = field(default_factory=list)
     finished: int = 0  # By earlier runs.
     refused: list[Outcome] = field(default_factory=list)
+    remark: str = ""
 
 
-def survey(source: Source, precision: str | Recipe, inputs: Path, outputs: Path, seed: int | None = None) -> Job:
+def survey(
+    source: Source,
+    precision: str | Recipe,
+    inputs: Path,
+    outputs: Path,
+    seed: int | None = None,
+    prepare: str | None = None,
+) -> Job:
     inputs, outputs = Path(os.path.realpath(inputs)), Path(os.path.realpath(outputs))
     if os.path.isdir(inputs) and inputs.is_relative_to(outputs):
         raise InputError(f"the outputs in {outputs} could replace the inputs; give them a folder of their own")
@@ -49,11 +62,12 @@ def survey(source: Source, precision: str | Recipe, inputs: Path, outputs: Path,
     def refuse(error: OSError) -> None:
         job.refused.append(Outcome(Path(error.filename), f"cannot list it: {error.strerror}"))
 
-    files = input_files(inputs, refuse, skipped=outputs)
+    listing = list_inputs(inputs, prepare is not None, refuse, skipped=outputs)
+    files, preparation, job.remark = listing.files, listing.preparation(Program(source), prepare), listing.remark
     make_folder(outputs)
     check_writable(outputs / "output.npz")
 
-    model = fingerprint(source, precision, seed)
+    model = fingerprint(source, precision, seed, preparation.checksum if preparation else None)
     input_identities = set(map(_identity, files)) - {None}
     owners: dict[Path, Path] = {}
     for file in files:
@@ -65,7 +79,7 @@ def survey(source: Source, precision: str | Recipe, inputs: Path, outputs: Path,
         elif _identity(output) in input_identities:
             job.refused.append(Outcome(file, f"its output would replace {output}, which a link makes an input too"))
         else:
-            _add(job, Task(file, output, model))
+            _add(job, Task(file, output, model, preparation))
     return job
 
 

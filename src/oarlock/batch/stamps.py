@@ -18,14 +18,15 @@ from oarlock.importers.source import Source
 _SIGNATURE = b"oarlock batch "
 
 
-def fingerprint(source: Source, precision: str | Recipe, seed: int | None) -> str:
-    """Of the program's file, the weights and any recipe, wherever they are kept, and of any seed."""
+def fingerprint(source: Source, precision: str | Recipe, seed: int | None, preparation: str | None) -> str:
+    """Of the program's file, the weights and any recipe, wherever they are kept, and of any seed and preparation."""
     with open(source.label, "rb") as file:
         digest = hashlib.file_digest(file, "sha256")
     for _, weight in sorted(source.weights.items()):
         digest.update(weight.read().ravel().data)
     model = f"{digest.hexdigest()} {precision._record.checksum if isinstance(precision, Recipe) else precision}"
-    return model if seed is None else f"{model} seed={seed}"
+    settings = {"seed": seed, "preparation": preparation}
+    return " ".join([model, *(f"{name}={value}" for name, value in settings.items() if value is not None)])
 
 
 def stamp_for(model: str, data: io.BufferedIOBase) -> bytes:

@@ -6,10 +6,10 @@ import io
 from contextlib import suppress
 
 from oarlock.api.model import Inputs, Model
-from oarlock.batch.inputs import read_inputs
+from oarlock.batch.inputs import parse_inputs, read_bytes
 from oarlock.batch.job import Outcome, Task, failure, make_folder, stale_place
 from oarlock.batch.stamps import is_stamped, stamp_for
-from oarlock.errors import FormatError, OarlockError
+from oarlock.errors import OarlockError
 from oarlock.formats.arrays import by_name, write_arrays
 from oarlock.packed import unpacked
 
@@ -32,10 +32,5 @@ def perform(model: Model, task: Task) -> Outcome:
 
 def _read(task: Task) -> tuple[Inputs, bytes]:
     """The arrays and the stamp come from one reading, so they agree even if the file is being replaced."""
-    try:
-        data = task.input.read_bytes()
-    except OSError as error:
-        raise FormatError(f"cannot read {task.input}: {error.strerror}") from None
-    except MemoryError:
-        raise FormatError(f"{task.input} does not fit in memory") from None
-    return read_inputs(task.input, data), stamp_for(task.model, io.BytesIO(data))
+    data = read_bytes(task.input)
+    return parse_inputs(task.input, data, task.preparation), stamp_for(task.model, io.BytesIO(data))

@@ -33,6 +33,12 @@ Precision = Annotated[str, PRECISION]
 Threads = Annotated[int | None, typer.Option(min=1, help="By default, one for each available core.")]
 Seed = Annotated[int | None, typer.Option(help="For a model that samples. By default, a new one.")]
 Shape = Annotated[list[str] | None, typer.Option(metavar="NAME=1,3,48,320", help="The shape of a dummy input.")]
+InputsOrImages = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--input", metavar="FILE", help="In place of dummies: X.npy, NAME=X.npy, ALL.npz, an image or a folder of them."
+    ),
+]
 Inputs = Annotated[
     list[str] | None,
     typer.Option("--input", metavar="FILE", help="Real inputs, in place of dummies: X.npy, NAME=X.npy or ALL.npz."),
@@ -44,6 +50,9 @@ Prepare = Annotated[
         help="How to prepare images: a YAML file, or steps such as 'imagenet' or 'rgb resize=224 scale=1/255'. "
         "By default, the inference.yml or infer_cfg.yml beside the model.",
     ),
+]
+Labels = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="The classes' names, one on each line. By default, the model's own.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 

@@ -62,7 +62,7 @@ def read_instructions(contents: Mapping[str, Any]) -> Instructions:
     return Instructions(rules.colour, tuple(rules.steps), rules.layout)
 
 
-def _named(listed: Any) -> Iterator[tuple[str, dict[str, Any]]]:
+def _named(listed: Any) -> Iterator[tuple[str, dict[Any, Any]]]:
     """A step is `{type: NAME, **settings}` or `{NAME: settings}`."""
     for entry in listed if isinstance(listed, list) else [None]:
         match entry:

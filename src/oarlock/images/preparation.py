@@ -74,6 +74,11 @@ class Preparation:
         described = self.instructions.colour, self.instructions.steps, self.channels_first, self.names
         return hashlib.sha256(repr(described).encode()).hexdigest()
 
+    def check_fills(self, program: Program) -> None:
+        """For work that has nothing to feed but images."""
+        if others := [spec.name for spec in program.inputs if spec.name not in self.names]:
+            raise InputError(f"{program._source.label} also takes {others}, which an image does not give")
+
     def feed(self, data: bytes, label: str = "the image") -> Feed:
         """A batch of one, from an image file's bytes. A bad image is a `FormatError` or an `InputError`."""
         return self.feed_decoded(decode(data, label), label)
@@ -113,7 +118,9 @@ def _image_input(specs: Sequence[TensorSpec], name: str | None, label: str) -> T
     if not fitting:
         raise InputError(f"none of the inputs {[x.name for x in possible]} of {label} has the 3 or 4 axes of an image")
     if len(fitting) > 1:
-        raise InputError(f"any of the inputs {[x.name for x in fitting]} of {label} could take the image")
+        raise InputError(
+            f"any of the inputs {[x.name for x in fitting]} of {label} could take the image; `run` takes NAME=FILE"
+        )
     return fitting[0]
 
 

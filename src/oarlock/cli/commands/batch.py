@@ -22,12 +22,13 @@ from oarlock.runtime.variables import Variables
 
 def batch(
     path: options.ModelPath,
-    inputs: Annotated[Path, typer.Argument(metavar="IN", help="A folder of .npy or .npz files, one for each input.")],
+    inputs: Annotated[Path, typer.Argument(metavar="IN", help="A folder of images, or of .npy or .npz files.")],
     outputs: Annotated[Path, typer.Argument(metavar="OUT", help="The folder for the .npz files of outputs.")],
     address: Annotated[
         str | None, typer.Argument(metavar="ADDRESS", help="After --ray: a cluster's HOST:PORT, or auto.")
     ] = None,
     ray: Annotated[bool, typer.Option("--ray", help="Run on Ray: at ADDRESS, or else on this machine.")] = False,
+    prepare: options.Prepare = None,
     params: options.Params = None,
     device: options.Device = "cpu",
     precision: options.Precision = "fp32",
@@ -43,7 +44,9 @@ def batch(
         program, placement = open_for_inference(path, params), options.placement(device, precision, threads)
         if isinstance(placement["precision"], oarlock.Recipe):  # Here, and not in each of a cluster's actors.
             check_is_for(placement["precision"], program._source, Variables())
-        job = survey(program._source, placement["precision"], inputs, outputs, seed)
+        job = survey(program._source, placement["precision"], inputs, outputs, seed, prepare)
+    if job.remark:
+        warn(job.remark)
     placement["seed"] = secrets.randbits(64) if seed is None else seed  # Chosen here, so that all workers agree.
     failed, written = list(job.refused), 0
     for outcome in failed:

@@ -1,10 +1,12 @@
 """`oarlock bench`: how long a model takes, and in how much memory."""
 
 import contextlib
+import itertools
 import re
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -13,7 +15,8 @@ import typer
 
 import oarlock
 from oarlock.cli import options
-from oarlock.cli.arrays import read_feed, with_dummies
+from oarlock.cli.arrays import with_dummies
+from oarlock.cli.feeds import Feeds
 from oarlock.cli.progress import working
 from oarlock.cli.terminal import duration, megabytes, say, say_json, typed
 
@@ -23,7 +26,8 @@ def bench(
     steps: Annotated[int, typer.Argument(metavar="STEPS", min=1, help="Predictions to time.")] = 20,
     warmup: Annotated[int, typer.Argument(metavar="WARMUP", min=0, help="Predictions to make first.")] = 3,
     shape: options.Shape = None,
-    inputs: options.Inputs = None,
+    inputs: options.InputsOrImages = None,
+    prepare: options.Prepare = None,
     params: options.Params = None,
     device: options.Device = "cpu",
     precision: options.Precision = "fp32",
@@ -31,23 +35,27 @@ def bench(
     seed: options.Seed = None,
     json: options.Json = False,
 ) -> None:
-    """Time a model, step by step, on dummy inputs."""
+    """Time a model, step by step, on dummy inputs or real ones."""
     shapes, tell = options.parse_shapes(shape), (lambda line: None) if json else say
     with working("loading the model"):
         start = time.perf_counter()
         model = oarlock.load(path, params, **options.placement(device, precision, threads), seed=seed)
         load_seconds = time.perf_counter() - start
-    feed = with_dummies(model.inputs, read_feed(model.inputs, inputs or ()), shapes)
+    given = Feeds(model._program, inputs, prepare)
+    feeds = [with_dummies(model.inputs, given.read(n)[0], shapes) for n in range(min(given.count, steps))]
+    feed = feeds[0]
+    if given.count > 1:
+        tell(f"taking {len(feeds)} of {given.count} images in turn; the first gives")
     for name, array in feed.items():
         tell(f"input {name}: {typed(array)}")
 
     with working("compiling and warming up"):
         build_seconds = _timed(lambda: model.predict(feed))
-        for _ in range(warmup):
-            model.predict(feed)
+        for other in itertools.chain(feeds[1:], itertools.repeat(feed, warmup)):  # Images may differ in shape.
+            model.predict(other)
     times = []
-    for step in range(1, steps + 1):
-        times.append(_timed(lambda: model.predict(feed)))
+    for step, turn in zip(range(1, steps + 1), itertools.cycle(feeds)):
+        times.append(_timed(partial(model.predict, turn)))
         tell(f"step {step}: {duration(times[-1])}")
 
     summary = {

@@ -15,7 +15,7 @@ from oarlock.cli.training.schedules import Decay, parse_schedule
 def finetune(
     path: options.ModelPath,
     steps: job.Steps,
-    feed: Annotated[Path, job.FEED],
+    feed: Annotated[Path, typer.Option(help="As for train, or a folder of images with a sub-folder for each class.")],
     address: job.Address = None,
     loss: Annotated[
         str, typer.Option(metavar="NAME", help="cross_entropy, binary_cross_entropy, squared, l1 or ctc.")
@@ -53,6 +53,8 @@ def finetune(
     profile: job.Profile = False,
     ray: job.Ray = False,
     workers: job.Workers = None,
+    prepare: options.Prepare = None,
+    labels: options.Labels = None,
     params: options.Params = None,
     device: options.Device = "cpu",
     precision: options.Precision = "fp32",
@@ -63,6 +65,7 @@ def finetune(
     # Late, since other commands need none of it.
     from oarlock.cli.training.files import npz_files
     from oarlock.cli.training.loop import Loop
+    from oarlock.cli.training.samples import holds_images
     from oarlock.cli.training.weights import WeightsFile
     from oarlock.training.finetuning import Step
 
@@ -74,14 +77,26 @@ def finetune(
         checkpoint=checkpoint, checkpoint_every=checkpoint_every, resume=resume, seed=seed,
         ray=ray, address=address, workers=workers, device=device, precision=precision, threads=threads,
     )  # fmt: skip
+    takes_images = prepare is not None or holds_images(feed)
+    if labels and not takes_images:
+        raise typer.BadParameter("it needs a folder of images in --feed", param_hint="--labels")
+    if takes_images and not batch_size:
+        raise typer.BadParameter("a folder of images needs --batch-size", param_hint="--feed")
+    if takes_images and loss != "cross_entropy":
+        raise typer.BadParameter("folders give each image one class, which takes cross_entropy", param_hint="--loss")
     startup, main = oarlock.trainable(
         path, loss, optimizer, only=only or None, params=params, output=scores, weight_decay=weight_decay,
         class_axis=class_axis, blank=blank,
     )  # fmt: skip
     assert isinstance(main._source, Step)
-    data = [file for place in (feed, held_out) if place for file in npz_files(place)]
-    others = filter(None, [*data, checkpoint, resume])
-    loop = Loop(asked, main, startup, WeightsFile(output, main._source.tapped, others) if output else None)
+    if takes_images:
+        from oarlock.cli.training.classes import loop_on_images
+
+        loop = loop_on_images(asked, main, startup, output=output, params=params, prepare=prepare, labels=labels)
+    else:
+        data = [file for place in (feed, held_out) if place for file in npz_files(place)]
+        others = filter(None, [*data, checkpoint, resume])
+        loop = Loop(asked, main, startup, WeightsFile(output, main._source.tapped, others) if output else None)
     if steps and not (output or checkpoint or resume):
         warn("the tuned weights will not be saved; to keep them, add -o FILE or --checkpoint FILE")
     loop.run()

@@ -3,28 +3,29 @@
 import math
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated
 
 import typer
 
 import oarlock
 from oarlock.api.quantizing import DEFAULT_TOLERANCE, check_sample_count, checked_sample, make_recipe
-from oarlock.batch.inputs import check_regular, input_files, read_inputs
+from oarlock.batch.inputs import list_inputs, parse_inputs, read_bytes
 from oarlock.cli import options
 from oarlock.cli.outputs import check_output
 from oarlock.cli.progress import in_stages, working
-from oarlock.cli.terminal import say, say_json, say_table
+from oarlock.cli.terminal import say, say_json, say_table, warn
 
 
 def quantize(
     path: options.ModelPath,
     samples: Annotated[
-        Path, typer.Argument(metavar="SAMPLES", help="A folder of .npy or .npz files: a few dozen real inputs.")
+        Path, typer.Argument(metavar="SAMPLES", help="A folder of a few dozen images, or .npy or .npz files.")
     ],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Save the recipe here.")],
     tolerance: Annotated[
         float, typer.Option(help="The most that outputs may differ from float32's, relative to their size.")
     ] = DEFAULT_TOLERANCE,
+    prepare: options.Prepare = None,
     params: options.Params = None,
     threads: options.Threads = None,
     json: options.Json = False,
@@ -32,18 +33,22 @@ def quantize(
     """Find a fast mix of int8, bf16 and float32 layers, for --precision."""
     if not 0 <= tolerance < math.inf:
         raise typer.BadParameter("it is a finite number from 0 up", param_hint="--tolerance")
-    files = input_files(samples, _refuse_folder)
+    listing = list_inputs(samples, wants_images=prepare is not None)
+    files = listing.files
+    if listing.remark:
+        warn(listing.remark)
     check_sample_count(len(files), str(samples))
     with working("loading the model"):
         model = oarlock.load(path, params, threads=threads)
-    check_output(output, model._program._source, list(map(str, files)))
+    preparation = listing.preparation(model._program, prepare)
+    read = [*files, preparation.file] if preparation and preparation.file else files
+    check_output(output, model._program._source, list(map(str, read)))
 
     with in_stages() as progress:
         feeds = []
         for done, file in enumerate(files):
             progress("checking samples", done, len(files))
-            check_regular(file)
-            feeds.append(checked_sample(model, read_inputs(file), str(file)))
+            feeds.append(checked_sample(model, parse_inputs(file, read_bytes(file), preparation), str(file)))
         recipe = make_recipe(model, feeds, tolerance, progress)
     recipe.save(output)
 
@@ -53,10 +58,6 @@ def quantize(
     else:
         _show(recipe)
         say(f"saved in {output}; give it to --precision")
-
-
-def _refuse_folder(error: OSError) -> NoReturn:
-    raise oarlock.FormatError(f"cannot list {error.filename}: {error.strerror}")
 
 
 def _show(recipe: oarlock.Recipe) -> None:

@@ -1,5 +1,7 @@
-"""`oarlock run`: one prediction, from files to a file."""
+"""`oarlock run`: one prediction from files to a file, or one for each image."""
 
+import math
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,7 +10,8 @@ import typer
 
 import oarlock
 from oarlock.cli import options
-from oarlock.cli.arrays import Feed, read_feed, with_dummies
+from oarlock.cli.arrays import Feed, with_dummies
+from oarlock.cli.feeds import Feeds
 from oarlock.cli.outputs import check_output
 from oarlock.cli.progress import working
 from oarlock.cli.terminal import say, say_json, typed, warn
@@ -16,6 +19,7 @@ from oarlock.formats.arrays import by_name, write_arrays
 from oarlock.packed import unpacked
 
 if TYPE_CHECKING:
+    from oarlock.cli.findings import Viewer
     from oarlock.inspection.verification import Verdict
 
 _LEADING = 8  # Elements of each output to show.
@@ -24,12 +28,24 @@ _LEADING = 8  # Elements of each output to show.
 def run(
     path: options.ModelPath,
     inputs: Annotated[
-        list[str] | None, typer.Argument(metavar="INPUT", help="X.npy in input order, NAME=X.npy or ALL.npz.")
+        list[str] | None,
+        typer.Argument(
+            metavar="INPUT", help="X.npy in input order, NAME=X.npy, ALL.npz, an image or a folder of them."
+        ),
     ] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Save the outputs in this .npz file.")] = None,
     dump: Annotated[bool, typer.Option("--dump", help="Show every variable, or with -o save them all.")] = False,
     verify: Annotated[bool, typer.Option("--verify", help="Compare every variable with the reference's.")] = False,
     tolerance: Annotated[float | None, typer.Option(help="For --verify, relative to a tensor's largest value.")] = None,
+    prepare: options.Prepare = None,
+    labels: options.Labels = None,
+    top: Annotated[
+        int | None, typer.Option(min=1, help="The most to show: by default 5 classes, or all boxes.")
+    ] = None,
+    threshold: Annotated[
+        float | None, typer.Option(help="The score to be above. For boxes, by default the model's own, or 0.5.")
+    ] = None,
+    draw: Annotated[Path | None, typer.Option(metavar="OUT.png", help="Draw a detector's boxes on the image.")] = None,
     shape: options.Shape = None,
     params: options.Params = None,
     device: options.Device = "cpu",
@@ -38,20 +54,39 @@ def run(
     seed: options.Seed = None,
     json: options.Json = False,
 ) -> None:
-    """Make one prediction from .npy or .npz files."""
+    """Make a prediction from .npy or .npz files, or one for each image."""
     shapes = options.parse_shapes(shape)
     if tolerance is not None and not (verify and tolerance >= 0):
         raise typer.BadParameter("it is a number from 0 up, and needs --verify", param_hint="--tolerance")
+    if threshold is not None and not math.isfinite(threshold):
+        raise typer.BadParameter("it is a finite number", param_hint="--threshold")
+    if draw and dump:
+        raise typer.BadParameter("it cannot go with --dump", param_hint="--draw")
     with working("loading the model"):
         model = oarlock.load(path, params, **options.placement(device, precision, threads), seed=seed)
-    if output:
-        check_output(output, model._program._source, inputs, precision)
-    feed = given = read_feed(model.inputs, inputs or ())
-    if shapes or not inputs:
-        feed = with_dummies(model.inputs, given, shapes)
-    if dummies := [name for name in feed if name not in given]:
-        warn(f"using dummy values for {', '.join(dummies)}")
+    feeds = Feeds(model._program, inputs, prepare)
+    if not feeds.images:
+        _refuse("it needs an image among the inputs", labels=labels, top=top, threshold=threshold, draw=draw)
+    if feeds.count > 1:
+        advice = f"it is for one image, not {feeds.count}; `oarlock batch` saves the outputs of many"
+        _refuse(advice, output=output, dump=dump, verify=verify, draw=draw)
 
+    viewer = None
+    if feeds.preparation:
+        from oarlock.cli.findings import Viewer
+
+        viewer = Viewer(model, feeds.preparation, params, labels, top, threshold, draw)
+    for file in filter(None, (output, draw)):
+        check_output(file, model._program._source, [*feeds.files, *(viewer.files if viewer else ())], precision)
+    if output and draw and os.path.realpath(output) == os.path.realpath(draw):
+        raise typer.BadParameter("it is the same file as --output", param_hint="--draw")
+    if viewer and feeds.count > 1:
+        _run_each(model, feeds, shapes, viewer, json)
+        return
+
+    given, image = feeds.read(0)
+    feed = with_dummies(model.inputs, given, shapes) if shapes or not inputs else given
+    _warn_of_dummies(feed, given)
     verdict = None
     if verify:
         from oarlock.inspection import verification
@@ -63,21 +98,73 @@ def run(
         arrays, makers = _variables(model, feed) if dump else _outputs(model, feed)
     if output:
         write_arrays(output, arrays)
+    found = viewer.view(arrays, image) if viewer and image and not dump else None
 
     if json:
         items = [_as_json(name, array, with_values=not (output or dump)) for name, array in arrays.items()]
         if dump:
             items = [x | {"op": op} | _figures(array) for x, op, array in zip(items, makers, arrays.values())]
-        say_json({"variables" if dump else "outputs": items} | ({"verify": _verdict(verdict)} if verdict else {}))
+        report = {"variables" if dump else "outputs": items} | (found.as_json() if found else {})
+        say_json(report | ({"verify": _verdict(verdict)} if verdict else {}))
     elif dump and output:
         say(f"{len(arrays)} variables saved in {output}")
+    elif found:
+        found.show()
     else:
-        for (name, array), maker in zip(arrays.items(), makers):
-            say(f"{name}{f' = {maker}' if maker else ''}: {typed(array)} {_summary(array)}")
+        _show(arrays, makers)
     if verdict and not verdict.fault and not json:
         say(f"{verdict.variables} variables agree with the reference, the outputs to {verdict.largest_error:.1e}")
     if verdict and verdict.fault:
         raise oarlock.DeviceError(str(verdict.fault))
+
+
+def _run_each(model: oarlock.Model, feeds: Feeds, shapes: options.Shapes, viewer: "Viewer", json: bool) -> None:
+    """Each image gets the answer that it would get alone, and one that cannot be read does not stop the rest."""
+    reports, failures = [], []
+    for number, file in enumerate(feeds.images):
+        try:
+            given, image = feeds.read(number)
+        except (oarlock.FormatError, oarlock.InputError) as error:
+            warn(f"failed: {error}")
+            failures.append({"file": str(file), "error": str(error)})
+            continue
+        feed = with_dummies(model.inputs, given, shapes) if shapes else given
+        if number == len(failures):
+            _warn_of_dummies(feed, given)
+        with working(f"running {file}"), model.scope._variables.provisionally():
+            arrays, makers = _outputs(model, feed)
+        found = viewer.view(arrays, image) if image else None
+        if json:
+            items = [_as_json(name, array, with_values=not found) for name, array in arrays.items()]
+            reports.append({"file": str(file), "outputs": items} | (found.as_json() if found else {}))
+            continue
+        if number > len(failures):
+            say()
+        say(str(file))
+        if found:
+            found.show()
+        else:
+            _show(arrays, makers)
+    if json:
+        say_json({"images": reports, "failed": failures})
+    if failures:
+        raise typer.Exit(1)
+
+
+def _refuse(reason: str, **given: Any) -> None:
+    for option, value in given.items():
+        if value is not None and value is not False:
+            raise typer.BadParameter(reason, param_hint=f"--{option}")
+
+
+def _warn_of_dummies(feed: Feed, given: Feed) -> None:
+    if dummies := [name for name in feed if name not in given]:
+        warn(f"using dummy values for {', '.join(dummies)}")
+
+
+def _show(arrays: Feed, makers: list[str | None]) -> None:
+    for (name, array), maker in zip(arrays.items(), makers):
+        say(f"{name}{f' = {maker}' if maker else ''}: {typed(array)} {_summary(array)}")
 
 
 def _outputs(model: oarlock.Model, feed: Feed) -> tuple[Feed, list[str | None]]:

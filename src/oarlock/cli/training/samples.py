@@ -1,14 +1,16 @@
 """Plain samples, cut into batches. Which ones a step gets depends only on its number and the seed."""
 
+import os
 import tempfile
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
 from oarlock import FormatError, InputError
+from oarlock.batch.inputs import is_image, visible_files
 from oarlock.cli.arrays import Feed
 from oarlock.cli.training.files import npz_files, read_named
 from oarlock.importers.source import Declared
@@ -17,6 +19,11 @@ from oarlock.runtime.feeds import shown
 
 _MOST_IN_MEMORY = 2**30  # Bytes of one input's samples. More go to a temporary file.
 _SAMPLES_SHOWN = 8
+
+
+def holds_images(path: Path) -> bool:
+    """Whether it is a folder with images somewhere under it, and no .npz files of its own."""
+    return os.path.isdir(path) and not npz_files(path) and any(map(is_image, visible_files(path)))
 
 
 class _Column:
@@ -48,9 +55,17 @@ class Samples:
 
     An array's first axis counts samples, unless the file holds one sample without that axis. An array that has no
     room for the batch, such as a learning rate, goes into every batch. With no `seed`, nothing is shuffled.
+    `contents` are the files under `path` and their arrays, where they are not .npz files.
     """
 
-    def __init__(self, path: Path, variables: Mapping[str, Declared], batch_size: int, seed: int | None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        variables: Mapping[str, Declared],
+        batch_size: int,
+        seed: int | None,
+        contents: Iterable[tuple[Path, Feed]] | None = None,
+    ) -> None:
         self._path, self._batch_size, self._seed = path, batch_size, seed
         self._shapes = {name: spec.shape for name, spec in variables.items() if spec.shape is not None}
         self._columns: dict[str, _Column] = {}
@@ -59,8 +74,8 @@ class Samples:
         self.count = 0
         self.names: set[str] = set()
         self.nonzero: set[str] = set()
-        for file in npz_files(path):
-            self._add(file, read_named(file))
+        for file, arrays in contents or ((file, read_named(file)) for file in npz_files(path)):
+            self._add(file, arrays)
         if not self.count:
             raise InputError(f"{path} holds no samples: give a .npz file, or a folder of them")
 
