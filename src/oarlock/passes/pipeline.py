@@ -8,8 +8,19 @@ import numpy as np
 
 from oarlock.ir.graph import Graph
 from oarlock.ir.ops.control import Control, all_nodes
-from oarlock.ir.ops.narrow import Dequantize, IntegerProduct, Quantize
-from oarlock.passes import decompose, layout, precision, products, quantization, recognise, simplify, subpixel, weights
+from oarlock.ir.ops.narrow import Dequantize, IntegerProduct, IntegerSums, Quantize
+from oarlock.passes import (
+    decompose,
+    layout,
+    precision,
+    products,
+    quantization,
+    recognise,
+    simplify,
+    subpixel,
+    weights,
+    zero_points,
+)
 from oarlock.passes.dead_state import drop_dead_state
 from oarlock.passes.hoisting import hoist
 from oarlock.passes.rewriter import Rewrite, apply_rewrites
@@ -29,6 +40,8 @@ def optimise(graph: Graph, activations: np.dtype | None = None, layouts: Sequenc
     if any(isinstance(node.op, Control) for node in graph.nodes):
         graph = drop_dead_state(graph)
     if is_quantised(graph):
+        if any(isinstance(node.op, IntegerSums) for node in all_nodes(graph)):
+            graph = apply_rewrites(graph, [zero_points.sums_as_floats])
         passes = _with_integers(passes, activations)
     for rewrites in passes:
         graph = hoist(apply_rewrites(graph, rewrites))
@@ -36,13 +49,13 @@ def optimise(graph: Graph, activations: np.dtype | None = None, layouts: Sequenc
 
 
 def is_quantised(graph: Graph) -> bool:
-    return any(isinstance(node.op, Quantize | Dequantize | IntegerProduct) for node in all_nodes(graph))
+    return any(isinstance(node.op, Quantize | Dequantize | IntegerProduct | IntegerSums) for node in all_nodes(graph))
 
 
 def _with_integers(passes: list[list[Rewrite]], activations: np.dtype | None) -> list[list[Rewrite]]:
     leftovers = [quantization.floats_where_needed(activations is not None), quantization.dequantize_constant]
     if activations is None:
-        return [[quantization.integer_product], leftovers + passes[0], *passes[1:]]
-    integers = [quantization.activations_as(activations), quantization.integer_product]
+        return [[*zero_points.REWRITES, quantization.integer_product], leftovers + passes[0], *passes[1:]]
+    integers = [quantization.activations_as(activations), *zero_points.REWRITES, quantization.integer_product]
     bytes_between = [precision.narrow_early, quantization.pool_integers, quantization.pad_channels]
     return [integers, leftovers + passes[0], *passes[1:], bytes_between]

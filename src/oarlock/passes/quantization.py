@@ -25,14 +25,14 @@ _MOST_DEPTHWISE_TAPS = 32  # Along a line.
 Dequantized = tuple[Value, Value, Value]  # The integers, their scale and their zero point.
 
 
-def _as_dequantized(g: Rewriter, x: Value) -> Dequantized | None:
+def as_dequantized(g: Rewriter, x: Value) -> Dequantized | None:
     """`x` as bytes with a constant scale and zero point. Transposes and reshapes of it are applied to the bytes."""
     if x.produced_by(Dequantize):
         q, scale, zero_point = x.operands
         fits = q.dtype in (INT8, UINT8) and q.shape == x.shape and scale.is_constant and zero_point.is_constant
         return (q, scale, zero_point) if fits else None
     op = x.produced_by(Transpose) or x.produced_by(Reshape)
-    if op is None or (found := _as_dequantized(g, x.operands[0])) is None:
+    if op is None or (found := as_dequantized(g, x.operands[0])) is None:
         return None
     q, *others = found
     moved = []
@@ -60,10 +60,10 @@ def _as_whole_numbers(g: Rewriter, w: Value) -> Dequantized | None:
 @rewrite(Conv, MatMul)
 def integer_product(g: Rewriter, op: Conv | MatMul, x: Value, w: Value) -> Value | None:
     """product(dequantize(x), dequantize(w))  ->  integer_product(x, w), for weights with a scale for each filter."""
-    if (left := _as_dequantized(g, x)) is None or not is_static((*w.shape, x.shape[-1])):
+    if (left := as_dequantized(g, x)) is None or not is_static((*w.shape, x.shape[-1])):
         return None
     q, x_scale, zero_point = left
-    right = _as_whole_numbers(g, w) if w.is_constant and number(x_scale) == 1 else _as_dequantized(g, w)
+    right = _as_whole_numbers(g, w) if w.is_constant and number(x_scale) == 1 else as_dequantized(g, w)
     if right is None or (isinstance(op, MatMul) and w.rank != 2):
         return None
     weights, w_scale, w_zero_point = right
@@ -149,7 +149,7 @@ def dequantize_constant(g: Rewriter, op: Dequantize, q: Value, scale: Value, zer
 @rewrite(Pool, AdaptivePool, Reduce)
 def pool_integers(g: Rewriter, op: Pool | AdaptivePool | Reduce, x: Value) -> Value | None:
     """pool(dequantize(q))  ->  dequantize(pool(q)), so that the pool reads bytes."""
-    if not x.produced_by(Dequantize) or (found := _as_dequantized(g, x)) is None:
+    if not x.produced_by(Dequantize) or (found := as_dequantized(g, x)) is None:
         return None
     q, scale, zero_point = found
     if not (is_per_channel(scale, q) and is_per_channel(zero_point, q) and (scale.array > 0).all()):

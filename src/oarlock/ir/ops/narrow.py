@@ -17,6 +17,7 @@ from oarlock.ir.types import (
     FLOAT64,
     INT8,
     INT32,
+    INT64,
     UINT8,
     TensorType,
     broadcast_shapes,
@@ -111,6 +112,29 @@ class IntegerProduct(Narrow):
 
     def reference(self, x: np.ndarray, w: np.ndarray, zero_point: np.ndarray, scale: np.ndarray) -> np.ndarray:
         return self.inner.reference(x.astype(FLOAT64) - zero_point, w.astype(FLOAT64)).astype(FLOAT32) * scale
+
+
+@immutable
+class IntegerSums(Op):
+    """inner(x - x_zero_point, w - w_zero_point) in int32, for a `Conv` or a `MatMul` of 8-bit integers.
+
+    It has no kernel. The passes make it an `IntegerProduct` where the sums are turned to floats, or fit in them.
+    """
+
+    inner: Op
+
+    def infer(self, x: TensorType, w: TensorType, x_zero_point: TensorType, w_zero_point: TensorType) -> TensorType:
+        for q, zero_point in ((x, x_zero_point), (w, w_zero_point)):
+            is_bytes = q.dtype in (INT8, UINT8) and zero_point.dtype == q.dtype
+            if not is_bytes or shapes_differ(broadcast_shapes(q.shape, zero_point.shape), q.shape):
+                raise ShapeError(f"expected 8-bit integers and their zero points, but got {q} and {zero_point}")
+        return self.inner.infer(x.with_dtype(FLOAT32), w.with_dtype(FLOAT32)).with_dtype(INT32)
+
+    def reference(self, x: np.ndarray, w: np.ndarray, x_zero_point: np.ndarray, w_zero_point: np.ndarray) -> np.ndarray:
+        return self.inner.reference(x.astype(FLOAT64) - x_zero_point, w.astype(FLOAT64) - w_zero_point).astype(INT64)
+
+    def flops(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
+        return self.inner.flops(inputs[:2], outputs)
 
 
 def inner_of(op: Op) -> Op:
