@@ -18,12 +18,11 @@ def main():
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--refusals", action="store_true", help="also list the cases that are refused, and why")
     options = parser.parse_args()
-    counts = Counter(passed=0, refused=0, failed=0)
+    counts = Counter(passed=0, drawn=0, refused=0, failed=0)
     for family in map(family_of, options.ops or FAMILIES):
         for case in filter(is_counted, cases_of(family)):
             try:
-                check(case, options.device)
-                counts["passed"] += 1
+                counts[check(case, options.device)] += 1
             except Exception as error:
                 outcome = "refused" if isinstance(error, oarlock.UnsupportedError) else "failed"
                 counts[outcome] += 1

@@ -14,6 +14,7 @@ from onnx.backend.test.case import node as generators
 import oarlock
 
 FAMILIES = sorted(module.name for module in pkgutil.iter_modules(generators.__path__) if not module.ispkg)
+_RANDOM = {"Bernoulli", "Dropout", "RandomUniformLike"}
 
 
 def family_of(op):
@@ -47,16 +48,26 @@ def as_array(x):
 
 
 def check(case, device="cpu"):
-    """Raises `UnsupportedError` if oarlock refuses the case, and something else if it gets it wrong."""
-    model = oarlock.load(case.model.SerializeToString(), device=device)
+    """Raises `UnsupportedError` if oarlock refuses the case, and something else if it gets it wrong.
+
+    Gives "passed", or "drawn" for random results: ONNX names no generator, so only their types can be compared.
+    """
+    model, outcome = oarlock.load(case.model.SerializeToString(), device=device, seed=0), "passed"
     names = [info.name for info in case.model.graph.input]
     for inputs, outputs in case.data_sets:
-        results = model.predict({name: as_array(x) for name, x in zip(names, inputs)})
+        feed = {name: as_array(x) for name, x in zip(names, inputs)}
+        results = model.predict(feed)
+        if any(node.op_type in _RANDOM for node in case.model.graph.node) and not np.array_equal(
+            results[0], model.predict(feed)[0]
+        ):
+            outcome = "drawn"
         for info, result, expected in zip(case.model.graph.output, results, map(as_array, outputs), strict=True):
             assert (result.dtype, result.shape) == (expected.dtype, expected.shape), f"{result.dtype}{result.shape}"
             is_bfloat16 = info.type.tensor_type.elem_type == onnx.TensorProto.BFLOAT16
             rtol = max(case.rtol, 2**-6) if is_bfloat16 else case.rtol  # As in ONNX's own runner.
-            np.testing.assert_allclose(result, expected, rtol=rtol, atol=case.atol)
+            if outcome == "passed":
+                np.testing.assert_allclose(result, expected, rtol=rtol, atol=case.atol)
+    return outcome
 
 
 def check_op(op, device="cpu"):

@@ -76,7 +76,7 @@ def _output(model: Source, name: str | None) -> str:
 
 
 def _weights(model: Source, only: str | Sequence[str] | None) -> tuple[str, ...]:
-    """A variable that the model itself writes is its state, and no weight."""
+    """A variable that the model itself writes is its state, and no weight. A setting is trained only if it is named."""
     from fnmatch import fnmatchcase
 
     patterns = ["*"] if only is None else [only] if isinstance(only, str) else only
@@ -86,8 +86,9 @@ def _weights(model: Source, only: str | Sequence[str] | None) -> tuple[str, ...]
     if not names:
         raise InputError(f"{model.label} has no float weights to train")
     chosen: set[str] = set()
+    fixed = model.settings
     for pattern in patterns:
-        matching = [name for name in names if name == pattern or fnmatchcase(name, pattern)]
+        matching = [name for name in names if name == pattern or (fnmatchcase(name, pattern) and name not in fixed)]
         if not matching:
             listing = ", ".join(map(repr, names[:_NAMES_SHOWN])) + " and more" * (len(names) > _NAMES_SHOWN)
             raise InputError(f"no weight of {model.label} matches {pattern!r}; it has {listing}")

@@ -82,8 +82,8 @@ def load(
 ) -> Model:
     """Opens a model for inference.
 
-    `path` is a .pdmodel, .json, .mindir or __model__ file, a folder that holds one model, Paddle's prefix without
-    a suffix, or a file's bytes. `params` names Paddle's weights where they are not beside the program.
+    `path` is a .pdmodel, .json, .mindir, .onnx or __model__ file, a folder that holds one model, Paddle's prefix
+    without a suffix, or a file's bytes. `params` names Paddle's weights where they are not beside the program.
     `seed` starts the random generator of a model that samples, which is otherwise seeded by the system.
     """
     placement = {"device": device, "precision": precision, "threads": threads}

@@ -84,6 +84,15 @@ class Scope(MutableMapping[str, np.ndarray]):
             raise InputError(f"a .mindir file is for a MindIR program from oarlock.load_program, not {program!r}")
         write_copy(as_path(path), source._file, source._model.weights, self._reader_for(source))
 
+    def save_onnx(self, path: str | os.PathLike[str], program: Program) -> None:
+        """Writes a copy of the ONNX file of `program`, with this scope's weights in place of its own."""
+        from oarlock.formats.onnx.writer import write_copy
+        from oarlock.importers.onnx.source import OnnxSource
+
+        if not isinstance(program, Program) or not isinstance(source := program._source, OnnxSource):
+            raise InputError(f"an .onnx file is for an ONNX program from oarlock.load_program, not {program!r}")
+        write_copy(as_path(path), source.file, source.weights, self._reader_for(source))
+
     def __getitem__(self, name: str) -> np.ndarray:
         if (entry := self._variables.find(name)) is None:
             raise _UnknownVariable(f"the scope has no variable named {name!r}")

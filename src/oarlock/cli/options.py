@@ -25,7 +25,9 @@ PRECISION = typer.Option(
 
 ModelPath = Annotated[
     Path,
-    typer.Argument(metavar="MODEL", help="A .pdmodel, .json, .mindir or __model__ file, its folder or its prefix."),
+    typer.Argument(
+        metavar="MODEL", help="A .pdmodel, .json, .mindir, .onnx or __model__ file, its folder or its prefix."
+    ),
 ]
 Params = Annotated[Path | None, typer.Option(help="Paddle's weights, if they are not beside the model.")]
 Device = Annotated[str, typer.Option(help="cpu, cuda, cuda:N or reference, or several with commas, best first.")]

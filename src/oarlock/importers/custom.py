@@ -8,8 +8,10 @@ from inspect import Parameter
 from typing import Any
 
 from oarlock.errors import InputError, UnsupportedError
+from oarlock.formats.files import FileTensor
 from oarlock.importers import mindir, paddle
 from oarlock.importers.mindir.registry import RULES, Rule
+from oarlock.importers.onnx import registry as onnx
 from oarlock.importers.paddle.registry import SIGNATURES, Signature
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.dims import Expr
@@ -43,11 +45,12 @@ def add_rule(name: str, parameters: Sequence[Parameter], outputs: Sequence[str],
         results = g.apply_all(op, *filter(None, inputs))
         return results[0] if len(results) == 1 else results
 
-    builder = Parameter("_builder", Parameter.POSITIONAL_ONLY)  # Both importers learn of a rule from its signature.
+    builder = Parameter("_builder", Parameter.POSITIONAL_ONLY)  # Importers learn of a rule from its signature.
     vars(rule)["__signature__"] = inspect.Signature([builder, *map(_annotated, parameters)])
     SIGNATURES["ProgramDesc"][name] = Signature(rule, f"-> {' '.join(outputs)}", {}, None)
     SIGNATURES["PIR"][name] = SIGNATURES["PIR"][_PIR_DIALECT + name] = Signature(rule, "", {}, None)
     RULES[name] = Rule(rule, _BOOKKEEPING)
+    onnx.CUSTOM_RULES[name] = onnx.Rule(rule)
     _registered.add(name)
 
 
@@ -64,6 +67,8 @@ def _plain(name: str, attribute: Any) -> Any:
         return tuple(_plain(name, item) for item in attribute)
     if isinstance(attribute, Value) and attribute.is_constant:
         return attribute.array.copy()
+    if isinstance(attribute, FileTensor):
+        return attribute.read()
     if isinstance(attribute, Value | Expr):
         raise UnsupportedError(f"{name!r} is computed at run time, so the kernel must take it before its `*`")
     return attribute

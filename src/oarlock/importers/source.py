@@ -33,6 +33,20 @@ class Declared:
     lod_level: int = 0  # Its levels of offsets. As in Paddle, a feed may have more or fewer.
     size_names: tuple[str, ...] = ()  # What the file calls each free size, if it names any.
 
+    @property
+    def named_shape(self) -> tuple[int | str | None, ...] | None:
+        if self.shape and self.size_names:
+            return tuple(name or size for name, size in zip(self.size_names, self.shape))
+        return self.shape
+
+
+@immutable
+class LearningRate:
+    name: str
+    is_settable: bool  # A step takes it from the scope or the feed, and does not compute it first.
+    is_written: bool  # By the program: before the optimizer reads it, or afterwards, for the next step.
+    is_fetchable: bool  # Not so for a temporary inside a branch or a loop.
+
 
 class MissingOffsets(InputError):
     """An op works on packed sequences, but its operand has no offsets."""
@@ -62,6 +76,7 @@ class Source(ABC):
     weights: Mapping[str, Stored]  # The persistables' values that came with the file.
     written: frozenset[str]  # The persistables that a run may set.
     op_counts: Counter[str]
+    settings: frozenset[str] = frozenset()  # Weights that belong to a formula, as an epsilon does, and are not learnt.
 
     @property
     def persistables(self) -> Iterable[str]:
@@ -96,6 +111,10 @@ class Source(ABC):
     @abstractmethod
     def lower_each_op(self, g: GraphBuilder, read: Callable[[str], Value], found: list[Assignment]) -> None:
         """Builds the whole program, and adds to `found` what each op sets. `read` adds inputs and weights to it too."""
+
+    def learning_rates(self) -> list[LearningRate]:
+        """Those of its optimizers, each once."""
+        return []
 
     def with_free_shapes(self) -> Self:
         """The same program, with inputs that take any rank and any sizes."""

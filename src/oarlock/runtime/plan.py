@@ -56,7 +56,7 @@ class Plan:
             lowered = source.lower(self._builder, self._value_of, fetch)
         except ShapeError as error:
             # With sizes that the file leaves free, the feed is to blame. Otherwise the file contradicts itself.
-            free = any(OFFSETS in name or source.variables[name].shape != shape for name, shape in feeds.items())
+            free = any(OFFSETS in name or not _is_declared(source, name, x) for name, x in feeds.items())
             raise (InputError if free else FormatError)(f"{source.label}: {error}") from None
         except UnsupportedError as error:
             raise UnsupportedError(f"{source.label}: {error}") from None
@@ -174,6 +174,10 @@ class Plan:
     def _conformed(self, name: str, entry: Stored) -> np.ndarray:
         declared = self._source.variables.get(name)
         return conform(entry.read(), declared, "variable") if declared else entry.read()
+
+
+def _is_declared(source: Source, name: str, shape: object) -> bool:
+    return shape in (source.variables[name].shape, source.variables[name].named_shape)
 
 
 def _how_to_feed_offsets(source: Source, feeds: FeedShapes) -> str:

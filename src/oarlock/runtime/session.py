@@ -47,6 +47,7 @@ class Session:
         self.precision = precision
         self._plans: LruCache[Plan] = LruCache(_PLANS)
         self._needs_fixed_sizes: set[Hashable] = set()
+        self._named_shapes = _named_shapes(source)
         self._fixed_inputs: frozenset[str] = frozenset()  # Those on whose contents the graph's form depends.
         self._changing = {*source.written, *changing}
         self._planning = ForkSafeLock()  # A run whose plan is ready never takes it.
@@ -95,7 +96,7 @@ class Session:
             return None
         shapes |= {offsets_name(x.name, n): (None,) for x in self.source.inputs for n in range(x.lod_level)}
         try:
-            return self._general_plan(shapes, None)
+            return self._general_plan({**shapes, **self._named_shapes}, None)
         except (MissingOffsets, NeedsFixedInputs):
             return None
         except _EXHAUSTION as error:
@@ -147,6 +148,8 @@ class Session:
         shapes: FeedShapes = {
             name: (name in declared and declared[name].shape) or (None,) * array.ndim for name, array in arrays.items()
         }
+        if self._named_shapes and self._names_hold(arrays):
+            shapes = {name: self._named_shapes.get(name, shape) for name, shape in shapes.items()}
         while True:
             fixed = {name: Literal(arrays[name].copy()) for name in self._fixed_inputs if name in arrays}
             try:
@@ -162,6 +165,17 @@ class Session:
             with self._planning.current:
                 self._changing.update(changed)  # What changed once, such as a learning rate, will again.
                 self._plans.drop(_key(shapes, fetch), plan)
+
+    def _names_hold(self, arrays: Mapping[str, np.ndarray]) -> bool:
+        """Whether the sizes of one name are equal. Files use names loosely, so a feed need not keep to them."""
+        sizes: dict[object, int] = {}
+        return all(
+            sizes.setdefault(label, size) == size
+            for name, shape in self._named_shapes.items()
+            if name in arrays
+            for label, size in zip(shape, arrays[name].shape)
+            if label is not None
+        )
 
     def _fix_inputs(self, names: frozenset[str], arrays: Mapping[str, np.ndarray]) -> None:
         if unfed := sorted(names - arrays.keys()):
@@ -190,6 +204,13 @@ class Session:
             self._changing.update(name for name, entry in self._calibrated.items() if find(name) is not entry)
             plan = Plan(self.source, shapes, fetch, self._variables, self._changing, self.devices, self.precision)
             return self._plans.put(key, plan)
+
+
+def _named_shapes(source: Source) -> dict[str, tuple[int | str | None, ...]]:
+    """The inputs' shapes with their sizes' names, if a name occurs twice. A plan can then tell that sizes are equal."""
+    shapes = {spec.name: shape for spec in source.inputs if spec.size_names and (shape := spec.named_shape)}
+    names = [size for shape in shapes.values() for size in shape if isinstance(size, str)]
+    return shapes if len(set(names)) < len(names) else {}
 
 
 def _key(shapes: FeedShapes, fetch: Fetch) -> Hashable:

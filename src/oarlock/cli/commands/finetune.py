@@ -25,7 +25,8 @@ def finetune(
         list[str] | None, typer.Option(metavar="PATTERN", help="The weights to train, such as 'fc*'. By default, all.")
     ] = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Write the tuned weights: a .pdiparams, or a whole .mindir.")
+        Path | None,
+        typer.Option("--output", "-o", help="Write the tuned weights: a .pdiparams, or a whole .mindir or .onnx."),
     ] = None,
     scores: Annotated[
         str | None, typer.Option(metavar="NAME", help="What the loss is on. By default, the first output of floats.")

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from oarlock import InputError, Program, Scope, UnsupportedError
+from oarlock import InputError, Program, Scope
 from oarlock.cli.outputs import check_output
 from oarlock.cli.training.checkpoints import free_name_beside
 from oarlock.importers.source import Source
@@ -24,14 +24,17 @@ class WeightsFile:
 
             assert isinstance(model, MindIRSource)
             parse_for_copying(model._file, model._model.weights)
-        elif model.format not in ("ProgramDesc", "PIR"):
-            raise UnsupportedError(f"weights cannot be written as {model.format}; keep them with --checkpoint")
+        elif model.format == "ONNX":
+            from oarlock.formats.onnx import writer
+            from oarlock.importers.onnx.source import OnnxSource
+
+            assert isinstance(model, OnnxSource)
+            writer.parse_for_copying(model.file)
         self._path, self._model = path, model
 
     def save(self, scope: Scope) -> None:
-        (scope.save_mindir if self._model.format == "MindIR" else scope.save_pdiparams)(
-            self._path, Program(self._model)
-        )
+        write = {"MindIR": scope.save_mindir, "ONNX": scope.save_onnx}.get(self._model.format, scope.save_pdiparams)
+        write(self._path, Program(self._model))
 
     def save_unfinished(self, scope: Scope) -> Path:
         """A file that is there may be a finished run's, so it stays."""

@@ -8,12 +8,10 @@ from typing import Any
 from oarlock.errors import FormatError
 from oarlock.formats.bounds import check_op_count
 from oarlock.formats.files import Blob
-from oarlock.formats.onnx.records import Function, Graph, Model, Node, Opaque, Reference, Type
+from oarlock.formats.onnx.records import UNTYPED, Function, Graph, Model, Node, Opaque, Reference, Type
 from oarlock.formats.onnx.schema import ATTRIBUTE_FIELDS, PATHS_TO_TENSORS, SCHEMA
 from oarlock.formats.onnx.tensors import Storage, dtype_of
 from oarlock.formats.outline import parse_outline
-
-_UNTYPED = Type(Opaque("no type"))
 
 
 def read_onnx(blob: Blob) -> Model:
@@ -51,7 +49,7 @@ class _Reader:
 
     def function(self, function: Any, model_opsets: Mapping[str, int]) -> Function:
         opsets = {**model_opsets, **_opsets(function)}
-        inputs, outputs = (tuple((name, _UNTYPED) for name in names) for names in (function.input, function.output))
+        inputs, outputs = (tuple((name, UNTYPED) for name in names) for names in (function.input, function.output))
         body = Graph(function.name, inputs, outputs, {}, self._nodes(function.node, opsets))
         return Function(body, {x.name: self._attribute(x, opsets) for x in function.attribute_proto})
 
@@ -107,7 +105,7 @@ def _type(message: Any) -> Type:
             inner = _type(getattr(message, f"{holder}_type").elem_type)
             return Type(inner.dtype, inner.shape, (holder, *inner.within))
     if not message.HasField("tensor_type"):
-        return Type(Opaque("a map")) if message.HasField("map_type") else _UNTYPED
+        return Type(Opaque("a map")) if message.HasField("map_type") else UNTYPED
     tensor = message.tensor_type
     return Type(dtype_of(tensor.elem_type), tuple(map(_size, tensor.shape.dim)) if tensor.HasField("shape") else None)
 

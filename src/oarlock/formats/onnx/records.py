@@ -27,6 +27,9 @@ class Type:
     within: tuple[Literal["sequence", "optional"], ...] = ()  # From the outside in.
 
 
+UNTYPED = Type(Opaque("no type"))
+
+
 @immutable
 class Reference:
     """In a function, an attribute that takes its value from the call's attribute `name`."""

@@ -15,6 +15,7 @@ from oarlock.formats.onnx.tensors import dtype_of
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.dims import Dim
 from oarlock.ir.graph import Value
+from oarlock.ir.ops.control import Check
 from oarlock.ir.types import FLOAT32, INT64, ListType
 
 # A tensor, a sequence, or None for an empty optional. A sequence is a list while its length is known, and otherwise a
@@ -41,6 +42,8 @@ class Context(Protocol):
 
     @property
     def random_state(self) -> RandomState: ...
+
+    def is_bfloat16(self, operand: int) -> bool: ...
 
     def run(self, g: GraphBuilder, graph: Graph, arguments: Sequence[Item]) -> list[Item]:
         """Builds one of the node's subgraphs in `g`."""
@@ -126,6 +129,12 @@ def _dtype(g: GraphBuilder, item: Any) -> np.dtype | None:
     if code:
         raise unsupported(dtype)
     return None
+
+
+def require(g: GraphBuilder, holds: Value, problem: str) -> None:
+    """Fails the run unless every element of `holds` is true. It costs nothing if they are known to be."""
+    if not (holds.is_constant and holds.array.all()):
+        g.emit(Check(problem), [holds])
 
 
 def unsupported(item: Opaque, subject: str = "it") -> UnsupportedError:

@@ -21,7 +21,8 @@ attribute that the rule does not name makes the op unsupported. With `| None`, a
     np.dtype                    from a code. 0 counts as absent. Make bfloat16 with `g.cast`, which rounds.
     Graph, Item, Any            a subgraph; a tensor, a sequence or an empty optional; whatever the file has.
     Context                     the opset and the outputs that are wanted, and running subgraphs.
-    RandomState                 the scope's random state, for `Draws`. The op then counts as writing it.
+    RandomState                 the scope's random state, for `Draws`. The op counts as writing it, unless it
+                                passes the test given as `inert=`.
 
 Annotations must be types and not text, so a module of rules has no `from __future__ import annotations`.
 
@@ -56,14 +57,15 @@ class Rule:
     since: int = 0
     ignored: frozenset[str] = frozenset()
     defaults: Mapping[str, Any] = field(default_factory=dict)
+    inert: Callable[[Node], bool] | None = None
 
     @cached_property
     def parameters(self) -> dict[str, inspect.Parameter]:
         return dict(list(inspect.signature(self.function).parameters.items())[1:])
 
-    @cached_property
-    def draws(self) -> bool:
-        return any(p.annotation is RandomState for p in self.parameters.values())
+    def draws(self, node: Node) -> bool:
+        takes_state = any(p.annotation is RandomState for p in self.parameters.values())
+        return takes_state and not (self.inert and self.inert(node))
 
     def problem(self, node: Node) -> str:
         """Why the rule cannot serve `node`, as far as that shows before anything is built."""
@@ -119,14 +121,17 @@ class Rule:
 
 
 RULES: dict[str, list[Rule]] = {}  # The newest first. Outside the default domain, a name is "domain.op".
+CUSTOM_RULES: dict[str, Rule] = {}  # Users' own, by either name. They serve the ops that `RULES` lacks.
 
 
-def onnx_op(names: str, /, *, since: int = 0, ignores: str = "", **defaults: Any) -> Callable[[Function], Function]:
+def onnx_op(
+    names: str, /, *, since: int = 0, ignores: str = "", inert: Callable[[Node], bool] | None = None, **defaults: Any
+) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         for name in names.split():
             rules = RULES.setdefault(name, [])
             assert all(rule.since != since for rule in rules), f"{name} has two rules"
-            rules.append(Rule(function, since, frozenset(ignores.split()), defaults))
+            rules.append(Rule(function, since, frozenset(ignores.split()), defaults, inert))
             rules.sort(key=lambda rule: -rule.since)
         return function
 
@@ -138,7 +143,15 @@ def full_name(node: Node) -> str:
 
 
 def rule_for(node: Node) -> Rule | None:
-    return next((rule for rule in RULES.get(full_name(node), ()) if rule.since <= node.opset), None)
+    if (name := full_name(node)) not in RULES:
+        return CUSTOM_RULES.get(name) or CUSTOM_RULES.get(node.op_type)
+    return next((rule for rule in RULES[name] if rule.since <= node.opset), None)
+
+
+def draws(node: Node) -> bool:
+    """Whether it may draw random numbers, itself or in its subgraphs."""
+    nodes = (node, *(inner for graph in node.graphs for inner in graph.walk()))
+    return any((rule := rule_for(each)) and rule.draws(each) for each in nodes)
 
 
 @cache

@@ -133,8 +133,11 @@ class Softmax(AlongAxes):
     def reference(self, x: np.ndarray) -> np.ndarray:
         shifted = widened(x) - x.max(self.axis, keepdims=True, initial=-np.inf)  # So that exp cannot overflow.
         weights = np.exp(shifted)
-        total = weights.sum(self.axis, keepdims=True)
-        return shifted - np.log(total) if self.log else weights / total
+        if not self.log:
+            return weights / weights.sum(self.axis, keepdims=True)
+        is_largest = shifted == 0  # One such 1 stays out of the sum, where it would swallow small terms.
+        ties = (is_largest.sum(self.axis, keepdims=True) - 1).astype(weights.dtype)
+        return shifted - np.log1p(np.where(is_largest, 0, weights).sum(self.axis, keepdims=True) + ties)
 
 
 @immutable

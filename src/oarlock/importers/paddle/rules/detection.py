@@ -10,6 +10,7 @@ import math
 import numpy as np
 
 from oarlock.errors import ShapeError
+from oarlock.importers.distinct import ranks_of
 from oarlock.importers.paddle import carrying, ragged
 from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.lod import Lod, LodTensor, Sequences
@@ -18,7 +19,7 @@ from oarlock.importers.paddle.rules.boxes import centres_and_sizes, decoded, hal
 from oarlock.importers.paddle.rules.common import PADDLE_2
 from oarlock.importers.paddle.rules.indexing import nonzero
 from oarlock.importers.paddle.rules.sampling import images_of
-from oarlock.importers.paddle.rules.sorting import argsort, ranks_of, topk
+from oarlock.importers.paddle.rules.sorting import argsort, topk
 from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.dims import UNBOUNDED, Dim

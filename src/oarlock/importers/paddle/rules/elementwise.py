@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from oarlock.importers.bits import shifted
 from oarlock.importers.complex_rules import takes_complex
 from oarlock.importers.formulas import as_float, is_close, is_nan
 from oarlock.importers.paddle.frame import Context
@@ -14,7 +15,7 @@ from oarlock.importers.paddle.rules.common import PADDLE_2, scalar
 from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder, Operand
 from oarlock.ir.graph import Value
-from oarlock.ir.types import BOOL, FLOAT64, INT64, broadcast_shapes
+from oarlock.ir.types import BOOL, FLOAT64, broadcast_shapes
 
 _ON_BOOLS = {"add": "or", "sub": "xor", "mul": "and"}
 _FIRST_WITH_TRUE_FLOOR = (2, 5)
@@ -140,16 +141,7 @@ def copysign(g: GraphBuilder, x: Value, y: Value) -> Value:
 @paddle_op("bitwise_left_shift", "-> out", function="mul")
 @paddle_op("bitwise_right_shift", "-> out", function="floordiv")
 def shift(g: GraphBuilder, x: Value, y: Value, *, function: str, is_arithmetic: bool = True) -> Value:
-    """A count that is negative, or not less than the width, shifts every bit out."""
-    bits = 8 * x.dtype.itemsize
-    dtype = x.dtype if is_arithmetic and function == "floordiv" else np.dtype(f"uint{bits}")
-    largest = bits - 1 - (dtype.kind == "i")  # The sign bit is no power of two.
-    powers = g.constant([2**n for n in range(largest + 1)], dtype)
-    counts, word = g.cast(y, INT64), g.cast(x, dtype)
-    within = g.clip(counts, 0, largest)
-    emptied = g.elementwise("neg", g.cast(g.elementwise("lt", word, 0), dtype)) if dtype.kind == "i" else 0
-    shifted = g.elementwise(function, word, g.gather(powers, within, 0))
-    return g.cast(g.where(g.elementwise("eq", counts, within), shifted, emptied), x.dtype)
+    return shifted(g, x, y, function == "floordiv", is_arithmetic)
 
 
 @paddle_op("logical_and", function="and")

@@ -38,6 +38,18 @@ def exponentiate(
     return largest, total.value.fold(operator.add)
 
 
+def _log_of_total(k: KernelBuilder, x: Ptr, count: Val, largest: Val, total: Val) -> Val:
+    """A total near 1 has lost its small terms' digits, so those are summed again, from the scratch, without the 1."""
+
+    def small_terms(lanes: Lanes) -> Val:
+        return k.select(x[lanes].equals(largest), 0, k.scratch[k.vector(lanes.start)])
+
+    result = k.variable(maths.log(total))
+    with k.when(total < 1.01):
+        result.value = maths.log1p(fold_row(k, count, operator.add, k.constant(0, FLOAT32), small_terms))
+    return result.value
+
+
 class SoftmaxArguments(Arguments):
     x: Matrix
     columns: Int
@@ -56,7 +68,7 @@ class SoftmaxRows(Kernel[SoftmaxArguments]):
         with k.loop(task.first, task.end) as row:
             x, out = args.x.row(row), self.epilogue.row(k, args.output, row)
             largest, total = exponentiate(k, x, args.columns, k.scratch, args.x.row(row + 1), out.place)
-            norm = maths.log(total) if self.log else 1 / total
+            norm = _log_of_total(k, x, args.columns, largest, total) if self.log else 1 / total
             for lanes in k.across(args.columns):
                 out[lanes] = x[lanes] - largest - norm if self.log else k.scratch[k.vector(lanes.start)] * norm
 

@@ -5,12 +5,13 @@ int64 [2, sequence] tensor of their numbers and their lengths, and its offsets a
 """
 
 from oarlock.errors import ShapeError
+from oarlock.importers.distinct import ranks_of
 from oarlock.importers.paddle import ragged
 from oarlock.importers.paddle.arguments import Contents
 from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.lod import Lod, LodTensor, Sequences
 from oarlock.importers.paddle.registry import legacy
-from oarlock.importers.paddle.rules.sorting import argsort, ranks_of
+from oarlock.importers.paddle.rules.sorting import argsort
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.dims import Dim, Symbol
 from oarlock.ir.graph import Value
