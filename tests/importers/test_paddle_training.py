@@ -42,7 +42,8 @@ def test_no_op_of_a_whole_model_falls_to_the_reference(recorded, name):
 def test_every_family_of_recipes_is_recorded_in_both_formats():
     families = [path.stem for path in (Path(archives.__file__).parent / "paddle_training_recipes").glob("*.txt")]
     wanted = {f"{flavour}-{family}" for flavour in ("pd2", "pir") for family in families} - {"pir-fluid"}
-    assert {name.rsplit("-", 2)[0] for name in CASES} == wanted != set()
+    signals = [name for name in archives.case_names(ARCHIVE.with_name("signals.tar.xz")) if "training/" in name]
+    assert {Path(name).name.rsplit("-", 2)[0] for name in (*CASES, *signals)} == wanted != set()
 
 
 def executor(*ops, **values):

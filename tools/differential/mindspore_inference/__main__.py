@@ -17,10 +17,10 @@ from typing import NamedTuple
 import mindspore as ms
 import numpy as np
 
-from tools.differential.mindspore_inference import layers, models, programs, signals, tensors
+from tools.differential.mindspore_inference import layers, models, programs, rare, signals, tensors
 from tools.differential.mindspore_inference.network import Draft, build, export, run, save_case
 
-PROBES = {**layers.FAMILIES, **tensors.FAMILIES, **signals.FAMILIES}
+PROBES = {**layers.FAMILIES, **tensors.FAMILIES, **signals.FAMILIES, **rare.FAMILIES}
 PROGRAMS = {**programs.FAMILIES, **models.FAMILIES}
 
 

@@ -85,10 +85,13 @@ def wire_program_desc(program: Program) -> Wired:
             op.type = ARRAY_OPS.get((op.type, *_kinds(program, op)), op.type)
         elif op.type == "where" and op.inputs.keys() == {"Condition"}:  # Its name until Paddle 1.7.
             op.type = "where_index"
+        elif op.type == "auc" and op.attributes.get("slide_steps") == 0:
+            _free_histograms(program, op)
         elif "OutScale" in op.outputs:
             _wire_quantiser(op)
         else:
             _rename_if_fused(op)
+            _redeclare_fused_weights(program, op)
     if wired.outputs:
         wired.scratch = _measured_scales(program)
     return wired
@@ -96,8 +99,32 @@ def wire_program_desc(program: Program) -> Wired:
 
 def _rename_if_fused(op: Operation) -> None:
     setting = op.attributes.get
-    if op.type in _FUSED_FORMS and (any(map(setting, _FUSIONS)) or setting("fused_output_scale", 1) != 1):
+    if op.type in _FUSED_FORMS and (
+        any(map(setting, _FUSIONS))
+        or setting("fused_output_scale", 1) != 1
+        or setting("activation_type", "") not in ("", "relu")
+    ):
         op.type = _FUSED_FORMS[op.type]
+
+
+def _redeclare_fused_weights(program: Program, op: Operation) -> None:
+    """The optimiser declares weights that it has joined in the shape of a part, and padded ones as `bool[]`."""
+    if op.type == "multihead_matmul":
+        ranks = {"W": 3, "Bias": 2}
+    elif op.attributes.get("padding_weights"):
+        ranks = {"W": 2}
+    else:
+        return
+    for slot, rank in ranks.items():
+        for name in program.variables.keys() & op.inputs.get(slot, ()):
+            old = program.variables[name]
+            program.variables[name] = replace(old, dtype=old.dtype if old.shape else "float32", shape=(None,) * rank)
+
+
+def _free_histograms(program: Program, op: Operation) -> None:
+    """They are declared as the op leaves them, but the startup program may make them in another shape."""
+    for name in program.variables.keys() & _flat(op.outputs.get(slot, ()) for slot in ("StatPosOut", "StatNegOut")):
+        program.variables[name] = replace(program.variables[name], shape=None)
 
 
 def _reset_box_offsets(block: Block) -> None:
