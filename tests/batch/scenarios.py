@@ -24,6 +24,7 @@ from oarlock.ray import Predictor
 from tests.api import sampling
 from tests.api.classifier import MODEL
 from tests.api.quantizable import STORED_MODEL, STORED_RECIPE, samples, write_samples
+from tests.images import pictures
 
 PROGRAM = oarlock.load_program(MODEL)
 PLACEMENT = {"device": "cpu", "precision": "fp32", "threads": None}
@@ -96,6 +97,21 @@ def every_actor_starts_each_file_from_the_seed():
     assert [np.load(task.output)["y"].tolist() for task in job.tasks] == expected * 4
 
 
+def actors_prepare_images_as_one_process_does():
+    from oarlock.batch.cluster import perform_on_ray
+
+    for colour in ("red", "navy"):
+        pictures.save(f"photos/{colour}.jpg", colour)
+    program = oarlock.load_program(pictures.DETECTOR)
+    job = survey(program._source, "fp32", Path("photos"), Path("boxes"))
+    assert [problem for _, problem in perform_on_ray(program, PLACEMENT, job)] == ["", ""]
+    model = oarlock.load(pictures.DETECTOR)
+    for task in job.tasks:
+        expected = model.predict(task.preparation.feed(task.input.read_bytes()))
+        assert [x.tobytes() for x in np.load(task.output).values()] == [x.tobytes() for x in expected]
+    assert survey(program._source, "fp32", Path("photos"), Path("boxes")).finished == 2
+
+
 def threads_match_the_cpus_reserved(ray):
     cpus = int(min(ray.cluster_resources()["CPU"], 2))
     task = ray.remote(lambda model: Predictor(model).model._placement["threads"])
@@ -146,6 +162,7 @@ if __name__ == "__main__":
         the_command_joins_by_address(ray)
         a_recipe_reaches_actors_without_its_file()
         every_actor_starts_each_file_from_the_seed()
+        actors_prepare_images_as_one_process_does()
         threads_match_the_cpus_reserved(ray)
         hopeless_work_ends(ray)
     a_failure_to_start_is_explained()

@@ -25,8 +25,8 @@ class View:
             say_table((">score", "text"), [(f"{x.score:.3f}", x.name or "") for x in self._items])
         else:
             edges = (">left", ">top", ">right", ">bottom") if self._kind == "boxes" else ()
-            name = "name" if any(x.name for x in self._items) else ""
-            say_table((">score", *edges, ">class", name), map(_row, self._items))
+            headings = [">score", *edges, ">class", *["name"] * any(x.name for x in self._items)]
+            say_table(headings, [_row(x)[: len(headings)] for x in self._items])
 
     def as_json(self) -> dict[str, Any]:
         if self._kind == "text":

@@ -4,14 +4,23 @@ import io
 import warnings
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from oarlock.errors import FormatError
 
 MOST_PIXELS = 80_000_000
 LONGEST_SIDE = 65_535
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "AVIF")  # Of Pillow's others, EPS starts a program.
-_BITS_PER_SAMPLE = 258  # A TIFF tag.
+# By EXIF orientation. Pillow's `exif_transpose` also rewrites the other tags, and fails on any that a camera mistyped.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # Our limit is lower, and is an error.
 
@@ -23,8 +32,10 @@ def decode(data: bytes, label: str) -> Image.Image:
         image = Image.open(io.BytesIO(data), formats=_FORMATS)  # Reads only the header.
         if image.width * image.height > MOST_PIXELS or max(image.size) > LONGEST_SIDE:
             raise FormatError(too_large)
-        ImageOps.exif_transpose(image, in_place=True)
-        return _as_rgb(_as_8_bits(image, label))
+        image.load()
+        turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        rgb = _as_rgb(_as_8_bits(image, label))
+        return rgb if turn is None else rgb.transpose(turn)
     except FormatError:
         raise
     except Image.DecompressionBombError:
@@ -43,7 +54,7 @@ def _as_8_bits(image: Image.Image, label: str) -> Image.Image:
         raise FormatError(f"{label} holds floats, or signed or 32-bit integers, which do not say what is white")
     if not image.mode.startswith("I"):
         return image
-    levels, (bits, *_) = np.asarray(image), getattr(image, "tag_v2", {}).get(_BITS_PER_SAMPLE, (16,))
+    levels, (bits, *_) = np.asarray(image), getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, (16,))
     grey = (levels >> (bits - 8)).astype(np.uint8)
     if "transparency" in image.info:
         grey[levels == image.info["transparency"]] = 255

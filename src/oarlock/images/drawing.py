@@ -27,7 +27,7 @@ def draw(image: Image.Image, findings: Sequence[Finding], path: Path) -> None:
     font = ImageFont.load_default(max(7 * stroke, 11))
     for score, number, name, box in reversed(findings):  # The best go on top.
         assert box is not None and number is not None
-        (left, right), (top, bottom) = sorted(box[::2]), sorted(box[1::2])
+        (left, right), (top, bottom) = sorted(map(round, box[::2])), sorted(map(round, box[1::2]))
         colour = tuple(round(255 * x) for x in colorsys.hsv_to_rgb(number * _GOLDEN % 1, 0.65, 1))
         pen.rectangle((left, top, right, bottom), outline=colour, width=stroke)
 

@@ -1,7 +1,7 @@
 """The YAML files that PaddleX, PaddleClas, PaddleOCR and PaddleDetection export beside a model.
 
-A rule is a method with the step's name in the file. Its keyword defaults are the tool's, and a setting has no default
-where the tools disagree. A step or a setting that is not named here is refused.
+A rule is a method with the step's name in the file. Its keyword defaults are the tool's.
+A step or a setting that is not named here is refused.
 """
 
 import inspect
@@ -108,8 +108,9 @@ class _Detection(_Rules):
             mean, std = 0, 1
         self.steps.append(steps.Normalize(1 / 255 if is_scale else 1, levels(mean), levels(std)))
 
-    def Pad(self, size: Any, fill_value: Any) -> None:
-        self.steps.append(steps.Pad(pair(size), fill=levels(fill_value)))
+    def Pad(self, size: Any, fill_value: Any = None) -> None:
+        default = 127.5 if self.paddlex_name else 114
+        self.steps.append(steps.Pad(pair(size), fill=levels(default if fill_value is None else fill_value)))
 
     def PadStride(self, stride: Any) -> None:
         if number(stride) > 0:

@@ -24,8 +24,8 @@ class Instructions:
     def __post_init__(self) -> None:
         has_floats = False
         for step in self.steps:
-            if isinstance(step, Resize) and has_floats:
-                raise InputError("resizing must come before normalising, and before padding with other than 0 to 255")
+            if isinstance(step, Resize) and step.filter.startswith("pillow") and has_floats:
+                raise InputError("Pillow's filters take the levels 0 to 255, so resizing must come before normalising")
             has_floats |= step.makes_floats
             per_channel = [step.fill] if isinstance(step, Pad) else []
             for values in [step.mean, step.std] if isinstance(step, Normalize) else per_channel:

@@ -35,7 +35,7 @@ class Step(ABC):
 
 @dataclass(frozen=True)
 class Resize(Step):
-    """Takes 8-bit pixels. Subclasses choose the size, each with the rounding of the tool that it comes from."""
+    """Subclasses choose the size, each with the rounding of the tool that it comes from."""
 
     filter: str = field(default="bilinear", kw_only=True)
 

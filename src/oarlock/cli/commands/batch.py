@@ -1,9 +1,10 @@
 """`oarlock batch`: a prediction for each file of a folder."""
 
 import secrets
+import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -84,6 +85,7 @@ def _on_ray(
 ) -> Iterator[Outcome]:
     from oarlock.batch.connection import connected
 
+    stack.enter_context(redirect_stdout(sys.stderr))  # Where Ray prints that a worker has died.
     stack.enter_context(connected(address))
     from oarlock.batch.cluster import perform_on_ray
 

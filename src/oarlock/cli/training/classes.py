@@ -86,7 +86,7 @@ def number_classes(folders: Sequence[str], labels: Labels | None, must_be_known:
         raise InputError(f"the folder {unknown[0]!r} is not one of the classes in {labels.file}")
     if labels and not unknown:
         return list(labels.names)
-    if count and not labels and set(folders) <= set(numbers := list(map(str, range(count)))):
+    if count and set(folders) <= set(numbers := list(map(str, range(count)))):
         return numbers
     if count and len(folders) > count:
         raise InputError(f"there are folders for {len(folders)} classes, but the model has only {count}")
