@@ -58,8 +58,8 @@ class Contestant:
 def files_of(setup, folder, scratch):
     """The file that each engine is given. Those that read ONNX take its twin."""
     if setup.workload.trains:
-        make(folder, "paddle2", "language_model.py", scratch)
-        return dict.fromkeys(engines.TRAINING, Path(scratch, "lm-train.main"))
+        make(folder, "paddle2", setup.workload.script, scratch)
+        return dict.fromkeys(engines.TRAINING, Path(scratch, f"{setup.name}.main"))
     model = model_of(folder, setup.name)
     files = {name: model for name in engines.INFERENCE if name != "mindspore"}
     if (mindir := model.with_name(f"{setup.name}-mindir.mindir")).exists():

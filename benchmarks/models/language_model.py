@@ -44,24 +44,24 @@ def build():
     loss = functional.softmax_with_cross_entropy(logits, labels.reshape([-1, 1])).sum() / BATCH
     paddle.assign(loss, loss.block.create_var(name="loss", dtype="float32"))
     paddle.optimizer.SGD(1.0, grad_clip=paddle.nn.ClipGradByGlobalNorm(5.0)).minimize(loss)
-    return static.default_startup_program(), static.default_main_program()
 
 
-def main(prefix):
+def save(prefix, build, feed):
     paddle.enable_static()
     paddle.seed(0)
-    startup, training = build()
+    build()
+    startup, training = static.default_startup_program(), static.default_main_program()
     for suffix, program in ((".startup", startup), (".main", training)):
         prefix.with_suffix(suffix).write_bytes(program.desc.serialize_to_string())
     executor, scope = static.Executor(paddle.CPUPlace()), static.global_scope()
     executor.run(startup)
     weights = {p.name: np.array(scope.find_var(p.name).get_tensor()) for p in training.all_parameters()}
     np.savez(prefix.with_suffix(".weights.npz"), **weights)
-    text = np.random.default_rng(0).integers(0, WORDS, (BATCH, TIME + 1))
-    feed = {"i0": text[:, :-1], "i1": text[:, 1:, None], "i2": np.zeros((LAYERS, 2, BATCH, WIDTH), "float32")}
     feed = {name: np.ascontiguousarray(array) for name, array in feed.items()}
     record(prefix, feed.values(), [executor.run(training, feed, ["loss"])[0] for _ in range(CHECKED_STEPS)])
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]) / "lm-train")
+    text, states = np.random.default_rng(0).integers(0, WORDS, (BATCH, TIME + 1)), (LAYERS, 2, BATCH, WIDTH)
+    feed = {"i0": text[:, :-1], "i1": text[:, 1:, None], "i2": np.zeros(states, "float32")}
+    save(Path(sys.argv[1]) / "lm-train", build, feed)

@@ -11,9 +11,10 @@ from oarlock.ir.ops.distributions import Sample
 from oarlock.ir.ops.factorisations import RowOrder
 from oarlock.ir.ops.fused import Chain, Fused, Piped
 from oarlock.ir.ops.gradients import BinWinners, PoolWinners
-from oarlock.ir.ops.indexing import NonZero
+from oarlock.ir.ops.indexing import FirstEqual, NonZero, Reorder
 from oarlock.ir.ops.movement import Overwrite
 from oarlock.ir.ops.narrow import IntegerProduct, Widened
+from oarlock.ir.ops.planar import Planar
 from oarlock.ir.ops.random import Uniform
 from oarlock.ir.ops.reduction import ArgReduce
 from oarlock.ir.ops.resize import ResizeIntegers
@@ -24,7 +25,7 @@ from oarlock.ir.ops.subpixel import DepthToSpace
 from oarlock.ir.ops.suppression import Decay, Suppress
 
 no_derivative("it gives no floats", ArgReduce, BinWinners, Check, HasFrames, ListLength, NonZero, PoolWinners)
-no_derivative("it gives no floats", PackedViterbi, ReadSizes, ResizeIntegers, Suppress)
+no_derivative("it gives no floats", FirstEqual, PackedViterbi, ReadSizes, ResizeIntegers, Suppress)
 no_derivative(
     "it takes no floats", EditDistance, EmptyList, Fitting, Iota, ListReadOffsets, RowOrder, SizeTensor, Uniform
 )
@@ -34,5 +35,5 @@ no_derivative("it is a custom op", Custom)
 no_derivative("it only ranks a detector's boxes; train on the scores that go into it", Decay)
 no_derivative(
     "passes make it, and they run after differentiation",
-    *(Attention, Chain, DepthToSpace, Fused, IntegerProduct, Overwrite, Piped, Widened),
+    *(Attention, Chain, DepthToSpace, Fused, IntegerProduct, Overwrite, Piped, Planar, Reorder, Widened),
 )

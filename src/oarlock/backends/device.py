@@ -119,7 +119,7 @@ class Device(ABC):
     has_memory = False  # Of its own, so that its segments take `Resident`s as well as arrays.
 
     def for_training(self) -> Device:
-        """This device as it runs a plan that changes weights, which is in full precision."""
+        """This device as it runs a plan that changes weights, which stay in full precision."""
         return self
 
     def release_memory(self) -> int:

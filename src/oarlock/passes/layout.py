@@ -21,13 +21,13 @@ Item = TypeVar("Item")
 Perm = tuple[int, ...]
 
 
-def _inverse(perm: Perm) -> Perm:
+def inverse(perm: Perm) -> Perm:
     return tuple(sorted(range(len(perm)), key=perm.__getitem__))
 
 
 def _undone(items: Sequence[Item], perm: Perm) -> tuple[Item, ...]:
     """Per-axis attributes, in the order that the axes had before the transpose."""
-    return tuple(items[axis] for axis in _inverse(perm))
+    return tuple(items[axis] for axis in inverse(perm))
 
 
 def keeps_order(shape: Shape, perm: Perm) -> bool:
@@ -46,11 +46,11 @@ def _common_perm(operands: Sequence[Value]) -> Perm | None:
     if not perms:
         return None
     fullest, perm = min(perms, key=lambda pair: pair[0].shape.count(1))
-    inverse, matched = _inverse(perm), {x for x, other in perms if other == perm}
+    undoing, matched = inverse(perm), {x for x, other in perms if other == perm}
 
     def is_free(x: Value) -> bool:  # Only a thinner operand takes the transpose, or two would trade it forever.
-        is_thinner = keeps_order(x.shape, inverse) and x.shape.count(1) > fullest.shape.count(1)
-        return x.is_constant or (is_thinner and not _ends_an_image_op(inverse))  # It would hand that one back.
+        is_thinner = keeps_order(x.shape, undoing) and x.shape.count(1) > fullest.shape.count(1)
+        return x.is_constant or (is_thinner and not _ends_an_image_op(undoing))  # It would hand that one back.
 
     costly = [x for x in operands if x.rank and x not in matched and not is_free(x)]
     return perm if not costly or (_ends_an_image_op(perm) and len(costly) <= len(matched)) else None
@@ -71,7 +71,7 @@ def sink_through_operands(g: Rewriter, op: Pointwise | Concat, *operands: Value)
     if (perm := _common_perm(operands)) is None:
         return None
     op = Concat(perm[op.axis]) if isinstance(op, Concat) else op
-    return g.transpose(g.apply(op, *(g.transpose(x, _inverse(perm)) if x.rank else x for x in operands)), perm)
+    return g.transpose(g.apply(op, *(g.transpose(x, inverse(perm)) if x.rank else x for x in operands)), perm)
 
 
 @rewrite(Slice, Pad, Broadcast, Reduce, ArgReduce, Softmax, Normalize)
@@ -119,14 +119,14 @@ def sink_through_reshape(g: Rewriter, op: Reshape, x: Value) -> Value | None:
     groups = _axis_groups(x.shape, op.shape) if inner else None
     if inner is None or groups is None:
         return None
-    stored = [axis for axis in _inverse(inner.perm) if x.shape[axis] != 1]
+    stored = [axis for axis in inverse(inner.perm) if x.shape[axis] != 1]
     if any(stored[stored.index(olds[0]) :][: len(olds)] != olds for olds, _ in groups):
         return None
     order = [axis for _, news in sorted(groups, key=lambda group: stored.index(group[0][0])) for axis in news]
     for axis in (axis for axis, dim in enumerate(op.shape) if dim == 1):  # Each goes beside its neighbour.
         at = 0 if axis == 0 else min(order.index(axis - 1) + 1, len(order) - 1) if len(order) > 1 else 1
         order.insert(at, axis)
-    return g.transpose(g.reshape(x.operands[0], [op.shape[axis] for axis in order]), _inverse(tuple(order)))
+    return g.transpose(g.reshape(x.operands[0], [op.shape[axis] for axis in order]), inverse(tuple(order)))
 
 
 REWRITES = [merge_transposes, sink_through_operands, sink_through_axes, sink_through_reshape]

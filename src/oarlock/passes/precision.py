@@ -11,13 +11,14 @@ from typing import Any, Literal
 import numpy as np
 
 from oarlock.ir.constants import SMALL, Stored
+from oarlock.ir.dims import is_static
 from oarlock.ir.graph import Graph, Node, Origin, Value
 from oarlock.ir.op import Op
 from oarlock.ir.ops.control import Control
 from oarlock.ir.ops.elementwise import Cast, Pointwise
 from oarlock.ir.ops.indexing import Gather
-from oarlock.ir.ops.linear import Conv, MatMul
-from oarlock.ir.ops.movement import Concat, Reshape, Transpose
+from oarlock.ir.ops.linear import Conv, ConvFilterGrad, MatMul
+from oarlock.ir.ops.movement import Concat, Reshape, Slice, Transpose
 from oarlock.ir.ops.narrow import Dequantize, Quantize, Widened
 from oarlock.ir.ops.pooling import Pool
 from oarlock.ir.strips import strips, thickness_for
@@ -116,6 +117,26 @@ def narrow_weights(precision: Precision, has_bf16_dot: bool, prefers_float32: Pr
         return _scaled(g, g.cast(g.apply(op, stored, indices), FLOAT32), scale)
 
     return [narrow_product, narrow_table]
+
+
+@rewrite(Conv, ConvFilterGrad, MatMul)
+def narrow_changing_product(g: Rewriter, op: Conv | ConvFilterGrad | MatMul, x: Value, y: Value) -> Value | None:
+    """product(x, y)  ->  product(bf16(x), bf16(y)), as in training. The sums, and so the weights, stay float32."""
+    if x.is_constant or y.is_constant or x.dtype != FLOAT32:
+        return None
+    if isinstance(op, MatMul):
+        suits = not any(isinstance(size, int) and size < _LEAST_DEPTH for size in (x.shape[-1], y.shape[-1]))
+    elif isinstance(op, Conv):
+        suits = is_static(y.shape) and y.shape[-2] % 2 == 0 and suits_bf16_dot(op, y)
+    else:
+        suits = op.groups != x.shape[-1] and x.shape[0] != 1  # It pairs images.
+    return g.apply(Widened(op), _as_bfloat16(g, x), _as_bfloat16(g, y)) if suits else None
+
+
+def _as_bfloat16(g: Rewriter, x: Value) -> Value:
+    """It rounds what `x` is a view of, so that the forward and the backward products share one copy."""
+    view = x.produced_by(Transpose) or x.produced_by(Reshape) or x.produced_by(Slice)
+    return g.apply(view, _as_bfloat16(g, x.operands[0])) if view else g.cast(x, BFLOAT16)
 
 
 def _narrowed(g: Rewriter, w: Value, dtype: np.dtype) -> tuple[Value, float]:

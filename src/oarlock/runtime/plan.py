@@ -17,7 +17,6 @@ from oarlock.ir.graph import Value
 from oarlock.ir.types import INT64, ListType, TensorType
 from oarlock.packed import OFFSETS, Packed, offsets_name
 from oarlock.passes.precision import FULL, Precision
-from oarlock.passes.prune import prune
 from oarlock.passes.recipes import with_integers
 from oarlock.passes.rewriter import apply_rewrites
 from oarlock.runtime import log
@@ -25,6 +24,7 @@ from oarlock.runtime.cost import Meter
 from oarlock.runtime.feeds import conform
 from oarlock.runtime.schedule import Schedule
 from oarlock.runtime.steps import Run
+from oarlock.runtime.updates import Updates
 from oarlock.runtime.variables import Variables, frozen, shared_form
 
 # None is a size that the plan leaves free, and so is a name, which stands for one size wherever it occurs.
@@ -65,7 +65,10 @@ class Plan:
 
         written = {name: value for name, value in lowered.written.items() if value is not self._read.get(name)}
         offsets = [level for n in sorted(lowered.offsets) for level in lowered.offsets[n]]
-        graph = prune(self._builder.finish([*lowered.fetched, *offsets, *written.values()]))
+        on_host = bool(devices) and not self._takes_residents
+        updated = {name: self._read[name] for name in written if on_host and name in self._state}
+        self._updates = Updates(self._builder, written, updated)
+        graph = self._updates.finish([*lowered.fetched, *offsets])
         if any(isinstance(value.type, ListType) for value in graph.results):
             raise UnsupportedError(f"{source.label}: a tensor array cannot be fetched; stack it in the model")
         self.written = list(written)
@@ -79,7 +82,7 @@ class Plan:
         elif precision.integers:
             graph = apply_rewrites(graph, [with_integers(precision.integers)])
         self.graph = devices[0].prepare(graph) if devices else graph
-        self._schedule = Schedule(self.graph, devices, len(written))
+        self._schedule = Schedule(self.graph, devices, self._updates.result_count)
         self._is_logged = log.is_on()  # Asked once, so that runs pay nothing for a log that is off.
         if self._is_logged:
             log.describe_plan(source.label, graph, self.graph, devices)
@@ -103,6 +106,7 @@ class Plan:
         self, feed: Mapping[str, np.ndarray], state: Mapping[str, Stored], meter: Meter | None = None
     ) -> tuple[list[Any], dict[str, Stored]]:
         """The fetched arrays, and the variables' new contents. It changes nothing, so threads may run it at once."""
+        state = self._updates.prepared(state, self._conformed)
         arguments = [feed[name] if name in feed else self._argument(name, state[name]) for name, _ in self._parameters]
         run = Run(log.LoggingMeter() if self._is_logged and not meter and log.is_on() else meter)
         run.learn(self._symbols, (type_ for _, type_ in self._parameters), arguments)
@@ -111,8 +115,7 @@ class Plan:
         count = len(self.fetched_types)
         if self._offset_count:
             self._attach_offsets(results, count)
-        entries = [frozen(x) if type(x) is np.ndarray else x for x in results[count:]]
-        return results[:count], dict(zip(self.written, entries))
+        return results[:count], self._updates.entries(state, results[count:])
 
     def _attach_offsets(self, results: list[Any], count: int) -> None:
         """Takes the offsets, which follow the fetched arrays, out of `results`. An empty level is an absent one."""
@@ -143,7 +146,7 @@ class Plan:
         entry = self._entry_of(name)
         if name in self._changing:
             self._state[name] = entry.shape
-            array = self._argument(name, entry)
+            array = self._as_declared(name, entry)
             return self._builder.parameter(TensorType(array.dtype, array.shape), name)
         self._folded[name] = entry
         # The entry itself is the weight's identity in the weight store, and a file's stays on disk until it is packed.
@@ -163,6 +166,10 @@ class Plan:
         return not declared or (entry.dtype == declared.dtype and declared.shape in (None, entry.shape))
 
     def _argument(self, name: str, entry: Stored) -> np.ndarray | Resident:
+        own_form = self._updates.argument(name, entry, self._conformed)
+        return self._as_declared(name, entry) if own_form is None else own_form
+
+    def _as_declared(self, name: str, entry: Stored) -> np.ndarray | Resident:
         """What a device left in its own memory stays there, unless it must be converted."""
         if self._takes_residents and isinstance(entry, Resident) and self._fits(name, entry):
             return entry

@@ -170,3 +170,28 @@ def a_residual(g, x):
     """
     y = g.add(x, 1)
     return g.add(y, g.apply(Widened(POINTWISE), g.cast(y, BFLOAT16), g.cast(floats(g, 1, 1, 2, 2), BFLOAT16)))
+
+
+@case(precision.narrow_changing_product, whole_numbers(12, 14), whole_numbers(14, 16), whole_numbers(12, 16))
+def a_product_and_its_gradient_share_rounded_weights(g, x, w, dy):
+    """
+    input %0: f32[12,14]
+    input %1: f32[14,16]
+    input %2: f32[12,16]
+    %3: f32[12,16] = matmul(%0, %1)
+    %4: f32[16,14] = transpose(%1) perm=[1,0]
+    %5: f32[12,14] = matmul(%2, %4)
+    return %3, %5
+    ->
+    input %0: f32[12,14]
+    input %1: f32[14,16]
+    input %2: f32[12,16]
+    %3: bf16[12,14] = cast(%0) dtype=bf16
+    %4: bf16[14,16] = cast(%1) dtype=bf16
+    %5: f32[12,16] = widened(%3, %4) inner=(matmul)
+    %6: bf16[12,16] = cast(%2) dtype=bf16
+    %7: bf16[16,14] = transpose(%4) perm=[1,0]
+    %8: f32[12,14] = widened(%6, %7) inner=(matmul)
+    return %5, %8
+    """
+    return g.matmul(x, w), g.matmul(dy, w, transpose_b=True)

@@ -23,7 +23,14 @@ from oarlock.passes.hoisting import hoist
 from oarlock.passes.in_place import update_in_place
 from oarlock.passes.pipeline import is_quantised, optimise
 from oarlock.passes.planes import keep_planes
-from oarlock.passes.precision import FULL, Precision, narrow_early, narrow_weights, widen_in_each_reader
+from oarlock.passes.precision import (
+    FULL,
+    Precision,
+    narrow_changing_product,
+    narrow_early,
+    narrow_weights,
+    widen_in_each_reader,
+)
 from oarlock.passes.prune import prune
 from oarlock.passes.rewriter import apply_rewrites
 
@@ -36,13 +43,22 @@ def pool_for(compiler: Compiler) -> ThreadPool:
 class CpuDevice(Device):
     name = "cpu"
 
-    def __init__(self, threads: int | None = None, target: Target | None = None, precision: Precision = FULL) -> None:
+    def __init__(
+        self,
+        threads: int | None = None,
+        target: Target | None = None,
+        precision: Precision = FULL,
+        trains: bool = False,
+    ) -> None:
         self._compiler = compiler_for(target or host_target())
         self._pool, self._threads = pool_for(self._compiler), threads or usable_cores()
-        self._precision = precision
+        self._precision, self._trains = precision, trains
 
     def for_training(self) -> Device:
-        return CpuDevice(self._threads, self._compiler.target)
+        """Only bfloat16 has the range for gradients, and without dot products it would save nothing."""
+        target, asked = self._compiler.target, self._precision
+        is_mixed = asked.floats == "bf16" and asked.layers is None and target.bf16_dot
+        return CpuDevice(self._threads, target, asked if is_mixed else FULL, trains=True)
 
     def release_memory(self) -> int:
         return CONTEXTS.release()
@@ -52,6 +68,7 @@ class CpuDevice(Device):
         graph = optimise(graph, target.activations if target.int8_dot else None, [keep_planes])
         if self._precision.floats != "fp32":
             narrowing = narrow_weights(self._precision, bool(target.bf16_dot), partial(prefers_winograd, target))
+            narrowing += [narrow_changing_product] if self._trains else []
             graph = apply_rewrites(hoist(apply_rewrites(graph, narrowing)), [narrow_early])
         if self._precision.floats != "fp32" or is_quantised(graph):
             graph = prune(widen_in_each_reader(graph))

@@ -165,6 +165,18 @@ class ScatterND(Op):
 
 
 @immutable
+class FirstEqual(Op):
+    """For each element of a vector of integers, the index of the first that equals it."""
+
+    def infer(self, x: TensorType) -> TensorType:
+        return x.with_dtype(INT64)
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        _, firsts, groups = np.unique(x, return_index=True, return_inverse=True)
+        return firsts[groups]
+
+
+@immutable
 class NonZero(Op):
     """The coordinates of the elements that are not zero, one to a row."""
 

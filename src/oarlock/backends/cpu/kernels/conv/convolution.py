@@ -13,8 +13,8 @@ from oarlock.backends.cpu.kernels.conv.depthwise import depthwise, is_depthwise
 from oarlock.backends.cpu.kernels.conv.windows import windows
 from oarlock.backends.cpu.kernels.conv.winograd import launch_winograd
 from oarlock.backends.cpu.kernels.conv.winograd_choice import best_form
-from oarlock.backends.cpu.kernels.gemm.arithmetic import Arithmetic, Quantization, in_words
-from oarlock.backends.cpu.kernels.gemm.packing import pack
+from oarlock.backends.cpu.kernels.gemm.arithmetic import Arithmetic, Quantization, in_pairs, in_words
+from oarlock.backends.cpu.kernels.gemm.packing import pack_slabs, packs_late
 from oarlock.backends.cpu.kernels.gemm.panels import panel_layout
 from oarlock.backends.cpu.kernels.gemm.product import Batch, gemm
 from oarlock.backends.cpu.kernels.registry import lowers
@@ -56,18 +56,21 @@ def convolution(
         else:
             padding = quantization.padding(b, x.dtype, op.groups) if quantization else None
             x = windows(b, op, in_words(b, x), fixed_shape(window), shape[1:-1], padding)
-    packed, layout = _pack_filters(b, w, op.groups, arithmetic), panel_layout(b.target, per_group, arithmetic)
+    layout, depth = panel_layout(b.target, per_group, arithmetic), words * product(window)
+    if op.groups == 1 and output.is_stored and w.is_dense and packs_late(w, product(shape[:-1])):
+        matrix = in_pairs(b, reshape(b, w, (product(w.shape[:-1]), filters)), 0)
+        return gemm(b, x, matrix, layout, depth, output, needs_packing=True)
+    packed = _pack_filters(b, w, op.groups, arithmetic)
     groups = Batch(1, op.groups, (0, words), (0, packed.strides[0]), (0, 0), per_group)
     rescaling = (quantization.corrections(b, w, op.groups), quantization.scale) if quantization else None
-    return gemm(b, x, packed, layout, words * product(window), output, groups, rescaling=rescaling)
+    return gemm(b, x, packed, layout, depth, output, groups, rescaling=rescaling)
 
 
 def _pack_filters(b: LaunchBuilder, w: Tensor, groups: int, arithmetic: Arithmetic) -> Tensor:
     """[..., filters] as the panels of each group."""
-    shape = product(w.shape[:-1]), groups, w.shape[-1] // groups
     if not w.buffer.constant:
-        return pack(b, reshape(b, w, shape).transposed((1, 0, 2)))
-    w, (depth, _, filters) = fixed_view(w), fixed_shape(shape)
+        return _pack_changing_filters(b, in_pairs(b, w, -2), groups, arithmetic)
+    w, (depth, filters) = fixed_view(w), fixed_shape((product(w.shape[:-1]), w.shape[-1] // groups))
     layout = panel_layout(b.target, filters, arithmetic)
 
     def fill(packed: np.ndarray) -> None:
@@ -75,3 +78,13 @@ def _pack_filters(b: LaunchBuilder, w: Tensor, groups: int, arithmetic: Arithmet
 
     size = depth // arithmetic.per_word * fixed(layout.padded)
     return b.constants.packed(w, (layout, groups), (groups, size), fill, dtype=arithmetic.panel_dtype)
+
+
+def _pack_changing_filters(b: LaunchBuilder, w: Tensor, groups: int, arithmetic: Arithmetic) -> Tensor:
+    """Tap by tap, from where they lie. The filters of an image's gradient are flipped and transposed views."""
+    (*window, channels, filters), (*steps, down, across) = w.shape, w.strides
+    if view := w.reshaped((product(w.shape[:-1]), groups, filters // groups)):
+        return pack_slabs(b, view.transposed((1, 0, 2)), [0], arithmetic)
+    first = w.view((groups, channels, filters // groups), (filters // groups * across, down, across))
+    taps = [sum([n * step for n, step in zip(tap, steps)]) for tap in np.ndindex(fixed_shape(window))]
+    return pack_slabs(b, first, taps, arithmetic)

@@ -9,8 +9,9 @@ from oarlock.backends.cpu.codegen.arguments import Arguments, Closure, Int, IntP
 from oarlock.backends.cpu.codegen.kernel import Kernel, Task
 from oarlock.backends.cpu.kernels.common.row_source import request_rows, scratch_floats
 from oarlock.backends.cpu.kernels.conv.windows import windows
+from oarlock.backends.cpu.kernels.gemm.arithmetic import Arithmetic, in_pairs
 from oarlock.backends.cpu.kernels.gemm.microkernel import Rows, call_microkernel
-from oarlock.backends.cpu.kernels.gemm.packing import pack
+from oarlock.backends.cpu.kernels.gemm.packing import pack_slabs
 from oarlock.backends.cpu.kernels.gemm.panels import Panels, panel_layout
 from oarlock.backends.cpu.kernels.registry import lowers
 from oarlock.backends.cpu.kernels.tensor.reduce import reduce_middle
@@ -127,9 +128,11 @@ def _total(b: LaunchBuilder, sums: Tensor) -> Tensor:
 
 
 def _as_products(b: LaunchBuilder, op: ConvFilterGrad, x: Tensor, dy: Tensor) -> Tensor:
+    """In bfloat16, a word holds the same pixel of two images."""
+    arithmetic, x, dy = Arithmetic(x.dtype, dy.dtype), in_pairs(b, x, 0), in_pairs(b, dy, 0)
     pixels, filters = product(dy.shape[:-1]), dy.shape[-1] // op.groups
-    rows, layout = product(op.window) * x.shape[-1] // op.groups, panel_layout(b.target, filters)
-    packed = pack(b, reshape(b, dy, (pixels, op.groups, filters)).transposed((1, 0, 2)))
+    rows, layout = product(op.window) * x.shape[-1] // op.groups, panel_layout(b.target, filters, arithmetic)
+    packed = pack_slabs(b, reshape(b, dy, (pixels, op.groups, filters)).transposed((1, 0, 2)), [0], arithmetic)
     wanted_pieces = ceil_div(_TASKS, op.groups * layout.count)
     source = windows(b, op, x, op.window, dy.shape[1:-1])
     chunk = most(2 * _BLOCK // source.multiple, 1) * source.multiple

@@ -7,15 +7,19 @@ same as for float32.
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
+from oarlock.backends.cpu.kernels.tensor.copy import joining
+from oarlock.backends.cpu.kernels.tensor.map import launch_map
 from oarlock.backends.cpu.launching.builder import LaunchBuilder
 from oarlock.backends.cpu.launching.constants import fixed_view, read_constant
 from oarlock.backends.lowering.extents import fixed, fixed_shape
 from oarlock.backends.lowering.tensor import Tensor
 from oarlock.backends.lowering.views import dense
 from oarlock.immutable import immutable
-from oarlock.ir.types import FLOAT32, INT8, INT32
+from oarlock.ir.types import BFLOAT16, FLOAT32, INT8, INT32, UINT16, UINT32
 
 
 @immutable
@@ -59,6 +63,28 @@ def in_words(b: LaunchBuilder, x: Tensor) -> Tensor:
         x = dense(b, x)
     shape, strides = (*x.shape[:-1], x.shape[-1] // count), (*[step // count for step in x.strides[:-1]], 1)
     return Tensor(x.buffer, FLOAT32, shape, strides, x.offset // count)
+
+
+def in_pairs(b: LaunchBuilder, x: Tensor, axis: int) -> Tensor:
+    """bfloat16 numbers as words, with neighbours along `axis` in one. An odd one out is paired with zero."""
+    if x.dtype != BFLOAT16:
+        return x
+    axis, rank = axis % len(x.shape), len(x.shape)
+    if x.strides[-1] != 1 and x.strides[-2] == 1:  # The words lie as the numbers did.
+        swap = (*range(rank - 2), rank - 1, rank - 2)
+        return in_pairs(b, x.transposed(swap), swap[axis]).transposed(swap)
+    if axis == rank - 1 and x.shape[-1] % 2 == 0:
+        return in_words(b, x)
+    if (words := b.shared.get(("pairs", axis, x))) is None:
+        pairs, odd = x.shape[axis] // 2, x.shape[axis] % 2
+        words = b.shared["pairs", axis, x] = b.empty((*x.shape[:axis], pairs + odd, *x.shape[axis + 1 :]))
+        bits, out = replace(x, dtype=UINT16), replace(words, dtype=UINT32)
+        steps = tuple([2 * step if n == axis else step for n, step in enumerate(x.strides)])
+        lows, highs = (bits.view(words.shape, steps, start) for start in (0, x.strides[axis]))
+        *halves, whole = (part.narrowed(axis, 0, pairs) for part in (lows, highs, out))
+        launch_map(b, joining(2, UINT32), halves, whole)
+        launch_map(b, joining(1, UINT32), [lows.narrowed(axis, pairs, odd)], out.narrowed(axis, pairs, odd))
+    return words
 
 
 @immutable

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from oarlock.backends.cpu.kernels.common.output import Output, result_output
 from oarlock.backends.cpu.kernels.common.row_source import RowSource, store_rows
-from oarlock.backends.cpu.kernels.gemm.arithmetic import Arithmetic, Quantization, in_words
+from oarlock.backends.cpu.kernels.gemm.arithmetic import Arithmetic, Quantization, in_pairs, in_words
 from oarlock.backends.cpu.kernels.gemm.gemv import FEW_ROWS, launch_gemv
-from oarlock.backends.cpu.kernels.gemm.packing import pack
+from oarlock.backends.cpu.kernels.gemm.packing import pack, packs_late
 from oarlock.backends.cpu.kernels.gemm.panels import panel_layout
 from oarlock.backends.cpu.kernels.gemm.product import Batch, gemm
 from oarlock.backends.cpu.kernels.registry import lowers
@@ -15,17 +15,16 @@ from oarlock.backends.lowering.extents import Extent, product
 from oarlock.backends.lowering.tensor import Loop, Tensor, merge_axes
 from oarlock.backends.lowering.views import dense, reshape
 from oarlock.ir.ops.linear import MatMul
+from oarlock.ir.types import FLOAT32
 
 _MANY_COLUMNS = 512
-# Between these, it costs less to pack a changing matrix in cache, for each block of rows, than once through memory.
-_SOME_ROWS, _MANY_ROWS = 48, 2048
 
 
 @lowers(MatMul, takes_epilogue=True)
 def matmul(b: LaunchBuilder, op: MatMul, a: Tensor, w: Tensor, *quantization: Tensor) -> Tensor:
     output = result_output(b, a, w)
     rows_per_matrix = product(a.shape[:-1]) if product(w.shape[:-2]) == 1 else a.shape[-2]
-    if not w.buffer.constant and rows_per_matrix <= FEW_ROWS:
+    if not w.buffer.constant and w.dtype == FLOAT32 and rows_per_matrix <= FEW_ROWS:
         launch_gemv(b, a, w, output)
         return output.tensor
     if product(w.shape[:-2]) == 1:
@@ -41,17 +40,19 @@ def _by_one_matrix(
 ) -> RowSource:
     """One matrix serves the whole batch, so the batch is just more rows."""
     (depth, columns), arithmetic = w.shape[-2:], Arithmetic(a.dtype, w.dtype)
-    a = _as_left_operand(b, in_words(b, reshape(b, a, (product(a.shape[:-1]), depth))), columns)
-    packs_late = bool(not w.buffer.constant and w.strides[-1] == 1 and _SOME_ROWS <= a.shape[0] <= _MANY_ROWS)
-    right, layout = w if packs_late else pack(b, w, arithmetic), panel_layout(b.target, columns, arithmetic)
+    a = _as_left_operand(b, in_words(b, in_pairs(b, reshape(b, a, (product(a.shape[:-1]), depth)), -1)), columns)
+    is_late, layout = packs_late(w, a.shape[0]), panel_layout(b.target, columns, arithmetic)
+    right = in_pairs(b, w, -2) if is_late else pack(b, w, arithmetic)
     rescaling = (quantization.corrections(b, w, 1), quantization.scale) if quantization else None
-    return gemm(b, a, right, layout, a.shape[1], output, needs_packing=packs_late, rescaling=rescaling)
+    return gemm(b, a, right, layout, a.shape[1], output, needs_packing=is_late, rescaling=rescaling)
 
 
 def _batched(b: LaunchBuilder, a: Tensor, w: Tensor, output: Output) -> RowSource:
     """The output's rows are those of every matrix of the batch, in order."""
-    (depth, columns), shape, rows, packed = w.shape[-2:], output.tensor.shape[:-2], a.shape[-2], pack(b, w)
-    a = _as_left_operand(b, a, columns).broadcast((*shape, rows, depth))
+    arithmetic, shape, columns = Arithmetic(a.dtype, w.dtype), output.tensor.shape[:-2], w.shape[-1]
+    a, packed = _as_left_operand(b, in_pairs(b, a, -1), columns), pack(b, w, arithmetic)
+    rows, depth = a.shape[-2:]
+    a = a.broadcast((*shape, rows, depth))
     packed = packed.broadcast((*shape, packed.shape[-1]))
     loops = merge_axes(shape, [a.strides[:-2], packed.strides[:-1]])
     if len(loops) > 2:  # The kernel has two batch axes.
@@ -60,7 +61,7 @@ def _batched(b: LaunchBuilder, a: Tensor, w: Tensor, output: Output) -> RowSourc
     single: Loop = 1, (0, 0)
     (outers, outer), (inners, inner) = [single, single, *loops][-2:]
     batch = Batch(outers, inners, (outer[0], inner[0]), (outer[1], inner[1]), (inners * rows, rows))
-    return gemm(b, a, packed, panel_layout(b.target, columns), depth, output, batch)
+    return gemm(b, a, packed, panel_layout(b.target, columns, arithmetic), depth, output, batch)
 
 
 def _as_left_operand(b: LaunchBuilder, a: Tensor, columns: Extent) -> Tensor:

@@ -163,12 +163,12 @@ class Gemm(RowSubroutine[GemmArguments]):
             next_column = k.select(moves_right, column + full, panels[0] * full)
             next_start = k.select(moves_right, start, k.select(is_last, 0, start + steps))
             weights = k.variable((w + column * depth + start * width).address)
-            if self.panel_dtype == FLOAT32:
+            if self.panel_dtype.itemsize == 4:
                 with k.when(right.needs_packing):
                     packed = k.scratch + args.scratch.panel
                     _pack_panel(
                         k,
-                        Rows(w + start * right.row_stride + column, right.row_stride),
+                        Rows(w.of(FLOAT32) + start * right.row_stride + column, right.row_stride),
                         steps,
                         columns,
                         Rows(packed, width),

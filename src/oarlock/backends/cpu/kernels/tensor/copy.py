@@ -123,11 +123,11 @@ def pad(b: LaunchBuilder, op: Any, x: Tensor, fill: Tensor) -> Tensor:
     out, part, word = b.result(), np.dtype(f"u{x.dtype.itemsize}"), np.dtype(f"u{fixed(nbytes)}")
     channels = [x.view(x.shape[:-1], x.strides[:-1], n * x.strides[-1]) for n in range(fixed(x.shape[-1]))]
     parts = [replace(plane, dtype=part) for plane in [*channels, *[fill] * fixed(out.shape[-1] - len(channels))]]
-    launch_map(b, _joining(len(parts), word), parts, Tensor.over(out.buffer, word, out.shape[:-1]))
+    launch_map(b, joining(len(parts), word), parts, Tensor.over(out.buffer, word, out.shape[:-1]))
     return out
 
 
-def _joining(count: int, word: np.dtype) -> Chain:
+def joining(count: int, word: np.dtype) -> Chain:
     """The chain that makes a word of so many equal parts, lowest first."""
     steps: list[tuple[Pointwise, tuple[int | Number, ...]]] = [(Cast(word), (0,))]
     for n in range(1, count):
