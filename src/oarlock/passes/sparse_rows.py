@@ -109,12 +109,12 @@ def _applied(op: Pointwise, x: Value, operands: list[Unlisted]) -> Unlisted:
         arrays = [np.array(fill, like.dtype) for fill, like in zip(operands, x.operands)]
         return op.evaluate(arrays, [TensorType(x.dtype, ())])[0].item()
     found: Unlisted = x
-    match [op.function if isinstance(op, Elementwise) else "", *operands]:
-        case ["mul", 0, _] | ["mul", _, 0] | ["div", 0, _]:
+    match op.function if isinstance(op, Elementwise) else "", operands:
+        case ("mul", [0, _] | [_, 0]) | ("div", [0, _]):
             found = 0
-        case ["add", 0, other] | ["add" | "sub", other, 0]:
+        case ("add", [0, other]) | ("add" | "sub", [other, 0]):
             found = other
-        case ["where", condition, chosen, other] if chosen is other or not isinstance(condition, Value):
+        case "where", [condition, chosen, other] if chosen is other or not isinstance(condition, Value):
             found = chosen if condition else other
     return x if isinstance(found, Value) and found.shape != x.shape else found
 

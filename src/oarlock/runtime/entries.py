@@ -37,7 +37,7 @@ class Reordered:
 
 
 class _Table:
-    """An array that is changed in place, and the rows that each change replaced, for as long as a version needs them."""
+    """An array that is changed in place, and the rows that each change replaced, while a version needs them."""
 
     def __init__(self, array: np.ndarray) -> None:
         self.array, self.changes, self.lock = array, 0, ForkSafeLock()
