@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from oarlock.engine.abi import ARGUMENTS, FAULT, FAULT_INDEX, FAULT_SIZE, LAUNCH_WORDS
+from oarlock.engine.budget import BUDGET
 from oarlock.engine.contexts import CONTEXTS, RunContext
 from oarlock.engine.results import ResultSpec
 from oarlock.engine.threads import ThreadPool
@@ -61,10 +62,17 @@ class Executable:
         return self.finish(context), seconds
 
     def start(self, inputs: Sequence[np.ndarray]) -> RunContext:
+        if budget := BUDGET.get():
+            budget.need(self.arena_bytes + sum(spec.nbytes for spec in self.results))
         dense = [np.ascontiguousarray(x) for x in inputs]
         return CONTEXTS.take(self.arena_bytes, dense, self.results, self.pool.runs_in_flight)
 
     def launch(self, context: RunContext, first: int, count: int) -> None:
+        if budget := BUDGET.get():
+            budget.watch(context)
+            self._dispatch(context, first, count)
+            budget.watch(None)
+            return
         if self.cycles < _LONG_RUN or threading.current_thread() is not threading.main_thread():
             self._dispatch(context, first, count)
             return

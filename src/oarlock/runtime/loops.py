@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -51,6 +52,8 @@ class LoopStep(ControlStep):
             if each.axis is None:
                 operands[each.state] = np.array(operands[each.state], order="C")
         while self._holds(condition):
+            if run.budget:
+                run.budget.check()
             self._reserve(run, operands, is_first=turns == 0)
             if self._native and run.meter is None:
                 done, (condition, *operands[:count]) = self._native(run, operands, turns)
@@ -69,7 +72,11 @@ class LoopStep(ControlStep):
         for each in short:
             old, shape = operands[each.state], list(operands[each.state].shape)
             shape[each.axis or 0] = _with_room(run.sizes[each.length])
+            if run.budget:
+                run.budget.need(math.prod(shape) * old.itemsize)
             operands[each.state] = aligned_empty(tuple(shape), old.dtype)
+            if run.budget:
+                run.budget.hold([operands[each.state]])
             self._filled(run, each, operands[each.state])[...] = self._filled(run, each, old)
         if short:
             run.learn(self._defines, self._state_types, operands)

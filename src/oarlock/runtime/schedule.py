@@ -61,6 +61,8 @@ class Schedule:
         arrays.update(zip(self._graph.parameters, residence.given(arguments) if residence else arguments))
         for step, dead in self._dead_after.items():
             arrays.update(zip(step.outputs, step(run, [arrays[value] for value in step.inputs])))
+            if run.budget:
+                run.budget.hold([arrays[value] for value in step.outputs])
             if run.meter:
                 run.meter.see_live(arrays.values())
             for value in dead:

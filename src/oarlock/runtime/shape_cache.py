@@ -7,9 +7,11 @@ import warnings
 from collections import deque
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from oarlock.backends.device import BoundSegment, Instance, Rebind, Segment, instantiate
+from oarlock.engine.budget import BUDGET
 from oarlock.ir.dims import Expr, Sizes, symbols_in
 from oarlock.ir.graph import Graph
 from oarlock.ir.recording import Recording, Unrecordable
@@ -56,12 +58,19 @@ class ShapeCache:
         key: Hashable = (reports, *shapes, *[sizes[symbol] for symbol in self._symbols])
         if bound := self._bound.get(key):
             return bound
+        if budget := BUDGET.get():  # Lowering makes tables that grow with the sizes, so it must not see huge ones.
+            budget.need(max([itemsize * math.prod(sizes.substitute(shape)) for itemsize, shape in self._results]))
         with self._lock.current:
             if bound := self._bound.get(key):
                 return bound
             if self._segment.can_replay and not reports:
                 bound = self._replayed(sizes, shapes)
             return self._bound.put(key, bound or self._segment.bind(*self._instances(sizes, shapes)))
+
+    @cached_property
+    def _results(self) -> set[tuple[int, Any]]:
+        """The item sizes and shapes of what the nodes make."""
+        return {(0, ()), *((x.dtype.itemsize, x.shape) for node in self._graph.nodes for x in node.outputs)}
 
     def _instances(self, sizes: Sizes, shapes: Sequence[Any]) -> tuple[list[Instance], list[TensorType]]:
         given = [TensorType(value.dtype, shape) for value, shape in zip(self._graph.parameters, shapes)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -11,8 +12,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from oarlock.backends.device import REFERENCE, BoundSegment, Device, Instance, Resident, blamed, instantiate
+from oarlock.engine.budget import BUDGET
 from oarlock.errors import InputError, OarlockError
-from oarlock.ir.dims import Sizes, Symbol
+from oarlock.ir.dims import Expr, Sizes, Symbol
 from oarlock.ir.graph import Graph, Node, Value
 from oarlock.ir.lists import Items
 from oarlock.ir.ops.control import Control
@@ -26,7 +28,7 @@ class Run:
     """What one run has learnt of the symbolic sizes."""
 
     def __init__(self, meter: Meter | None = None) -> None:
-        self.meter = meter
+        self.meter, self.budget = meter, BUDGET.get()
         self.sizes = Sizes()
         self._symbols: dict[Any, int] = {}
 
@@ -94,6 +96,8 @@ class ReferenceStep(NodeStep):
     def __call__(self, run: Run, arrays: list[Any]) -> Sequence[Any]:
         start = time.perf_counter()
         instance = instantiate(self.node, _types_of(self.inputs, arrays), run.sizes)
+        if run.budget:
+            run.budget.need(sum(map(_known_bytes, instance.outputs)))
         try:
             results = self._evaluate(instance, arrays)
         except OarlockError as error:
@@ -106,6 +110,13 @@ class ReferenceStep(NodeStep):
 
     def _evaluate(self, instance: Instance, arrays: list[Any]) -> list[Any]:
         return instance.op.evaluate(arrays, instance.outputs)
+
+
+def _known_bytes(type_: TensorType) -> int:
+    """A size that the op itself finds out counts as 1."""
+    if isinstance(type_, ListType):
+        return 0
+    return type_.dtype.itemsize * math.prod(size for size in type_.shape if not isinstance(size, Expr))
 
 
 def _types_of(values: Sequence[Value], arrays: Sequence[Any]) -> list[TensorType]:
