@@ -17,11 +17,12 @@ from oarlock.cli.commands.inspect import inspect
 from oarlock.cli.commands.profile import profile
 from oarlock.cli.commands.quantize import quantize
 from oarlock.cli.commands.run import run
+from oarlock.cli.commands.serve import serve
 from oarlock.cli.commands.train import train
 from oarlock.cli.terminal import debug_log, warn
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (demo, run, inspect, bench, profile, quantize, train, finetune, batch):
+for command in (demo, run, inspect, bench, profile, quantize, train, finetune, batch, serve):
     app.command()(command)
 app.command("exec", context_settings={"allow_interspersed_args": False})(execute)  # The rest is the script's.
 

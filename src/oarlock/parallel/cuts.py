@@ -38,7 +38,7 @@ class Cut:
     outer: Dim = 1
     inner: Dim = 1
 
-    def with_rows(self, shape: Shape, rows: int) -> Shape:
+    def with_rows(self, shape: Shape, rows: Dim) -> Shape:
         return _replaced(shape, self.axis, self.outer * rows * self.inner)
 
     def unflattened(self, shape: Shape, rows: int) -> Shape:
@@ -56,7 +56,7 @@ class Cuts(NamedTuple):
         return Cuts(*([None if axis is None else replace(cut, axis=axis) for axis in axes] for axes in line))
 
 
-def cuts_through(node: Node, n: int, cut: Cut, total: int) -> Iterator[Cuts]:
+def cuts_through(node: Node, n: int, cut: Cut, total: Dim) -> Iterator[Cuts]:
     """The ways to do a node that leave operand `n` with `cut`."""
     yield from (Cuts.along(line, cut) for line in lines_of(node) if line.operands[n] == cut.axis)
     op, axis = node.op, cut.axis
@@ -102,7 +102,7 @@ def _replaced(items: Sequence[Item], at: int, *new: Item) -> tuple[Item, ...]:
     return *items[:at], *new, *items[at + 1 :]
 
 
-def _reshaped(cut: Cut, old: Shape, new: Shape, total: int) -> Cut | None:
+def _reshaped(cut: Cut, old: Shape, new: Shape, total: Dim) -> Cut | None:
     """Where the rows are after a reshape, if they provably lie within one axis.
 
     It is enough to match what comes before them, or what comes after, and free sizes may allow only one of the two.
