@@ -131,7 +131,7 @@ def test_unknown_kinds_of_model_are_refused(tmp_path, fields, message):
     ("fields", "error", "message"),
     [({"compression_type": 3}, UnsupportedError, "compressed"),
      ({"quant_params": [b""]}, UnsupportedError, "quantised"),
-     ({"data_type": 16}, UnsupportedError, "bfloat16"), ({"dims": [7]}, FormatError, "24 bytes"),
+     ({"data_type": 18}, UnsupportedError, "int4"), ({"dims": [7]}, FormatError, "24 bytes"),
      ({"dims": [-2, -3]}, FormatError, "24 bytes"), ({"dims": [0, 2**62], "raw_data": b""}, FormatError, "0 bytes")],
 )  # fmt: skip
 def test_unusable_weights_are_refused_by_name(tmp_path, fields, error, message):
@@ -176,10 +176,10 @@ def test_release_1_5_records_nested_result_types(tmp_path):
 def test_all_unknown_operators_and_attributes_are_listed_at_once(tmp_path):
     model = Model(x=("float32", [2]))
     g, inner = model.main, model.function("inner", "x")
-    inner.returns(inner.FFTWithSize(*inner.inputs))
+    inner.returns(inner.Zeta(*inner.inputs))
     model.returns(g.Eig(g.ReLU(g.call(inner.name, *g.inputs), leak=0.5)))
 
-    with pytest.raises(UnsupportedError, match=r"Eig \(first at.*FFTWithSize.*ReLU \(unknown attributes \['leak'\]"):
+    with pytest.raises(UnsupportedError, match=r"Eig \(first at.*ReLU \(unknown attributes \['leak'\].*Zeta"):
         oarlock.load(model.save(tmp_path / "m.mindir"))
 
 

@@ -140,7 +140,7 @@ FOREIGN = {
     "zip": archive("zip"),
     "tar archive": archive("w"),
     "compressed": archive("w:gz"),
-    "ONNX": b"\x08\x07\x12\x07pytorch\x1a\x032.1:\x00",
+    "ONNX Runtime": b"\x14\x00\x00\x00ORTM" + bytes(40),
     "Paddle Lite": b"\x02\x00v2.12" + bytes(40),
     "MindSpore Lite": b"\x24\x00\x00\x00MSL2" + bytes(40),
     "MindSpore checkpoint": b"\x0a\x1e\x0a\x09fc.weight\x12\x11\x08\x01\x12\x07Float32\x1a\x04" + bytes(4),
@@ -183,8 +183,10 @@ def test_weights_must_match_the_program(params, cause):
 
 
 def test_an_unsupported_dtype_is_named():
-    with pytest.raises(UnsupportedError, match=r"'w'.*bfloat16"):
-        open_source(adding(dtype="bfloat16"), with_weights=False)
+    weight = variable("w", persistable=True)
+    weight["type"]["tensor"]["desc"]["dtype"] = 32  # An 8-bit float.
+    with pytest.raises(UnsupportedError, match=r"'w'.*dtype number 32"):
+        open_source(inference([variable("x"), weight, variable("y")], []), with_weights=False)
 
 
 @pytest.mark.parametrize("name", ["../w", "a/../../w", "..\\w", "C:w", "{outside}/w"])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from oarlock.api.paths import as_path
 from oarlock.api.program import Program
 from oarlock.errors import InputError
-from oarlock.importers.source import RANDOM_STATE, Declared
+from oarlock.importers.source import RANDOM_STATE, Declared, Source
 from oarlock.ir.constants import Stored
 from oarlock.runtime.feeds import conform
 from oarlock.runtime.variables import Variables, frozen
@@ -73,11 +73,25 @@ class Scope(MutableMapping[str, np.ndarray]):
 
         if not isinstance(program, Program) or not isinstance(source := program._source, PaddleSource):
             raise InputError(f"a .pdiparams file is for a Paddle program from oarlock.load_program, not {program!r}")
-        if missing := sorted(name for name in source.stored if name not in self):
-            raise InputError(f"{source.label} needs variables that the scope lacks: {', '.join(map(repr, missing))}")
-        write_combined(
-            as_path(path), source.stored, lambda name: conform(self[name], source.variables[name], "variable")
-        )
+        write_combined(as_path(path), source.stored, self._reader_for(source))
+
+    def save_mindir(self, path: str | os.PathLike[str], program: Program) -> None:
+        """Writes a copy of the MindIR file of `program`, with this scope's weights in place of its own."""
+        from oarlock.formats.mindir.writer import write_copy
+        from oarlock.importers.mindir.source import MindIRSource
+
+        if not isinstance(program, Program) or not isinstance(source := program._source, MindIRSource):
+            raise InputError(f"a .mindir file is for a MindIR program from oarlock.load_program, not {program!r}")
+        write_copy(as_path(path), source._file, source._model.weights, self._reader_for(source))
+
+    def save_onnx(self, path: str | os.PathLike[str], program: Program) -> None:
+        """Writes a copy of the ONNX file of `program`, with this scope's weights in place of its own."""
+        from oarlock.formats.onnx.writer import write_copy
+        from oarlock.importers.onnx.source import OnnxSource
+
+        if not isinstance(program, Program) or not isinstance(source := program._source, OnnxSource):
+            raise InputError(f"an .onnx file is for an ONNX program from oarlock.load_program, not {program!r}")
+        write_copy(as_path(path), source.file, source.weights, self._reader_for(source))
 
     def __getitem__(self, name: str) -> np.ndarray:
         if (entry := self._variables.find(name)) is None:
@@ -95,8 +109,10 @@ class Scope(MutableMapping[str, np.ndarray]):
             raise InputError(f"the value for {name!r} is not an array: {error}") from None
         except MemoryError:
             raise InputError(f"there is not enough memory to copy the value for {name!r}") from None
-        if array.dtype.kind not in "biuf":
-            raise InputError(f"the value for {name!r} must hold real numbers, but holds {array.dtype}")
+        if array.dtype.name == "bfloat16":  # From ml_dtypes.
+            array = array.astype(np.float32)
+        if array.dtype.kind not in "biufc":
+            raise InputError(f"the value for {name!r} must hold numbers, but holds {array.dtype}")
         array = array.astype(array.dtype.newbyteorder("="), copy=False)
         self._variables.own[name] = frozen(self._as_declared(name, array))
 
@@ -120,6 +136,12 @@ class Scope(MutableMapping[str, np.ndarray]):
 
     def __repr__(self) -> str:
         return f"<oarlock.Scope with {len(self)} variables>"
+
+    def _reader_for(self, source: Source) -> Callable[[str], np.ndarray]:
+        """Gives each of a program's persistable variables as that declares it."""
+        if missing := sorted(name for name in source.persistables if name not in self):
+            raise InputError(f"{source.label} needs variables that the scope lacks: {', '.join(map(repr, missing))}")
+        return lambda name: conform(self[name], source.variables[name], "variable")
 
     def _as_declared(self, name: str, array: np.ndarray) -> np.ndarray:
         dtype = self._variables.declared_dtype(name)

@@ -1,16 +1,17 @@
-"""Derivatives of element-wise ops, and of ops along axes."""
+"""Derivatives of element-wise ops."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
-from oarlock.autodiff.tape import Applied, derivative
-from oarlock.ir import dims
+import numpy as np
+
+from oarlock.autodiff.registry import Applied, derivative
+from oarlock.autodiff.tape import gradient_dtype
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.elementwise import Cast, Elementwise
-from oarlock.ir.ops.reduction import Normalize, Reduce, Scan, Softmax
+from oarlock.ir.ops.special import InverseErf, LogGamma, Polygamma
 
 
 def gradient_from_result(g: GraphBuilder, function: str, y: Value, dy: Value) -> Value | None:
@@ -55,6 +56,11 @@ def _unary_gradient(g: GraphBuilder, function: str, x: Value, y: Value, dy: Valu
             return g.div(g.mul(dy, 1 if function == "asin" else -1), g.elementwise("sqrt", g.sub(1, g.mul(x, x))))
         case "asinh" | "acosh":
             return g.div(dy, g.elementwise("sqrt", g.add(g.mul(x, x), 1 if function == "asinh" else -1)))
+        # A slope stays finite, so that where the result is not used, as in ELU or a norm of zeros, the gradient is 0.
+        case "exp" | "expm1":
+            y = g.minimum(y, float(np.finfo(y.dtype).max))
+        case "sqrt":
+            y = g.maximum(y, math.sqrt(np.finfo(y.dtype).smallest_subnormal))
     return gradient_from_result(g, function, y, dy)  # None for step functions, which are flat.
 
 
@@ -100,57 +106,18 @@ def _elementwise(g: GraphBuilder, op: Elementwise, at: Applied, n: int) -> Value
 
 @derivative(Cast)
 def _cast(g: GraphBuilder, op: Cast, at: Applied, n: int) -> Value:
-    return g.cast(at.dy, at.x.dtype)
+    return g.cast(at.dy, gradient_dtype(at.x))
 
 
-@derivative(Reduce)
-def _reduce(g: GraphBuilder, op: Reduce, at: Applied, n: int) -> Value:
-    x, dy = at.x, at.dy
-    if op.kind in ("max", "min"):  # Every element that ties gets the whole gradient.
-        return g.where(g.elementwise("eq", x, at.y), dy, 0)
-    if op.kind == "prod":
-        return g.mul(dy, _product_of_others(g, x, op.axes))
-    return g.broadcast(dy if op.kind == "sum" else g.div(dy, dims.product(x.shape[a] for a in op.axes)), x.shape)
+def inverse_erf_gradient(g: GraphBuilder, y: Value, dy: Value) -> Value:
+    return g.mul(dy, g.mul(g.elementwise("exp", g.mul(y, y)), math.sqrt(math.pi) / 2))
 
 
-def _product_of_others(g: GraphBuilder, x: Value, axes: Sequence[int]) -> Value:
-    is_zero = g.cast(g.elementwise("eq", x, 0), x.dtype)
-    nonzero = g.add(x, is_zero)
-    has_other_zero = g.elementwise("gt", g.reduce("sum", is_zero, axes, keep=True), is_zero)
-    return g.where(has_other_zero, 0, g.div(g.reduce("prod", nonzero, axes, keep=True), nonzero))
+@derivative(InverseErf)
+def _inverse_erf(g: GraphBuilder, op: InverseErf, at: Applied, n: int) -> Value:
+    return inverse_erf_gradient(g, at.y, at.dy)
 
 
-@derivative(Scan)
-def _scan(g: GraphBuilder, op: Scan, at: Applied, n: int) -> Value:
-    def sums_to_end(z: Value) -> Value:
-        return g.flip(g.apply(Scan("sum", op.axis), g.flip(z, [op.axis])), [op.axis])
-
-    if op.kind == "sum":
-        return sums_to_end(at.dy)
-    is_zero = g.cast(g.elementwise("eq", at.x, 0), at.x.dtype)
-    zeros = g.apply(Scan("sum", op.axis), is_zero)
-    is_first_zero = g.elementwise("eq", g.mul(zeros, is_zero), 1)
-    at_first_zero = sums_to_end(g.mul(at.dy, g.apply(op, g.where(is_first_zero, 1, at.x))))
-    elsewhere = g.div(sums_to_end(g.mul(at.dy, at.y)), g.add(at.x, is_zero))
-    return g.where(is_first_zero, at_first_zero, elsewhere)
-
-
-def softmax_gradient(g: GraphBuilder, y: Value, dy: Value, axis: int, log: bool) -> Value:
-    if log:
-        return g.sub(dy, g.mul(g.elementwise("exp", y), g.reduce("sum", dy, [axis], keep=True)))
-    return g.mul(y, g.sub(dy, g.reduce("sum", g.mul(dy, y), [axis], keep=True)))
-
-
-@derivative(Softmax)
-def _softmax(g: GraphBuilder, op: Softmax, at: Applied, n: int) -> Value:
-    return softmax_gradient(g, at.y, at.dy, op.axis, op.log)
-
-
-@derivative(Normalize)
-def _normalize(g: GraphBuilder, op: Normalize, at: Applied, n: int) -> Value:
-    def mean(z: Value) -> Value:
-        return g.reduce("mean", z, op.axes, keep=True)
-
-    centred = g.sub(at.x, mean(at.x))
-    inverse = g.div(1, g.elementwise("sqrt", g.add(mean(g.mul(centred, centred)), op.epsilon)))
-    return g.mul(g.sub(g.sub(at.dy, mean(at.dy)), g.mul(at.y, mean(g.mul(at.dy, at.y)))), inverse)
+@derivative(LogGamma, Polygamma)
+def _gamma(g: GraphBuilder, op: LogGamma | Polygamma, at: Applied, n: int) -> Value:
+    return g.mul(at.dy, g.apply(Polygamma(op.order + 1 if isinstance(op, Polygamma) else 0), at.x))

@@ -25,7 +25,9 @@ PRECISION = typer.Option(
 
 ModelPath = Annotated[
     Path,
-    typer.Argument(metavar="MODEL", help="A .pdmodel, .json, .mindir or __model__ file, its folder or its prefix."),
+    typer.Argument(
+        metavar="MODEL", help="A .pdmodel, .json, .mindir, .onnx or __model__ file, its folder or its prefix."
+    ),
 ]
 Params = Annotated[Path | None, typer.Option(help="Paddle's weights, if they are not beside the model.")]
 Device = Annotated[str, typer.Option(help="cpu, cuda, cuda:N or reference, or several with commas, best first.")]
@@ -33,9 +35,26 @@ Precision = Annotated[str, PRECISION]
 Threads = Annotated[int | None, typer.Option(min=1, help="By default, one for each available core.")]
 Seed = Annotated[int | None, typer.Option(help="For a model that samples. By default, a new one.")]
 Shape = Annotated[list[str] | None, typer.Option(metavar="NAME=1,3,48,320", help="The shape of a dummy input.")]
+InputsOrImages = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--input", metavar="FILE", help="In place of dummies: X.npy, NAME=X.npy, ALL.npz, an image or a folder of them."
+    ),
+]
 Inputs = Annotated[
     list[str] | None,
     typer.Option("--input", metavar="FILE", help="Real inputs, in place of dummies: X.npy, NAME=X.npy or ALL.npz."),
+]
+Prepare = Annotated[
+    str | None,
+    typer.Option(
+        metavar="STEPS|FILE",
+        help="How to prepare images: a YAML file, or steps such as 'imagenet' or 'rgb resize=224 scale=1/255'. "
+        "By default, the inference.yml or infer_cfg.yml beside the model.",
+    ),
+]
+Labels = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="The classes' names, one on each line. By default, the model's own.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 

@@ -13,6 +13,9 @@ from oarlock.api.program import TensorSpec
 from oarlock.compat.errors import InputRuntimeError, InputTypeError, Partial, UnsupportedRuntimeError
 from oarlock.compat.inference.enums import DataType
 from oarlock.compat.inference.exchange import Contents, Exchange
+from oarlock.errors import InputError
+from oarlock.ir.types import is_rounded
+from oarlock.packed import as_levels
 
 
 class Tensor(Partial, ABC):
@@ -54,13 +57,19 @@ class Tensor(Partial, ABC):
     def type(self) -> DataType:
         array = self._glance().array
         dtype = self._spec.dtype if array is None else array.dtype
+        if dtype.name == "uint16" or is_rounded(dtype):
+            return DataType.BFLOAT16
         if dtype.name.upper() not in DataType.__members__:
             raise UnsupportedRuntimeError(f"{self._spec.name!r} holds {dtype}, for which Paddle has no DataType")
         return DataType[dtype.name.upper()]
 
     def set_lod(self, lod: Sequence[Sequence[int]]) -> None:
-        """Only kept: a model whose ops would read it is refused when it is loaded."""
-        self._amend(self._contents()._replace(lod=tuple(map(tuple, lod))))
+        """As on Paddle, the offsets stay until they are set again. A run checks that they fit."""
+        try:
+            levels = as_levels(lod)
+        except InputError as error:
+            raise InputTypeError(f"{self._spec.name!r}: {error}") from None
+        self._amend(self._contents()._replace(lod=levels))
 
     def lod(self) -> list[list[int]]:
         return [list(level) for level in self._contents().lod]

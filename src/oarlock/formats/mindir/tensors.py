@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import math
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from oarlock.errors import FormatError, UnsupportedError
-from oarlock.formats.files import Blob, FileBlob, FileTensor, MemoryBlob
+from oarlock.formats.files import Blob, FileBlob, FileTensor, MemoryBlob, path_beside, stored_dtype
 from oarlock.formats.mindir.records import Opaque, Recorded
 from oarlock.formats.mindir.signature import check_not_encrypted
-from oarlock.ir.types import is_possible
+from oarlock.ir.types import ROUNDED_FLOAT32, dtype_name, is_possible
 from oarlock.limits import HIGHEST_RANK
 
-_DTYPES = {
+_DTYPES: dict[int, Any] = {
     1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64", 9: "bool", 10: "float16",
-    11: "float64", 12: "uint32", 13: "uint64", 17: "float64",
+    11: "float64", 12: "uint32", 13: "uint64", 14: "complex64", 15: "complex128", 16: ROUNDED_FLOAT32, 17: "float64",
 }  # fmt: skip
-_OTHER_DTYPES = {8: "string", 14: "complex64", 15: "complex128", 16: "bfloat16", 18: "int4"}
+_OTHER_DTYPES = {8: "string", 18: "int4"}
 _UNKNOWN_RANK = -2
 
 
@@ -54,17 +53,17 @@ class Storage:
             )
         dtype, shape = dtype_of(tensor), tuple(tensor.dims)
         if isinstance(dtype, Opaque):
-            advice = " Export the model in float32 or float16." if "float" in dtype.description.lower() else ""
-            raise UnsupportedError(f"{where} has {dtype.description}.{advice}")
+            raise UnsupportedError(f"{where} has {dtype.description}, which is not supported")
         blob, offset, length = self._place(tensor)
-        if not is_possible(shape) or length != math.prod(shape) * dtype.itemsize:
-            raise FormatError(f"{where} is {dtype}{list(shape[:HIGHEST_RANK])}, but has {length} bytes of data")
+        if not is_possible(shape) or length != math.prod(shape) * stored_dtype(dtype).itemsize:
+            declared = f"{dtype_name(dtype)}{list(shape[:HIGHEST_RANK])}"
+            raise FormatError(f"{where} is {declared}, but has {length} bytes of data")
         return FileTensor(blob, offset, dtype, shape)
 
     def neighbour(self, location: str) -> Blob:
         """A file of weights, at a path relative to the model's folder."""
         if location not in self._neighbours:
-            blob = FileBlob(self._inside_folder(location))
+            blob = FileBlob(path_beside(self.blob, location))
             check_not_encrypted(blob)
             self._neighbours[location] = blob
         return self._neighbours[location]
@@ -77,16 +76,3 @@ class Storage:
             return self.blob, tensor.cut_offset, tensor.cut_length
         data = MemoryBlob(tensor.raw_data, self.blob.label)
         return data, 0, data.size
-
-    def _inside_folder(self, location: str) -> Path:
-        label = self.blob.label
-        if self.blob.path is None:
-            raise FormatError(f"{label} keeps its weights in {location!r}, so it must be loaded by its path")
-        try:
-            folder = self.blob.path.parent.resolve()
-            path = (folder / location.replace("\\", "/")).resolve()
-        except (OSError, RuntimeError, ValueError):
-            raise FormatError(f"{label} keeps its weights in {location!r}, which is not a usable path") from None
-        if not path.is_relative_to(folder):
-            raise FormatError(f"{label} keeps its weights in {location!r}, which leads out of the model's folder")
-        return path

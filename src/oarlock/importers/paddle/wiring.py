@@ -32,6 +32,21 @@ ARRAY_OPS: dict[tuple[str, ...], str] = {
     ("reverse", "array", "array"): "reverse_array",
 }
 
+# Paddle's optimiser notes what it fuses into an op in the op's attributes, and does not always give it a new name.
+FUSED_FC = "fused_fc"
+_FUSED_FORMS = {
+    "fc": FUSED_FC, "matmul": "fused_matmul", "matmul_v2": "fused_matmul", "softplus": "fused_softplus",
+    "conv2d": "fused_conv2d", "depthwise_conv2d": "fused_conv2d", "conv3d": "fused_conv3d",
+    "conv2d_transpose": "conv2d_transpose_bias", "transpose2": "fused_transpose",
+    **{f"elementwise_{name}": f"fused_elementwise_{name}" for name in ("add", "sub", "mul", "div")},
+}  # fmt: skip
+_FUSIONS = (
+    "fuse_activation", "fuse_relu", "fuse_brelu", "fuse_residual_connection", "fused_reshape_X", "fused_reshape_Y",
+    "fused_reshape_Out", "fused_reshape2_shape", "fused_squeeze2_axes", "fused_unsqueeze2_axes", "padding_weights",
+)  # fmt: skip
+_ONEDNN = "onednn_op."  # PIR's dialect for it. The ops mean what their namesakes do.
+_INT8_SCALES = ("scale_x", "scale_y", "scale_in", "scale_in_eltwise", "scale_weights", "scale_out")
+
 _MEASURING_QUANTISERS = frozenset({
     "fake_quantize_abs_max", "fake_quantize_dequantize_abs_max", "fake_channel_wise_quantize_abs_max",
     "fake_channel_wise_quantize_dequantize_abs_max",
@@ -62,6 +77,7 @@ def wire_program_desc(program: Program) -> Wired:
     wired.inputs = [_only(program, op, op.outputs, "Out") for op in by_column("feed")]
     wired.outputs = [(_only(program, op, op.inputs, "X"),) * 2 for op in by_column("fetch")]
     program.block.operations = [op for op in operations if op.type not in WIRING_OPS["ProgramDesc"]]
+    _reset_box_offsets(program.block)
     for op in program.block.walk():
         if op.type == "write_to_array":  # It reads the array too, but does not say so.
             op.inputs["Array"] = op.outputs.get("Out", ())
@@ -69,11 +85,57 @@ def wire_program_desc(program: Program) -> Wired:
             op.type = ARRAY_OPS.get((op.type, *_kinds(program, op)), op.type)
         elif op.type == "where" and op.inputs.keys() == {"Condition"}:  # Its name until Paddle 1.7.
             op.type = "where_index"
+        elif op.type == "auc" and op.attributes.get("slide_steps") == 0:
+            _free_histograms(program, op)
         elif "OutScale" in op.outputs:
             _wire_quantiser(op)
+        else:
+            _rename_if_fused(op)
+            _redeclare_fused_weights(program, op)
     if wired.outputs:
         wired.scratch = _measured_scales(program)
     return wired
+
+
+def _rename_if_fused(op: Operation) -> None:
+    setting = op.attributes.get
+    if op.type in _FUSED_FORMS and (
+        any(map(setting, _FUSIONS))
+        or setting("fused_output_scale", 1) != 1
+        or setting("activation_type", "") not in ("", "relu")
+    ):
+        op.type = _FUSED_FORMS[op.type]
+
+
+def _redeclare_fused_weights(program: Program, op: Operation) -> None:
+    """The optimiser declares weights that it has joined in the shape of a part, and padded ones as `bool[]`."""
+    if op.type == "multihead_matmul":
+        ranks = {"W": 3, "Bias": 2}
+    elif op.attributes.get("padding_weights"):
+        ranks = {"W": 2}
+    else:
+        return
+    for slot, rank in ranks.items():
+        for name in program.variables.keys() & op.inputs.get(slot, ()):
+            old = program.variables[name]
+            program.variables[name] = replace(old, dtype=old.dtype if old.shape else "float32", shape=(None,) * rank)
+
+
+def _free_histograms(program: Program, op: Operation) -> None:
+    """They are declared as the op leaves them, but the startup program may make them in another shape."""
+    for name in program.variables.keys() & _flat(op.outputs.get(slot, ()) for slot in ("StatPosOut", "StatNegOut")):
+        program.variables[name] = replace(program.variables[name], shape=None)
+
+
+def _reset_box_offsets(block: Block) -> None:
+    """Paddle 1.8 can give an op its boxes' offsets as an operand. That means what a `lod_reset` before it would."""
+    for at, op in reversed(list(enumerate(block.operations))):
+        for inner in op.blocks:
+            _reset_box_offsets(inner)
+        if op.type in ("roi_align", "roi_pool") and op.inputs.keys() >= {"ROIs", "RoisLod"}:
+            operands, packed = {"X": op.inputs["ROIs"], "Y": op.inputs.pop("RoisLod")}, (f"ROIs of {op.where}",)
+            block.operations.insert(at, Operation("lod_reset", operands, {"Out": packed}, {}, op.where))
+            block.locals, op.inputs["ROIs"] = block.locals | set(packed), packed
 
 
 def _wire_quantiser(op: Operation) -> None:
@@ -172,6 +234,10 @@ class _PirWiring:
 
     def _name_slots(self, op: Operation) -> Operation:
         op.blocks = tuple(map(self._block, op.blocks))
+        if op.type.startswith(_ONEDNN):  # Its scales apply only between `quantize` ops, which are refused.
+            op.type = op.type.removeprefix(_ONEDNN)
+            op.attributes = {name: item for name, item in op.attributes.items() if name not in _INT8_SCALES}
+            _rename_if_fused(op)
         if op.type in ("if", "while"):  # Any number of operands and results, which make one list each.
             state = _flat(names for slot, names in op.inputs.items() if slot != "0")
             op.inputs = {"0": op.inputs.get("0", ()), **({"1": state} if state else {})}

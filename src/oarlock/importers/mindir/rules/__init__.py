@@ -16,6 +16,12 @@ from oarlock.importers.mindir.rules import (  # noqa: F401
     python,
     reductions,
     resize,
+    signals,
     slicing,
     subscripts,
 )
+
+
+def load_all() -> None:
+    """Adds the families that most models do without, and start sooner for it."""
+    from oarlock.importers.mindir.rules import decoding, matrices, random, special, training  # noqa: F401

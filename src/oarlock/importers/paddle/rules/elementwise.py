@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from oarlock.importers.bits import shifted
+from oarlock.importers.complex_rules import takes_complex
 from oarlock.importers.formulas import as_float, is_close, is_nan
 from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
@@ -13,7 +15,7 @@ from oarlock.importers.paddle.rules.common import PADDLE_2, scalar
 from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder, Operand
 from oarlock.ir.graph import Value
-from oarlock.ir.types import BOOL, FLOAT64, INT64, broadcast_shapes
+from oarlock.ir.types import BOOL, FLOAT64, broadcast_shapes
 
 _ON_BOOLS = {"add": "or", "sub": "xor", "mul": "and"}
 _FIRST_WITH_TRUE_FLOOR = (2, 5)
@@ -38,6 +40,9 @@ def _promoted(g: GraphBuilder, x: Value, y: Value) -> tuple[Value, Value]:
     """Both operands in one dtype. A float beats an integer, and otherwise a tensor beats a 0-D one."""
     if x.dtype == y.dtype:
         return x, y
+    if "c" in (x.dtype.kind, y.dtype.kind):
+        dtype = np.result_type(*(z.dtype for z in (x, y) if z.dtype.kind == "c" or (z.dtype.kind == "f" and z.rank)))
+        return g.cast(x, dtype), g.cast(y, dtype)
     winner = max(x, y, key=lambda z: (z.dtype.kind == "f", z.dtype.kind != "b", z.rank > 0, z.dtype.itemsize))
     return g.cast(x, winner.dtype), g.cast(y, winner.dtype)
 
@@ -55,6 +60,7 @@ def _promoted(g: GraphBuilder, x: Value, y: Value) -> tuple[Value, Value]:
 @paddle_op("bitwise_and", function="and")
 @paddle_op("bitwise_or", function="or")
 @paddle_op("bitwise_xor", function="xor")
+@takes_complex
 def binary(g: GraphBuilder, x: Value, y: Value, *, function: str, axis: int = -1) -> Value:
     x, y = _promoted(g, *aligned(g, x, y, axis))
     return g.elementwise(_ON_BOOLS.get(function, function) if x.dtype == BOOL else function, x, y)
@@ -62,6 +68,7 @@ def binary(g: GraphBuilder, x: Value, y: Value, *, function: str, axis: int = -1
 
 @paddle_op("equal")
 @paddle_op("not_equal", negated=True)
+@takes_complex
 def equal(g: GraphBuilder, op: Context, x: Value, y: Value, *, axis: int = -1, negated: bool = False) -> Value:
     x, y = _promoted(g, *aligned(g, x, y, axis))
     if x.dtype.kind != "f" or op.version >= _FIRST_WITH_EXACT_EQUALITY:
@@ -80,9 +87,10 @@ def remainder(g: GraphBuilder, op: Context, x: Value, y: Value, *, axis: int = -
 
 
 @paddle_op("elementwise_div / divide")
+@takes_complex
 def divide(g: GraphBuilder, op: Context, x: Value, y: Value, *, axis: int = -1) -> Value:
     x, y = _promoted(g, *aligned(g, x, y, axis))
-    if x.dtype.kind != "f" and op.declared().dtype.startswith("float"):
+    if x.dtype.kind not in "fc" and op.declared().dtype.startswith("float"):
         return g.div(as_float(g, x), as_float(g, y))
     return _divided_toward_zero(g, x, y)
 
@@ -133,16 +141,7 @@ def copysign(g: GraphBuilder, x: Value, y: Value) -> Value:
 @paddle_op("bitwise_left_shift", "-> out", function="mul")
 @paddle_op("bitwise_right_shift", "-> out", function="floordiv")
 def shift(g: GraphBuilder, x: Value, y: Value, *, function: str, is_arithmetic: bool = True) -> Value:
-    """A count that is negative, or not less than the width, shifts every bit out."""
-    bits = 8 * x.dtype.itemsize
-    dtype = x.dtype if is_arithmetic and function == "floordiv" else np.dtype(f"uint{bits}")
-    largest = bits - 1 - (dtype.kind == "i")  # The sign bit is no power of two.
-    powers = g.constant([2**n for n in range(largest + 1)], dtype)
-    counts, word = g.cast(y, INT64), g.cast(x, dtype)
-    within = g.clip(counts, 0, largest)
-    emptied = g.elementwise("neg", g.cast(g.elementwise("lt", word, 0), dtype)) if dtype.kind == "i" else 0
-    shifted = g.elementwise(function, word, g.gather(powers, within, 0))
-    return g.cast(g.where(g.elementwise("eq", counts, within), shifted, emptied), x.dtype)
+    return shifted(g, x, y, function == "floordiv", is_arithmetic)
 
 
 @paddle_op("logical_and", function="and")
@@ -157,7 +156,7 @@ def logical_not(g: GraphBuilder, x: Value) -> Value:
     return g.elementwise("not", g.cast(x, BOOL))
 
 
-paddle_op("isnan_v2 / isnan")(is_nan)
+paddle_op("isnan_v2 / isnan")(takes_complex(is_nan))
 
 
 @paddle_op("isinf_v2 / isinf", function="eq")
@@ -192,6 +191,7 @@ def equal_all(g: GraphBuilder, op: Context, x: Value, y: Value) -> Value:
 
 
 @paddle_op("where")
+@takes_complex
 def where(g: GraphBuilder, condition: Value, x: Value, y: Value) -> Value:
     return g.where(g.cast(condition, BOOL), *_promoted(g, x, y))
 
@@ -226,6 +226,7 @@ def increment(g: GraphBuilder, x: Value, *, value: float = 1.0) -> Value:
 
 @legacy("scale", "scale=ScaleTensor bias=BiasTensor")
 @pir("scale", "x scale")
+@takes_complex
 def scale(
     g: GraphBuilder, x: Value, *, scale: Operand = 1.0, bias: Operand = 0.0, bias_after_scale: bool = True
 ) -> Value:
@@ -240,4 +241,4 @@ def scale(
 
 @paddle_op("cast", "dtype=out_dtype _=in_dtype")
 def cast(g: GraphBuilder, x: Value, *, dtype: np.dtype) -> Value:
-    return g.cast(x, dtype)
+    return g.convert(x, dtype)
