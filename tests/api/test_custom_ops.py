@@ -35,7 +35,7 @@ def above_types(x, limit):
 def forget_custom_ops():
     for importer in (mindir, paddle):
         importer.supported_ops()  # Rules that were first loaded during a test would be forgotten too.
-    tables = [custom.RULES, *custom.SIGNATURES.values()]
+    tables = [custom.RULES, custom.onnx.CUSTOM_RULES, *custom.SIGNATURES.values()]
     copies = [table.copy() for table in tables]
     yield
     for table, copy in zip(tables, copies):

@@ -379,17 +379,6 @@ def test_rms_norm_takes_half_precision_numbers_whose_squares_would_overflow(load
     np.testing.assert_array_equal(load(model).predict(np.float16([300, -300]))[0], [2, -3])
 
 
-@pytest.mark.parametrize(
-    "layer", [lambda g, x: g.Dropout(x, keep_prob=0.5), lambda g, x: g.BatchNorm(x, *[X[1]] * 4, is_training=True)]
-)
-def test_a_network_in_training_mode_is_refused(load, layer):
-    model = Model(x=("float32", [2, 3]))
-    model.returns(model.main.TupleGetItem(layer(model.main, *model.main.inputs), 0))
-
-    with pytest.raises(UnsupportedError, match=r"set_train\(False\)"):
-        load(model).predict(X)
-
-
 def test_a_result_that_differs_from_the_recorded_shape_is_refused(load):
     model = Model(x=("float32", [2, 3]))
     y = model.main.ReLU(*model.main.inputs)

@@ -53,7 +53,7 @@ def test_custom_ops_are_advised_only_where_they_can_work():
         op("spin", {"X": "x"}, {"Out": "z"}),  # holds no complex numbers,
         op("merge", {"X": "x x"}, {"Out": "y"}),  # takes no lists,
         op("halve", {"X": "x"}, {"Out": "half"}),  # or dtypes that NumPy lacks,
-        unary("recurrent", sub_block=1),  # and runs no blocks.
+        unary("repeat", sub_block=1),  # and runs no blocks.
     ]
     variables, block = [*XY, variable("z", dtype="complex64"), variable("half", dtype="bfloat16")], ([], [])
     assert refusal(variables, ops, block).endswith("as custom ops: warp.")

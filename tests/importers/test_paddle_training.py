@@ -26,7 +26,9 @@ def test_training_matches_paddle(recorded, name):
 
 
 # The other families need no kernels of their own, and PIR's graphs are the same.
-@pytest.mark.parametrize("name", [name for name in CASES if re.match("pd2-(layers|losses|models|random)", name)])
+@pytest.mark.parametrize(
+    "name", [name for name in CASES if re.match("pd2-(layers|losses|models|random|mixed-O2)", name)]
+)
 def test_training_on_generated_kernels_matches_paddle(recorded, name):
     assert mismatches(recorded / name, "cpu", seed=0) == []
 
@@ -43,7 +45,20 @@ def test_every_family_of_recipes_is_recorded_in_both_formats():
     families = [path.stem for path in (Path(archives.__file__).parent / "paddle_training_recipes").glob("*.txt")]
     wanted = {f"{flavour}-{family}" for flavour in ("pd2", "pir") for family in families} - {"pir-fluid"}
     signals = [name for name in archives.case_names(ARCHIVE.with_name("signals.tar.xz")) if "training/" in name]
-    assert {Path(name).name.rsplit("-", 2)[0] for name in (*CASES, *signals)} == wanted != set()
+    assert {Path(name).name.rsplit("-", 2)[0] for name in (*CASES, *signals)} == wanted | {"pd1-loops", "pd2-mixed"}
+
+
+@pytest.mark.parametrize("flavour", ["pd2", "pir"])
+def test_the_orthogonal_initialiser_draws_orthogonal_vectors_as_long_as_its_gain(recorded, flavour):
+    (folder,) = (x for x in recorded.glob(f"{flavour}-loops-*") if "Orthogonal" in (x / "outputs.txt").read_text())
+    startup = oarlock.load_program(folder / Case(folder, {}).settings["startup"])
+    first, second = (oarlock.Executor(startup, startup, device="reference", seed=seed).scope for seed in (0, 1))
+    for n, shape in enumerate([(6, 3), (3, 6), (4, 2, 2, 2)]):
+        weights = first[f"orthogonal{n}"]
+        matrix = weights.reshape(shape[0], -1)
+        products = min(matrix @ matrix.T, matrix.T @ matrix, key=len)
+        np.testing.assert_allclose(products, 4 * np.eye(len(products)), atol=1e-5)
+        assert weights.shape == shape and not np.allclose(weights, second[f"orthogonal{n}"])
 
 
 def executor(*ops, **values):

@@ -3,7 +3,7 @@
     python -m tools.differential.paddle_mixed_precision OUT
 
 That build writes such programs without a GPU, but runs them only on one. So the expected losses are those of the same
-training in float32, and the tolerance is that of the narrow numbers.
+training in float32, and the tolerance is that of the narrow numbers. They are packed with `paddle_training`'s.
 """
 
 import sys
@@ -62,4 +62,4 @@ if __name__ == "__main__":
     paddle.enable_static()
     for level in ("O1", "O2"):
         for dtype in RTOL:
-            record(Path(sys.argv[1]) / f"pd2-{level}-{dtype}", level, dtype)
+            record(Path(sys.argv[1]) / f"pd2-mixed-{level}-{dtype}", level, dtype)

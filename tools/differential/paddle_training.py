@@ -28,7 +28,7 @@ from tools.differential.paddle_inference.releases import basic, flavour, static
 from tools.differential.paddle_inference.vocabulary import flattened
 
 RECIPES = Path(__file__).resolve().with_name("paddle_training_recipes")
-BATCHES = (3, 2, 3)  # One for each step.
+BATCHES: tuple[int, ...] = (3, 2, 3)  # One for each step.
 RTOL, RTOL_OF_LAWS = 3e-4, 5e-2
 
 
@@ -40,6 +40,7 @@ class Model:
         self.values: dict[str, np.ndarray] = {}
         self.feeds: dict[str, list[np.ndarray]] = {}
         self.optimizer: Any = None
+        self.batches = BATCHES
 
     def evaluate(self, expression: str) -> list[Any]:
         words = {name: getattr(self, name) for name in dir(self) if not name.startswith("_")}
@@ -104,6 +105,11 @@ class Model:
         self.optimizer = optimizer
         return results
 
+    def longer(self, optimizer: Any) -> Any:
+        """Takes three times as many steps, for an optimizer whose course changes late."""
+        self.batches = BATCHES * 3
+        return optimizer
+
     def law(self, draws: Any) -> Any:
         """Some quantiles, which two generators should nearly agree on."""
         ordered = paddle.sort(paddle.flatten(draws).astype("float32"))
@@ -148,7 +154,7 @@ class Model:
 
     def _fed(self, shape: Sequence[int], draw: Callable[[tuple[int, ...]], np.ndarray]) -> Any:
         name = f"x{len(self.feeds)}"
-        self.feeds[name] = [draw((batch, *shape)) for batch in BATCHES]
+        self.feeds[name] = [draw((batch, *shape)) for batch in self.batches]
         return static.data(name, [-1, *shape], self.feeds[name][0].dtype)
 
 
@@ -174,7 +180,7 @@ def record(expressions: Sequence[str], seed: int, folder: Path) -> None:
         for name, values in model.values.items():
             scope.find_var(name).get_tensor().set(values, releases.cpu())
         state = _persistables(main, scope)
-        feeds = [{name: batches[step] for name, batches in model.feeds.items()} for step in range(len(BATCHES))]
+        feeds = [{name: batches[step] for name, batches in model.feeds.items()} for step in range(len(model.batches))]
         expected = []
         for feed in feeds:
             expected.append(executor.run(main, feed=dict(feed), fetch_list=results))

@@ -80,7 +80,7 @@ class Executor:
 
     @cached_property
     def _learning_rates(self) -> LearningRates:
-        from oarlock.api.learning_rates import LearningRates  # Late, since it loads the Paddle importer.
+        from oarlock.api.learning_rates import LearningRates  # Late, since inference needs none.
 
         return LearningRates(self._session.source, self._scope)
 

@@ -6,9 +6,7 @@ import numpy as np
 
 from oarlock.api.scope import Scope
 from oarlock.errors import InputError
-from oarlock.importers.paddle.learning_rates import LearningRate, learning_rates
 from oarlock.importers.source import Source
-from oarlock.training.finetuning import Step
 
 
 class LearningRates:
@@ -16,10 +14,7 @@ class LearningRates:
 
     def __init__(self, source: Source, scope: Scope) -> None:
         self._source, self._scope = source, scope
-        if isinstance(source, Step):
-            self.found = [LearningRate(source.rate.name, is_settable=True, is_written=False, is_fetchable=True)]
-        else:
-            self.found = learning_rates(source)
+        self.found = source.learning_rates()
 
     def get(self, name: str | None = None) -> float:
         names = self.names(name)

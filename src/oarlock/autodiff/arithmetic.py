@@ -23,6 +23,10 @@ def gradient_from_result(g: GraphBuilder, function: str, y: Value, dy: Value) ->
             return g.mul(dy, g.add(y, 1))
         case "sqrt":
             return g.div(g.mul(dy, 0.5), y)
+        case "rsqrt":
+            return g.mul(g.mul(dy, -0.5), g.mul(g.mul(y, y), y))
+        case "reciprocal":
+            return g.mul(g.elementwise("neg", dy), g.mul(y, y))
         case "sigmoid":
             return g.mul(dy, g.mul(y, g.sub(1, y)))
         case "tanh":
@@ -30,6 +34,11 @@ def gradient_from_result(g: GraphBuilder, function: str, y: Value, dy: Value) ->
         case "tan":
             return g.mul(dy, g.add(g.mul(y, y), 1))
     return None
+
+
+def elu_gradient(g: GraphBuilder, y: Value, dy: Value, scale: float = 1.0, alpha: float = 1.0) -> Value:
+    """From the result of an ELU, or with a scale of a SELU."""
+    return g.mul(dy, g.where(g.elementwise("gt", y, 0), scale, g.add(y, scale * alpha)))
 
 
 def _unary_gradient(g: GraphBuilder, function: str, x: Value, y: Value, dy: Value) -> Value | None:

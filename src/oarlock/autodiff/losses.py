@@ -79,6 +79,32 @@ def binary_cross_entropy_gradient(g: GraphBuilder, logits: Value, target: Value)
     return g.sub(g.elementwise("sigmoid", logits), target)
 
 
+def weighted_binary_cross_entropy(g: GraphBuilder, logits: Value, target: Value, weight: Value) -> Value:
+    """`weight` is that of -log(p). For one on the positive targets alone, it is 1 + (that - 1) * target."""
+    surprise = activations.softplus(g, g.elementwise("neg", logits))
+    return g.add(g.mul(g.sub(1, target), logits), g.mul(weight, surprise))
+
+
+def binary_surprise(g: GraphBuilder, target: Value, log_yes: Value, log_no: Value) -> Value:
+    """Binary cross-entropy, from the logarithms of both outcomes' probabilities."""
+    return g.sub(g.mul(g.sub(target, 1), log_no), g.mul(target, log_yes))
+
+
+def binary_surprise_gradient(g: GraphBuilder, p: Value, target: Value, dy: Value) -> Value:
+    """By the probability of yes. It stays finite at 0 and 1."""
+    return g.div(g.mul(dy, g.sub(p, target)), g.maximum(g.mul(p, g.sub(1, p)), 1e-12))
+
+
+def huber(g: GraphBuilder, gap: Value, delta: float) -> Value:
+    inner = g.clip(gap, -delta, delta)
+    return g.mul(inner, g.sub(gap, g.mul(inner, 0.5)))
+
+
+def divergence(g: GraphBuilder, log_p: Value, target: Value) -> Value:
+    """Kullback and Leibler's."""
+    return g.where(g.elementwise("gt", target, 0), g.mul(target, g.sub(g.elementwise("log", target), log_p)), 0)
+
+
 def squared(g: GraphBuilder, x: Value, target: Value) -> tuple[Value, Value]:
     """The loss and its gradient."""
     gap = g.sub(x, target)
@@ -96,16 +122,24 @@ def ctc(
 ) -> tuple[Value, Value]:
     """Connectionist temporal classification of logits [time, batch, classes]: a column of losses, and their gradient.
 
-    Both are 0 for a row that has too few frames for its labels. A path goes through a row's labels, with a blank on
-    each side of each one. These are its states.
+    Both are 0 for a row that has too few frames for its labels.
     """
-    (time, batch, _), longest = logits.shape, label.shape[1]
-    frames, labels = _lengths(g, logits_length, logits, 0), _lengths(g, label_length, label, 1)
+    return ctc_of_logarithms(g, g.apply(Softmax(2, log=True), logits), label, logits_length, label_length, blank, 0)
+
+
+def ctc_of_logarithms(
+    g: GraphBuilder, log_p: Value, label: Value, length: Value, label_length: Value, blank: int, impossible: float
+) -> tuple[Value, Value]:
+    """The gradient is by the logits that gave `log_p`. `impossible` is the loss of a row with too few frames.
+
+    A path goes through a row's labels, with a blank on each side of each one. These are its states.
+    """
+    (time, batch, _), longest = log_p.shape, label.shape[1]
+    frames, labels = _lengths(g, length, log_p, 0), _lengths(g, label_length, label, 1)
     given = g.where(g.elementwise("lt", g.iota(longest), labels), g.cast(label, INT64), blank)
     pairs = g.pad(g.unsqueeze(given, 2), [(0, 0), (0, 0), (1, 0)], fill=blank)
     states = g.pad(g.reshape(pairs, (batch, 2 * longest)), [(0, 0), (0, 1)], fill=blank)
     classes = g.broadcast(states, (time, *states.shape))
-    log_p = g.apply(Softmax(2, log=True), logits)
     emitted = g.maximum(g.apply(GatherElements(2, wraps=False), log_p, classes), _NEVER)
     is_frame = g.elementwise("lt", g.reshape(g.iota(time), (time, 1, 1)), frames)
 
@@ -118,7 +152,7 @@ def ctc(
     is_possible = g.elementwise("gt", total, _NEVER / 2)
     against = g.elementwise("neg", g.elementwise("exp", g.sub(through, total)))
     gradient = g.apply(ScatterElements(2, "add"), g.elementwise("exp", log_p), classes, against)
-    loss = g.where(is_possible, g.elementwise("neg", total), 0)
+    loss = g.where(is_possible, g.elementwise("neg", total), impossible)
     return loss, g.where(g.elementwise("and", is_frame, is_possible), gradient, 0)
 
 

@@ -45,3 +45,24 @@ def adam_rate(g: GraphBuilder, rate: Value, power1: Value, power2: Value) -> tup
 def adam_change(g: GraphBuilder, first: Value, second: Value, rate: Value, epsilon: Operand) -> Value:
     """From the new moments, and the rate and epsilon as `adam_rate` corrects them."""
     return g.mul(g.div(first, g.add(g.elementwise("sqrt", second), epsilon)), rate)
+
+
+def adagrad(g: GraphBuilder, gradient: Value, rate: Value, squares: Value, epsilon: Operand) -> tuple[Value, Value]:
+    squares = g.add(squares, g.mul(gradient, gradient))
+    return adam_change(g, gradient, squares, rate, epsilon), squares
+
+
+def adadelta(
+    g: GraphBuilder, gradient: Value, rate: Value, squares: Value, steps: Value, kept: Operand, epsilon: Operand
+) -> tuple[Value, Value, Value]:
+    """The state is the mean square of the gradients, and that of the steps."""
+    squares = moving_average(g, squares, g.mul(gradient, gradient), kept)
+    step = g.mul(gradient, g.elementwise("sqrt", g.div(g.add(steps, epsilon), g.add(squares, epsilon))))
+    return g.mul(step, rate), squares, moving_average(g, steps, g.mul(step, step), kept)
+
+
+def rms_velocity(
+    g: GraphBuilder, gradient: Value, rate: Value, velocity: Value, kept: Operand, variance: Value, epsilon: Operand
+) -> Value:
+    """RMSProp's new velocity, which is also its change."""
+    return g.add(g.mul(velocity, kept), g.div(g.mul(gradient, rate), g.elementwise("sqrt", g.add(variance, epsilon))))

@@ -118,6 +118,18 @@ def rolled(g: GraphBuilder, x: Value, shifts: Sequence[Dim], axes: Sequence[int]
     return x
 
 
+def moments(g: GraphBuilder, x: Value, axes: Iterable[int]) -> tuple[Value, Value]:
+    """The mean and the biased variance, with the reduced axes kept."""
+    axes = list(axes)
+    mean = g.reduce("mean", x, axes, keep=True)
+    centred = g.sub(x, mean)
+    return mean, g.reduce("mean", g.mul(centred, centred), axes, keep=True)
+
+
+def inverse_deviation(g: GraphBuilder, variance: Value, epsilon: float) -> Value:
+    return g.div(1, g.elementwise("sqrt", g.add(variance, epsilon)))
+
+
 def over_root_mean_square(g: GraphBuilder, x: Value, axes: Iterable[int], epsilon: float) -> Value:
     """In float32 at least, since float16 cannot hold the square of 256."""
     x = g.cast(x, FLOAT32) if x.dtype.itemsize < 4 else x

@@ -188,6 +188,8 @@ class Session:
         if _key(shapes, fetch) not in self._needs_fixed_sizes:
             try:
                 return self._plan(shapes, fetch)
+            except NeedsFixedInputs:
+                raise
             except NeedsFixedSizes:
                 self._needs_fixed_sizes.add(_key(shapes, fetch))
         return None

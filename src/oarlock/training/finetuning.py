@@ -12,7 +12,16 @@ import numpy as np
 from oarlock import autodiff
 from oarlock.errors import FormatError, InputError, ShapeError, UnsupportedError
 from oarlock.immutable import immutable
-from oarlock.importers.source import RANDOM_STATE, Declared, Lowered, MissingOffsets, Source, Tapped, importing
+from oarlock.importers.source import (
+    RANDOM_STATE,
+    Declared,
+    LearningRate,
+    Lowered,
+    MissingOffsets,
+    Source,
+    Tapped,
+    importing,
+)
 from oarlock.ir.builder import GraphBuilder, NeedsFixedSizes
 from oarlock.ir.dims import Symbol
 from oarlock.ir.graph import Graph, Origin, Value
@@ -115,6 +124,9 @@ class Step(_Derived):
         offsets = {inner[n]: levels for n, levels in forward.offsets.items()}
         packed = {n: offsets[name] for n, name in enumerate(names) if name in offsets}
         return Lowered(list(map(fetched, names)), written, packed)
+
+    def learning_rates(self) -> list[LearningRate]:
+        return [LearningRate(self.rate.name, is_settable=True, is_written=False, is_fetchable=True)]
 
     def trained_weights(self) -> tuple[str, ...]:
         """Those that a step changes, as far as that can be told before the inputs' shapes are known."""

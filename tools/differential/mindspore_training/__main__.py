@@ -2,8 +2,8 @@
 
     python -m tools.differential.mindspore_training OUT [FAMILY ...] [--seeds 0 1 2]
 
-A family of `cells` is one exported training cell. Its runs go in order, each updates the weights, and the later losses
-show whether it did so rightly. A family of `probes` is as in `mindspore_inference`.
+A family of `cells` is one exported training cell. Its runs go in order, and each updates the variables; `final.npz` has
+them after the last. A family of `probes` is as in `mindspore_inference`.
 """
 
 import argparse
@@ -30,7 +30,11 @@ def make_cell(family, rng, folder):
     shape = BATCH, *cell.shape
 
     def batch():
-        x = rng.integers(cell.tokens, size=shape, dtype="int32") if cell.tokens else rng.standard_normal(shape, "float32")
+        x = (
+            rng.integers(cell.tokens, size=shape, dtype="int32")
+            if cell.tokens
+            else rng.standard_normal(shape, "float32")
+        )
         soft = rng.dirichlet(np.ones(CLASSES), BATCH).astype("float32")
         return x, soft if cell.soft else rng.integers(CLASSES, size=BATCH, dtype="int32")
 
@@ -45,6 +49,7 @@ def make_cell(family, rng, folder):
     for feed in feeds:
         results = step(*map(ms.Tensor, feed))
         runs.append((feed, [y.asnumpy().copy() for y in (results if isinstance(results, tuple) else [results])]))
+    np.savez(folder / "final.npz", **{x.name: x.asnumpy() for x in step.get_parameters()})
     save_case(folder, runs, [repr(cell)] * len(runs[0][1]))
 
 

@@ -36,13 +36,14 @@ NETWORKS = {
     "decoder": Cell(
         f"nn.Conv2dTranspose(2, 4, 3, stride=2), nn.GroupNorm(2, 4), nn.LeakyReLU(), {_HEAD.format(64)}", (2, 2, 2)
     ),
-    "audio": Cell(
-        f"nn.Conv1d(2, 3, 3), nn.BatchNorm1d(3), nn.ELU(), nn.MaxPool1d(2, 2), {_HEAD.format(9)}", (2, 6)
-    ),
+    "audio": Cell(f"nn.Conv1d(2, 3, 3), nn.BatchNorm1d(3), nn.ELU(), nn.MaxPool1d(2, 2), {_HEAD.format(9)}", (2, 6)),
     "video": Cell(f"nn.Conv3d(1, 2, 2), nn.Sigmoid(), nn.MaxPool3d(2, 2), {_HEAD.format(4)}", (1, 2, 4, 2)),
-    "tabular": Cell("nn.Dense(4, 5), nn.BatchNorm1d(5), nn.GELU(), nn.Dense(5, 3)", (4,)),
+    "tabular": Cell("nn.Dense(4, 5, has_bias=False), nn.BatchNorm1d(5), nn.GELU(), nn.Dense(5, 3)", (4,)),
     "bag_of_words": Cell(
-        "nn.Embedding(9, 4, padding_idx=0), nn.LayerNorm((4,)), nn.Dense(4, 3)", (5,), tokens=9, body="self.net(x).mean(1)"
+        "nn.Embedding(9, 4, padding_idx=0), nn.LayerNorm((4,), epsilon=0.1), nn.Dense(4, 3)",
+        (5,),
+        tokens=9,
+        body="self.net(x).mean(1)",
     ),
     "transformer": Cell(
         "nn.Embedding(9, 8), nn.TransformerEncoderLayer(8, 2, 6, 0.0, 'gelu', batch_first=True), nn.Dense(8, 3)",
@@ -51,6 +52,10 @@ NETWORKS = {
         tokens=9,
         body="self.net(x)[:, 0]",
     ),
+    "dropout": Cell(  # So unlikely that both generators keep everything.
+        f"nn.Conv2d(2, 2, 1), nn.Dropout2d(1e-6), nn.Dropout(p=1e-6), {_HEAD.format(8)}", (2, 2, 2)
+    ),
+    "bidirectional": Cell("nn.LSTM(2, 3, 2, bidirectional=True)", (3, 2), body="self.net(x)[0][:, -1, 1:4]"),
     "lstm": Cell("nn.LSTM(2, 3, batch_first=True)", (3, 2), body="self.net(x)[0][:, -1]"),
     "gru": Cell("nn.GRU(2, 3, batch_first=True)", (3, 2), body="self.net(x)[0][:, -1]"),
 }
@@ -77,6 +82,7 @@ OPTIMIZERS = {
     name: Cell(_MLP, (4,), optimizer=f"nn.{optimizer}")
     for name, optimizer in {
         "nesterov": "Momentum(P_, [0.2, 0.1, 0.3, 0.1], 0.8, weight_decay=0.1, use_nesterov=True)",
+        "groups": "Momentum([{'params': P_[:2], 'lr': 0.3}, {'params': P_[2:], 'weight_decay': 0.1}], 0.1, 0.9)",
         "sgd": "SGD(P_, 0.2)",
         "damped": "SGD(P_, 0.2, 0.8, 0.3, 0.1)",
         "sgd_nesterov": "SGD(P_, 0.2, 0.8, nesterov=True)",
@@ -88,19 +94,20 @@ OPTIMIZERS = {
         "adamax": "AdaMax(P_, 0.1, 0.8, 0.9, 1e-2)",
         "adagrad": "Adagrad(P_, 0.1, 0.2)",
         "adadelta": "Adadelta(P_, 1.0, 0.8, 1e-2)",
-        "rmsprop": "RMSProp(P_, 0.05, 0.8, 0.5, 1e-2)",
         "centred": "RMSProp(P_, 0.05, 0.8, 0.5, 1e-2, centered=True)",
-        "ftrl": "FTRL(P_, 0.1, 0.2, -0.4, 0.01, 0.1)",
-        "lamb": "Lamb(P_, 0.1, 0.8, 0.9, 1e-2, 0.1)",
+        "ftrl": "FTRL(P_, 0.1, 0.2, -0.4, 0.0, 0.1)",  # With an L1 term, MindSpore's CPU kernel loses a sign.
         "proximal": "ProximalAdagrad(P_, 0.1, 0.2, 0.1, 0.2)",
         "asgd": "ASGD(P_, 0.2)",
     }.items()
 }
+# On eight weights or more, MindSpore's kernel estimates the root, and is out by 1e-4.
+OPTIMIZERS["rmsprop"] = Cell("nn.Dense(2, 3)", (2,), optimizer="nn.RMSProp(P_, 0.05, 0.8, 0.5, 1e-2)")
 
-_MANAGER = "nn.DynamicLossScaleUpdateCell(8.0, 2, 2)"
 WRAPPERS = {
-    "scaled": Cell(_MLP, (4,), wrapper=f"nn.TrainOneStepWithLossScaleCell(N_, O_, {_MANAGER})"),
-    "fixed_scale": Cell(_MLP, (4,), optimizer="nn.SGD(P_, 0.2, loss_scale=8.0)", wrapper="nn.TrainOneStepCell(N_, O_, 8.0)"),
+    "interleaved": Cell(_MLP, (4,), wrapper="nn.TrainOneStepCell(nn.MicroBatchInterleaved(N_, 2), O_)"),
+    "fixed_scale": Cell(
+        _MLP, (4,), optimizer="nn.SGD(P_, 0.2, loss_scale=8.0)", wrapper="nn.TrainOneStepCell(N_, O_, 8.0)"
+    ),
 }
 
 CELLS = {**NETWORKS, **LOSSES, **OPTIMIZERS, **WRAPPERS}

@@ -21,13 +21,14 @@ def evaluate(expression: str, inputs: Inputs) -> list[Any]:
     """Adds the expression's ops to the current program, and gives its results."""
     layers = Layers(inputs.rng(expression))
     releases.seed(int(inputs.rng(expression).integers(1, 2**30)))
+    helpers = op, const, size, put, pipe, repeat, collect, static_rnn, last, first, frozen
     names = {
         **releases.modules(),
         **{"release": releases.VERSION, "np": np, "inf": np.inf, "nan": np.nan},
         **{name: name for name in FREE},
         **{name: getattr(inputs, name) for name in _SOURCES},
         **{name: getattr(layers, name) for name in dir(layers) if not name.startswith("_")},
-        **{helper.__name__: helper for helper in (op, const, size, put, pipe, repeat, collect, last, first, frozen)},
+        **{helper.__name__: helper for helper in helpers},
     }
     return flattened(eval(expression, names))
 
@@ -85,6 +86,19 @@ def collect(count: Any, element: Callable[[Any], Any], dtype: str = "float32") -
 
     start = [paddle.full([1], 0, "int64"), paddle.tensor.create_array(dtype)]
     return paddle.static.nn.while_loop(lambda i, _: i < count, body, start)[1]
+
+
+def static_rnn(step: Callable[..., Any], inputs: list[Any], states: list[Any], reverse: bool = False) -> Any:
+    """`states = step(*items, *states)` along the inputs' first axis. It gives every step's states. For Paddle 1."""
+    rnn = paddle.fluid.layers.StaticRNN()
+    with rnn.step():
+        items, before = [rnn.step_input(x) for x in inputs], [rnn.memory(init=state) for state in states]
+        after = flattened(step(*items, *before))
+        for old, new in zip(before, after):
+            rnn.update_memory(old, new)
+        rnn.output(*after)
+    rnn.helper.main_program.current_block().ops[-1]._set_attr("reverse", reverse)
+    return rnn()
 
 
 def frozen(layer: Any) -> Any:

@@ -67,6 +67,11 @@ def _estimated_version(message: Any) -> tuple[int, int, int]:
     return estimated_version(listed if message.HasField("op_versions") else None, {op.type for op in ops}, attributes)
 
 
+def name_in_file(name: str) -> str:
+    """Without the suffix that sets a variable apart from the one that it hides."""
+    return name.partition("@block")[0]
+
+
 class _Reader:
     def __init__(self, blocks: Any, label: str) -> None:
         self._unread, self._label = dict(enumerate(blocks)), label

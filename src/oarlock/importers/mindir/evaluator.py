@@ -10,14 +10,14 @@ from typing import Any
 from oarlock.errors import ShapeError, UnsupportedError
 from oarlock.formats.files import FileTensor
 from oarlock.formats.mindir.records import Function, Model, Node, Token
-from oarlock.importers.mindir import merging
+from oarlock.importers.mindir import merging, rules
 from oarlock.importers.mindir.arguments import as_tensor
 from oarlock.importers.mindir.calls import CallGraph
 from oarlock.importers.mindir.memory import Cell, Memory, in_cells
 from oarlock.importers.mindir.operators import apply_operator
 from oarlock.importers.mindir.outcomes import RETURN, Choice, Closure, Jump, Outcome
 from oarlock.importers.mindir.registry import RULES
-from oarlock.importers.source import importing
+from oarlock.importers.source import RANDOM_STATE, importing
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Origin, Value
 from oarlock.ir.ops.control import Check
@@ -35,8 +35,10 @@ _VISITS_PER_NODE = 200  # Each level of loops builds its body a few times.
 
 
 def load_all_rules() -> None:
-    """Most models start sooner without those for spectra, which need much else."""
+    """Most models start sooner without the rarer families."""
     from oarlock.importers.mindir import spectra  # noqa: F401
+
+    rules.load_all()
 
 
 def supported_ops() -> list[str]:
@@ -56,6 +58,7 @@ class _Failed(Exception):
 
 class Evaluator:
     def __init__(self, model: Model, calls: CallGraph, root: GraphBuilder, weights: dict[str, Cell]) -> None:
+        """`weights` are by their full names, and have the generator's state among them."""
         self._calls, self._root = calls, root
         self._globals: dict[str, Any] = {name: Closure(function) for name, function in model.functions.items()}
         self._globals.update({name: _loaded(root, item) for name, item in model.constants.items()}, **weights)
@@ -237,7 +240,8 @@ class Evaluator:
         if node.operator not in RULES:
             raise ShapeError("its inputs are not of the kinds that it takes")
         attributes = {name: _loaded(g, item) for name, item in node.attributes.items()}
-        return apply_operator(g, node, [item for item in inputs if not isinstance(item, Token)], attributes, memory)
+        operands = [item for item in inputs if not isinstance(item, Token)]
+        return apply_operator(g, node, operands, attributes, memory, self._globals[RANDOM_STATE])
 
 
 def _loaded(g: GraphBuilder, item: Any) -> Any:

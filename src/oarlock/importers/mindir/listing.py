@@ -10,7 +10,7 @@ from oarlock.importers.mindir.arguments import as_tensor, flattened
 from oarlock.importers.mindir.calls import CallGraph
 from oarlock.importers.mindir.evaluator import Evaluator, origin_of
 from oarlock.importers.mindir.memory import Cell, Memory
-from oarlock.importers.source import Source
+from oarlock.importers.source import RANDOM_STATE, Source
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Value
 
@@ -53,7 +53,7 @@ def lower_each_op(
         return Cell(lambda _: read(name))
 
     weights = {full: variable(weight.name) for full, weight in model.weights.items()}
-    evaluator = Evaluator(model, calls, g, weights)
+    evaluator = Evaluator(model, calls, g, weights | {RANDOM_STATE: variable(RANDOM_STATE)})
     nodes = {node.output: node for function in model.functions.values() for node in function.nodes}
     start, memory = len(found), Memory()
     returned = evaluator.evaluate(model.main, [variable(spec.name) for spec in source.inputs], memory)

@@ -26,14 +26,37 @@ _TAKE_COMPLEX = frozenset(
 )
 
 
+class _RandomState:
+    """The generator's state, which is a cell like any variable, so that branches and loops carry it."""
+
+    def __init__(self, g: GraphBuilder, cell: Cell, memory: Memory) -> None:
+        self._g, self._cell, self._memory = g, cell, memory
+
+    @property
+    def value(self) -> Value:
+        return self._memory.read(self._g, self._cell)
+
+    def advance_to(self, state: Value) -> None:
+        self._memory.write(self._g, self._cell, state)
+
+
 def apply_operator(
-    g: GraphBuilder, node: Node, inputs: Sequence[Any], attributes: Mapping[str, Any], memory: Memory
+    g: GraphBuilder, node: Node, inputs: Sequence[Any], attributes: Mapping[str, Any], memory: Memory, random: Cell
 ) -> Any:
     rule, values = RULES[node.operator], memory.read(g, tuple(inputs))
+    places, draws = rule.effects(values, attributes)
+    if draws:
+        attributes = {**attributes, "random_state": _RandomState(g, random, memory)}
     if node.operator == "BatchMatMul":
         values = _with_adjoints(g, values, attributes)
     with g.complex_arithmetic() if node.operator in _TAKE_COMPLEX else nullcontext():
         result = rule.apply(g, values, attributes)
+        if places:
+            result, *contents = result
+            for place, new in zip(places, contents, strict=True):
+                if not isinstance(variable := inputs[place], Cell):
+                    raise ShapeError(f"it sets its input {place}, which is not a tensor")
+                memory.write(g, variable, new)
         if not (rule.writes or rule.is_view):
             return in_cells(_conformed(g, result, node.type))
     if not inputs or not isinstance(target := inputs[0], Cell):

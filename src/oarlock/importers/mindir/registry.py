@@ -32,7 +32,8 @@ _HARMLESS = frozenset(
     """input_names output_names primitive_target cust_aicpu variable_length_inputs dyn_input_sizes io_format is_load
     IsFeatureMapOutput IsFeatureMapInputList side_effect_mem side_effect_io side_effect_propagate side_effect_hidden
     in_strategy out_strategy strategy gen_strategy stage segment recompute recompute_comm_op slice_activation
-    dynamic_shape_depends is_dynamic_shape input_is_dynamic_shape output_is_dynamic_shape groups_num T""".split()  # noqa: SIM905
+    dynamic_shape_depends is_dynamic_shape input_is_dynamic_shape output_is_dynamic_shape groups_num T
+    strided_slice_flag interleave_num micro_interleaved_add_flag""".split()  # noqa: SIM905
 )
 
 
@@ -51,7 +52,7 @@ class Rule:
 
     def effects(self, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> tuple[list[int], bool]:
         """The places of the inputs that it sets, and whether it draws."""
-        if self.inert and self.inert({**attributes, **dict(zip(self.parameters, inputs))}):
+        if self.inert and self.inert({**dict(zip(self.parameters, inputs)), **attributes}):
             return [], False
         return [list(self.parameters).index(name) for name in self.sets], "random_state" in self.parameters
 

@@ -15,10 +15,11 @@ from oarlock.importers.mindir.evaluator import STRUCTURAL, Evaluator, load_all_r
 from oarlock.importers.mindir.memory import Cell, Memory
 from oarlock.importers.mindir.merging import Mismatch
 from oarlock.importers.mindir.registry import RULES
-from oarlock.importers.source import Declared, Lowered, Source
+from oarlock.importers.source import RANDOM_STATE, Declared, LearningRate, Lowered, Source
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.dims import Expr
 from oarlock.ir.graph import Value
+from oarlock.ir.types import INT64
 
 if TYPE_CHECKING:
     from oarlock.importers.listing import Assignment, Operation
@@ -38,12 +39,13 @@ class MindIRSource(Source):
         self.weights = {weight.name: weight.tensor for weight in model.weights.values()}
         if len(self.weights) < len(model.weights):
             raise UnsupportedError(f"{self.label} has several weights of one name; give each parameter its own")
-        self.written = frozenset(self._written_weights())
+        self.written = frozenset(self._written_variables())
         self.inputs = list(map(self._declared, self._input_names(), model.main.inputs.values()))
         self.outputs = [self._declared(f"output_{n}", t) for n, t in enumerate(flattened(self._result_type()))]
         self.variables = {
             **{name: Declared(name, tensor.dtype, tensor.shape) for name, tensor in self.weights.items()},
             **{name: spec for full, spec in zip(model.main.inputs, self.inputs) for name in (full, spec.name)},
+            RANDOM_STATE: Declared(RANDOM_STATE, INT64, (2,)),
         }
 
     def unsupported(self) -> Mapping[str, str]:
@@ -63,8 +65,9 @@ class MindIRSource(Source):
         def variable(name: str) -> Cell:
             return Cell(lambda _: read(name))
 
-        cells = {name: variable(name) for name in (*self.weights, *(spec.name for spec in self.inputs))}
+        cells = {name: variable(name) for name in (*self.weights, RANDOM_STATE, *(spec.name for spec in self.inputs))}
         weights = {full: cells[weight.name] for full, weight in self._model.weights.items()}
+        weights[RANDOM_STATE] = cells[RANDOM_STATE]
         evaluator, memory = Evaluator(self._model, self._calls, g, weights), Memory()
         try:
             result = evaluator.evaluate(self._model.main, [cells[spec.name] for spec in self.inputs], memory)
@@ -81,7 +84,7 @@ class MindIRSource(Source):
                 return memory.read(g, cells[self.variables[name].name])
             return self._node_value(g, evaluator, name)
 
-        written = {name: memory.read(g, cells[name]) for name in self.weights if cells[name] in memory}
+        written = {name: memory.read(g, cells[name]) for name in (*self.weights, RANDOM_STATE) if cells[name] in memory}
         if stray := written.keys() - self.written:
             raise UnsupportedError(f"it writes to the weights {sorted(stray)} in a way that cannot be traced")
         return Lowered(list(map(fetched, outputs if fetch is None else fetch)), written)
@@ -95,6 +98,11 @@ class MindIRSource(Source):
         from oarlock.importers.mindir import listing
 
         listing.lower_each_op(g, self, self._model, self._calls, read, found)
+
+    def learning_rates(self) -> list[LearningRate]:
+        from oarlock.importers.mindir.learning_rates import learning_rates
+
+        return learning_rates(self._model, self.written)
 
     def program_digest(self) -> bytes:
         return digest_of(self._file)
@@ -136,13 +144,20 @@ class MindIRSource(Source):
             types[node.output] = node.type
         return types.get(model.main.output)
 
-    def _written_weights(self) -> Iterator[str]:
+    def _written_variables(self) -> Iterator[str]:
         """A write may reach a weight by way of calls and views. Any that is handed on like that may be its target."""
-        writes = [node for node in self._operators if node.operator in RULES and RULES[node.operator].writes]
+        writes: list[str] = []
+        for node in self._operators:
+            if rule := RULES.get(node.operator):
+                known = [self._model.constants.get(name, name) for name in node.inputs]
+                places, draws = rule.effects(known, node.attributes)
+                writes += [name for n, name in enumerate(node.inputs) if n in places or (rule.writes and not n)]
+                if draws:
+                    yield RANDOM_STATE
         if not writes:
             return
         makers = {node.output: node for function in self._model.functions.values() for node in function.nodes}
-        targets = {_source_of(node.inputs[0], makers) for node in writes if node.inputs}
+        targets = {_source_of(name, makers) for name in writes}
         if any(name not in self._model.weights and _may_hand_on(makers.get(name)) for name in targets):
             targets.update(name for node in makers.values() if _may_hand_on(node) for name in node.inputs)
             targets.update([_source_of(name, makers) for name in targets])

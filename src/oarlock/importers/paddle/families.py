@@ -58,6 +58,7 @@ def load_all() -> None:
         random,
         recurrent,
         regions,
+        retired,
         sampling,
         sequences,
         signals,

@@ -44,6 +44,11 @@ class Frame:
         except KeyError:
             return self.initial(name)
 
+    def tensor(self, name: str) -> Value:
+        if (value := self[name]) is None:
+            raise UnsupportedError(f"{name!r} has no value here")
+        return value
+
     def variable(self, name: str) -> Variable:
         return self.program.variables.get(name, _UNDECLARED)
 
@@ -115,14 +120,9 @@ class Frame:
             inner.run(region, [op])
             return [inner[name] for name in op.writes]
 
-        x, *tensors = (self._tensor(name) for name in ((op.inputs.get("x") or op.reads)[0], *axes))
+        x, *tensors = (self.tensor(name) for name in ((op.inputs.get("x") or op.reads)[0], *axes))
         adds_axes = op.origin.type.startswith("unsqueeze")
         self.update(op.writes, along_given_axes(g, tensors, x.rank, build, adds_axes=adds_axes))
-
-    def _tensor(self, name: str) -> Value:
-        if (value := self[name]) is None:
-            raise UnsupportedError(f"{name!r} has no value here")
-        return value
 
     def _call_with_offsets(self, g: GraphBuilder, op: MatchedOp, arguments: dict[str, Any]) -> Call | None:
         if not any(self.lods.get(name, NO_LOD).levels for name in op.reads):

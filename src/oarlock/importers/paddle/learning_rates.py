@@ -2,42 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
-from oarlock.immutable import immutable
 from oarlock.importers.paddle.matching import Body, MatchedOp
-from oarlock.importers.paddle.source import PaddleSource
-from oarlock.importers.source import Source
+from oarlock.importers.source import LearningRate
 
 # Paddle gives a parameter or a group its own rate by multiplying the optimizer's with one of these ops.
 _SCALING = frozenset({"scale", "elementwise_mul", "multiply", "cast", "assign"})
 _CONSTANTS = frozenset({"fill_constant", "full"})
 
 
-@immutable
-class LearningRate:
-    name: str
-    is_settable: bool  # A step takes it from the scope or the feed, and does not compute it first.
-    is_written: bool  # By the program: before the optimizer reads it, or afterwards, for the next step.
-    is_fetchable: bool  # Not so for a temporary inside a branch or a loop.
-
-
-def learning_rates(source: Source) -> list[LearningRate]:
+def learning_rates(body: Body, variables: Container[str]) -> list[LearningRate]:
     """Each rate once, in the order in which the program first uses them."""
-    if not isinstance(source, PaddleSource):
-        return []
-    outermost = {name for op in source._body.ops for name in op.writes}
+    outermost = {name for op in body.ops for name in op.writes}
     writers: dict[str, MatchedOp] = {}  # The latest so far.
     is_settable: dict[str, bool] = {}
-    for op in _in_running_order(source._body):
+    for op in _in_running_order(body):
         for operand in op.inputs.get("learning_rate", ()):
             name = _before_scaling(operand, writers)
-            settable = name in source.variables and name not in writers
+            settable = name in variables and name not in writers
             is_settable.setdefault(name if settable else operand, settable)
         for name in op.writes:
             writers[name] = op
     return [
-        LearningRate(name, settable, name in writers, name in source.variables or name in outermost)
+        LearningRate(name, settable, name in writers, name in variables or name in outermost)
         for name, settable in is_settable.items()
     ]
 

@@ -25,24 +25,24 @@ from oarlock.ir.types import INT32
 _ALWAYS = """
     acos acosh add_position_encoding addmm affine_channel affine_grid asin asinh assign atan atanh batch_norm bce_loss
     bilinear_tensor_product bincount bitwise_and bitwise_not bitwise_or bitwise_xor bmm brelu cast ceil celu clip
-    clip_by_norm cos cos_sim cosh crop crop_tensor cross cross_entropy cross_entropy2 cumsum dequantize_abs_max
-    dequantize_linear dequantize_log determinant dropout elementwise_add elementwise_div elementwise_floordiv
-    elementwise_fmax elementwise_fmin elementwise_max elementwise_min elementwise_mod elementwise_mul elementwise_pow
-    elementwise_sub elu equal erf exp expm1 fake_channel_wise_dequantize_max_abs fake_channel_wise_quantize_abs_max
-    fake_channel_wise_quantize_dequantize_abs_max fake_dequantize_max_abs fake_quantize_abs_max
-    fake_quantize_dequantize_abs_max fake_quantize_dequantize_moving_average_abs_max
+    clip_by_norm conv_shift cos cos_sim cosh crop crop_tensor cross cross_entropy cross_entropy2 cumsum cvm data_norm
+    dequantize_abs_max dequantize_linear dequantize_log determinant dropout elementwise_add elementwise_div
+    elementwise_floordiv elementwise_fmax elementwise_fmin elementwise_max elementwise_min elementwise_mod
+    elementwise_mul elementwise_pow elementwise_sub elu equal erf exp expm1 fake_channel_wise_dequantize_max_abs
+    fake_channel_wise_quantize_abs_max fake_channel_wise_quantize_dequantize_abs_max fake_dequantize_max_abs
+    fake_quantize_abs_max fake_quantize_dequantize_abs_max fake_quantize_dequantize_moving_average_abs_max
     fake_quantize_moving_average_abs_max fake_quantize_range_abs_max fc fill_any fill_any_like fill_zeros_like flip
     floor fused_elementwise_add fused_elementwise_div fused_elementwise_mul fused_elementwise_sub fused_fc
     fused_matmul fused_softplus gather_nd gelu greater_equal greater_than grid_sampler group_norm hard_shrink
     hard_sigmoid hard_swish histogram huber_loss increment index_add index_put index_select instance_norm inverse
     iou_similarity label_smooth layer_norm leaky_relu lerp less_equal less_than log log10 log1p log2 log_loss
     log_softmax logical_and logical_not logical_or logical_xor logit logsigmoid lookup_table lookup_table_v2 lrn
-    matmul memcpy memcpy_d2h memcpy_h2d mish moving_average_abs_max_scale mul mv not_equal one_hot one_hot_v2 pad2d
-    pad3d pad_constant_like pool2d pool3d pow prelu print put_along_axis quantize_linear reciprocal relu relu6
-    repeat_interleave roll round rsqrt scale scatter_nd_add selu shard_index share_data sigmoid
-    sigmoid_cross_entropy_with_logits sign silu sin sinh soft_relu softmax softplus softshrink softsign solve sqrt
-    square stack stanh strided_slice sum swish tan tanh tanh_shrink temporal_shift thresholded_relu tril_triu trunc
-    unbind
+    matmul memcpy memcpy_d2h memcpy_h2d minus mish moving_average_abs_max_scale mul mv not_equal one_hot one_hot_v2
+    pad2d pad3d pad_constant_like partial_concat partial_sum pool2d pool3d pow prelu print put_along_axis
+    quantize_linear reciprocal relu relu6 repeat_interleave rnn_memory_helper roll round rsqrt scale scatter_nd_add
+    selu shard_index share_data sigmoid sigmoid_cross_entropy_with_logits sign silu sin sinh soft_relu softmax
+    softplus softshrink softsign solve sqrt square squared_l2_distance stack stanh strided_slice sum swish tan tanh
+    tanh_shrink temporal_shift thresholded_relu tril_triu trunc unbind
 """
 # So has the second result.
 _TWICE = "argsort box_decoder_and_assign cummax cummin kthvalue mode softmax_with_cross_entropy top_k top_k_v2"

@@ -14,6 +14,7 @@ from typing import Any
 
 from oarlock.errors import FormatError
 from oarlock.formats.paddle.program import OMITTED, Block, Operation, Program, Slots, Variable
+from oarlock.formats.paddle.program_desc import name_in_file
 from oarlock.importers.paddle import families
 
 WIRING_OPS = {
@@ -87,6 +88,8 @@ def wire_program_desc(program: Program) -> Wired:
             op.type = "where_index"
         elif op.type == "auc" and op.attributes.get("slide_steps") == 0:
             _free_histograms(program, op)
+        elif op.type == "recurrent":
+            _wire_steps(program, op)
         elif "OutScale" in op.outputs:
             _wire_quantiser(op)
         else:
@@ -95,6 +98,17 @@ def wire_program_desc(program: Program) -> Wired:
     if wired.outputs:
         wired.scratch = _measured_scales(program)
     return wired
+
+
+def _wire_steps(program: Program, op: Operation) -> None:
+    """A `StaticRNN`'s block has a variable for one step of each input and output, which hides the whole."""
+    before, after = (_attribute(program, op, name, list) for name in ("ex_states", "states"))
+    for block in op.blocks:
+        own = {name_in_file(name): name for name in block.locals}
+        block.arguments, block.results = (
+            tuple(own.get(name_in_file(str(name)), name) for name in names)
+            for names in ((*op.inputs.get("inputs", ()), *before), (*after, *op.outputs.get("outputs", ())))
+        )
 
 
 def _rename_if_fused(op: Operation) -> None:

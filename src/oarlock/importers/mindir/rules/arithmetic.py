@@ -207,6 +207,12 @@ def x_log_y(g: GraphBuilder, x: Operand, y: Operand) -> Value:
     return g.where(g.elementwise("eq", a, 0), 0, g.mul(a, log(g, b)))
 
 
+@mindir_op("Xdivy")
+def x_over_y(g: GraphBuilder, x: Operand, y: Operand) -> Value:
+    a, b = (as_float(g, operand) for operand in promoted(g, x, y))
+    return g.where(g.elementwise("eq", a, 0), 0, g.div(a, b))
+
+
 @mindir_op("Round")
 def round_to(g: GraphBuilder, x: Value, decimals: int = 0) -> Value:
     if not decimals:

@@ -1,10 +1,12 @@
-"""Biases and normalisation, as chains that passes fold and fuse. Statistics for training are left out."""
+"""Biases and normalisation, as chains that passes fold and fuse.
 
-from collections.abc import Iterable
+Of the statistics that an operator keeps for its gradient, only those that our rule for the gradient needs are made.
+"""
+
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from oarlock.errors import UnsupportedError
-from oarlock.importers.formulas import over_root_mean_square
+from oarlock.importers.formulas import inverse_deviation, moments, over_root_mean_square
 from oarlock.importers.mindir.arguments import Dims, Ints, Option, is_channels_last, option
 from oarlock.importers.mindir.registry import mindir_op
 from oarlock.ir.builder import GraphBuilder, normal_axis
@@ -12,8 +14,7 @@ from oarlock.ir.dims import product
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.pooling import Pool
 from oarlock.ir.ops.reduction import Normalize
-
-TRAINING_ADVICE = "the network was exported in training mode; call set_train(False) before exporting it"
+from oarlock.ir.types import FLOAT16, FLOAT32
 
 
 def per_channel(g: GraphBuilder, vector: Value, x: Value, format: Option = "NCHW") -> Value:
@@ -31,12 +32,21 @@ def _normalized(g: GraphBuilder, x: Value, axes: Iterable[int], epsilon: float) 
     return g.apply(Normalize(tuple(axes), epsilon), x)
 
 
+def _widened(g: GraphBuilder, x: Value) -> Value:
+    """For statistics, since squares soon overflow a float16."""
+    return g.cast(x, FLOAT32) if x.dtype == FLOAT16 else x
+
+
 @mindir_op("BiasAdd")
 def bias_add(g: GraphBuilder, x: Value, bias: Value | None, format: Option = "NCHW") -> Value:
     return x if bias is None else g.add(x, per_channel(g, bias, x, format))
 
 
-@mindir_op("BatchNorm")
+def _uses_running_statistics(arguments: Mapping[str, Any]) -> bool:
+    return not arguments.get("is_training")
+
+
+@mindir_op("BatchNorm", sets="mean variance", inert=_uses_running_statistics)
 def batch_norm(
     g: GraphBuilder,
     x: Value,
@@ -48,15 +58,41 @@ def batch_norm(
     epsilon: float = 1e-5,
     momentum: float = 0.1,
     format: Option = "NCHW",
-) -> tuple[Value]:
+) -> tuple[Any, ...]:
     if is_training:
-        raise UnsupportedError(TRAINING_ADVICE)
+        return _by_batch_statistics(g, x, gamma, beta, mean, variance, epsilon, momentum, format)
     scale = _affine(g, g.div(1, g.elementwise("sqrt", g.add(variance, epsilon))), gamma, None)
     shift = _affine(g, g.elementwise("neg", mean), scale, beta)
     return (_affine(g, x, per_channel(g, scale, x, format), per_channel(g, shift, x, format)),)
 
 
-@mindir_op("BatchNormExt")
+def _by_batch_statistics(
+    g: GraphBuilder,
+    x: Value,
+    gamma: Value | None,
+    beta: Value | None,
+    mean: Value,
+    variance: Value,
+    epsilon: float,
+    momentum: float,
+    format: Option,
+) -> tuple[tuple[Value], Value, Value]:
+    """Also the new running statistics. `momentum` is the batch's share of them, and its variance there is unbiased."""
+    axis, wide = x.rank - 1 if is_channels_last(format) else 1, g.cast(x, mean.dtype)
+    others = [other for other in range(x.rank) if other != axis]
+    centre, spread = moments(g, wide, others)
+    scale = _affine(g, g.reshape(inverse_deviation(g, spread, epsilon), mean.shape), gamma, None)
+    y = _affine(g, g.sub(wide, centre), *(vector and per_channel(g, vector, wide, format) for vector in (scale, beta)))
+    count = g.value(product(x.shape[other] for other in others), mean.dtype)
+    batch = centre, g.mul(spread, g.div(count, g.maximum(g.sub(count, 1), 1)))
+    mean, variance = (
+        g.add(g.mul(old, 1 - momentum), g.mul(g.reshape(new, old.shape), momentum))
+        for old, new in zip((mean, variance), batch)
+    )
+    return (g.cast(y, x.dtype),), mean, variance
+
+
+@mindir_op("BatchNormExt", sets="mean variance", inert=_uses_running_statistics)
 def batch_norm_ext(
     g: GraphBuilder,
     x: Value,
@@ -64,11 +100,11 @@ def batch_norm_ext(
     beta: Value | None,
     mean: Value,
     variance: Value,
-    training: bool,
+    is_training: bool,
     momentum: float,
     epsilon: float,
-) -> tuple[Value]:
-    return batch_norm(g, x, gamma, beta, mean, variance, training, epsilon)
+) -> tuple[Any, ...]:
+    return batch_norm(g, x, gamma, beta, mean, variance, is_training, epsilon, momentum)
 
 
 @mindir_op("LayerNorm LayerNormV3")
@@ -88,30 +124,38 @@ def layer_norm(
 @mindir_op("LayerNormExt")
 def layer_norm_ext(
     g: GraphBuilder, x: Value, shape: Dims, gamma: Value | None, beta: Value | None, epsilon: float = 1e-5
-) -> tuple[Value]:
-    return layer_norm(g, x, gamma, beta, -len(shape), epsilon=epsilon)
+) -> tuple[Value, ...]:
+    """Also the mean and the inverse deviation."""
+    mean, variance = moments(g, _widened(g, x), range(-len(shape), 0))
+    return *layer_norm(g, x, gamma, beta, -len(shape), epsilon=epsilon), mean, inverse_deviation(g, variance, epsilon)
 
 
 @mindir_op("GroupNorm")
 def group_norm(
     g: GraphBuilder, x: Value, groups: int, gamma: Value | None, beta: Value | None, epsilon: float = 1e-5
-) -> tuple[Value]:
+) -> tuple[Value, ...]:
+    """Also each group's mean and inverse deviation."""
     grouped = g.reshape(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
     y = g.reshape(_normalized(g, grouped, range(2, grouped.rank), epsilon), x.shape)
-    return (_affine(g, y, *(vector and per_channel(g, vector, x) for vector in (gamma, beta))),)
+    mean, variance = (g.reshape(z, grouped.shape[:2]) for z in moments(g, _widened(g, grouped), range(2, grouped.rank)))
+    y = _affine(g, y, *(vector and per_channel(g, vector, x) for vector in (gamma, beta)))
+    return y, mean, inverse_deviation(g, variance, epsilon)
 
 
 @mindir_op("InstanceNorm", ignores="momentum")
 def instance_norm(
     g: GraphBuilder, x: Value, gamma: Value, beta: Value, mean: Any, variance: Any, epsilon: float = 1e-5
-) -> tuple[Value]:
+) -> tuple[Value, ...]:
     """The running statistics are only ever written."""
-    return group_norm(g, x, g.fixed(x.shape[1]), gamma, beta, epsilon)
+    return group_norm(g, x, g.fixed(x.shape[1]), gamma, beta, epsilon)[:1]
 
 
 @mindir_op("RmsNorm")
-def rms_norm(g: GraphBuilder, x: Value, gamma: Value, epsilon: float = 1e-6) -> tuple[Value]:
-    return (g.cast(_affine(g, over_root_mean_square(g, x, range(-gamma.rank, 0), epsilon), gamma, None), x.dtype),)
+def rms_norm(g: GraphBuilder, x: Value, gamma: Value, epsilon: float = 1e-6) -> tuple[Value, Value]:
+    """Also the inverse of the root mean square."""
+    axes, wide = range(-gamma.rank, 0), _widened(g, x)
+    y = g.cast(_affine(g, over_root_mean_square(g, x, axes, epsilon), gamma, None), x.dtype)
+    return y, inverse_deviation(g, g.reduce("mean", g.mul(wide, wide), axes, keep=True), epsilon)
 
 
 @mindir_op("L2Normalize")
@@ -135,10 +179,3 @@ def local_response_norm(
     mean = Pool((1, 1), (1, 1), ((depth_radius,) * 2, (0, 0)), "mean", (window, 1), squares.shape[1:3], True)
     energy = g.add(g.mul(g.reshape(g.apply(mean, squares), x.shape), alpha * window), bias)
     return g.mul(x, g.elementwise("pow", energy, -beta))
-
-
-@mindir_op("Dropout Dropout2D Dropout3D", ignores="Seed0 Seed1")
-def dropout(g: GraphBuilder, x: Value, keep_prob: float = 0.5, seed0: int = 0, seed1: int = 0) -> tuple[Value]:
-    if keep_prob != 1:
-        raise UnsupportedError(TRAINING_ADVICE)
-    return (x,)

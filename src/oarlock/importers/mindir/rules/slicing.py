@@ -91,6 +91,13 @@ def diagonal(g: GraphBuilder, x: Value, offset: int = 0, dim1: int = 0, dim2: in
     return take_diagonal(g, x, offset, dim1, dim2)
 
 
+@mindir_op("DiagPart")
+def diagonal_of_halves(g: GraphBuilder, x: Value) -> Value:
+    """The inverse of `Diag`."""
+    half = x.shape[: x.rank // 2]
+    return g.reshape(diagonal(g, g.reshape(x, (dims.product(half),) * 2)), half)
+
+
 @mindir_op("Trace TraceExt TraceV2")
 def trace(
     g: GraphBuilder, x: Value, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: np.dtype | None = None

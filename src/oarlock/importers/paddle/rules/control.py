@@ -6,7 +6,7 @@ from oarlock.errors import ShapeError, UnsupportedError
 from oarlock.importers.paddle import carrying
 from oarlock.importers.paddle.arguments import Contents
 from oarlock.importers.paddle.frame import Context
-from oarlock.importers.paddle.lod import Carried, LodTensor
+from oarlock.importers.paddle.lod import NO_LOD, Carried, LodTensor
 from oarlock.importers.paddle.matching import Body, MatchedOp
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
 from oarlock.importers.paddle.rules.slicing import BOUNDS, backward_end
@@ -15,7 +15,7 @@ from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.dims import UNBOUNDED, Dim
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.control import Check, ListRemove, ListSlice
-from oarlock.ir.types import BOOL
+from oarlock.ir.types import BOOL, INT64
 from oarlock.limits import DEEPEST_LOOPS
 
 _PRINTED = "|".join(f"print_tensor_{detail}" for detail in ("name", "type", "shape", "layout", "lod"))
@@ -24,6 +24,7 @@ Results = list[LodTensor | None]
 
 
 @paddle_op("assign share_data")
+@legacy("rnn_memory_helper", "_=dtype")
 @paddle_op("memcpy memcpy_d2h memcpy_h2d", "_=dst_place_type")
 @pir("assign_out_", "x output _=output -> output")
 @pir("assign_array memcpy_d2h_multi_io", "_=dst_place_type")
@@ -108,9 +109,7 @@ def while_(g: GraphBuilder, op: Context, condition: Value, state: list[Contents]
 
 def _loop(g: GraphBuilder, op: Context, condition: Value, arguments: list[Carried], yielded: Sequence[str]) -> Results:
     """`yielded` names the next condition and arguments. The outer variables that the body writes are state too."""
-    (body,) = op.matched.bodies
-    if _loop_depth(op.matched) > DEEPEST_LOOPS:
-        raise UnsupportedError(f"it nests loops more than {DEEPEST_LOOPS} deep")
+    body = _loop_body(op)
 
     def turn(region: GraphBuilder, state: Sequence[Carried]) -> tuple[Value, Sequence[Carried]]:
         after = op.frame.enter(region, body, (*body.block.arguments, *body.writes), state)
@@ -123,9 +122,47 @@ def _loop(g: GraphBuilder, op: Context, condition: Value, arguments: list[Carrie
     return _settle(op, body.writes, results[len(arguments) :], results[: len(arguments)])
 
 
+@legacy("recurrent", "_=parameters|states|ex_states|has_states|is_train|skip_eager_deletion_vars -> outputs")
+def static_rnn(
+    g: GraphBuilder, op: Context, inputs: list[Value], initial_states: list[Value], *, reverse: bool = False
+) -> list[Value]:
+    """A turn takes a step of each input and the states, and gives the next states and a step of each output."""
+    body, steps, count = _loop_body(op), inputs[0].shape[0], len(initial_states)
+    for x in inputs[1:]:
+        is_as_long = g.elementwise("eq", g.size_tensor(x.shape[0]), steps)
+        g.emit(Check("its inputs differ in their number of steps"), [is_as_long])
+    g.emit(Check("its inputs have no steps"), [g.elementwise("gt", g.size_tensor(steps), 0)])
+    inputs = [g.flip(x, [0]) if reverse else x for x in inputs]
+    names, outputs = body.block.arguments, body.block.results[count:]
+
+    def turn(region: GraphBuilder, state: flow.Values) -> tuple[Value, flow.Values]:
+        step, *state = state
+        assert step
+        arrays, carried = state[: len(outputs)], state[len(outputs) :]
+        given = [*(region.gather(x, step, 0) for x in inputs), *carried]
+        after = op.frame.enter(region, body, (*names, *body.writes), [(x, NO_LOD) for x in given])
+        arrays = [flow.list_write(region, array, step, after.tensor(name)) for array, name in zip(arrays, outputs)]
+        step = region.add(step, 1)
+        carried = [after[name] for name in (*body.block.results[:count], *body.writes)]
+        return region.elementwise("lt", step, steps), [step, *arrays, *carried]
+
+    first = [g.constant(0, INT64), *[None] * len(outputs), *initial_states, *(op.frame[name] for name in body.writes)]
+    _, *last = flow.loop(g, g.constant(True), first, turn)
+    op.frame.update(body.writes, last[len(outputs) + count :])
+    stacked = (flow.list_join(g, _filled(array), 0, stack=True) for array in last[: len(outputs)])
+    return [g.flip(y, [0]) if reverse else y for y in stacked]
+
+
+def _loop_body(op: Context) -> Body:
+    (body,) = op.matched.bodies
+    if _loop_depth(op.matched) > DEEPEST_LOOPS:
+        raise UnsupportedError(f"it nests loops more than {DEEPEST_LOOPS} deep")
+    return body
+
+
 def _loop_depth(op: MatchedOp) -> int:
     inner = (_loop_depth(inner) for body in op.bodies for inner in body.ops if inner.bodies)
-    return (op.origin.type == "while") + max(inner, default=0)
+    return (op.origin.type in ("while", "recurrent")) + max(inner, default=0)
 
 
 @pir("create_array", "_=dtype")

@@ -1,10 +1,10 @@
 """Normalisation layers."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from oarlock.errors import ShapeError, UnsupportedError
-from oarlock.importers.formulas import vector_norm
+from oarlock.importers.formulas import inverse_deviation, moments, vector_norm
 from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
 from oarlock.importers.paddle.rules.common import Layout, along, channel_axis, scalar
@@ -15,18 +15,6 @@ from oarlock.ir.graph import Value
 from oarlock.ir.ops.reduction import Normalize
 
 _MOST_POWER_ITERATIONS = 1000
-
-
-def moments(g: GraphBuilder, x: Value, axes: Iterable[int]) -> tuple[Value, Value]:
-    """The mean and the biased variance, with the reduced axes kept."""
-    axes = list(axes)
-    mean = g.reduce("mean", x, axes, keep=True)
-    centred = g.sub(x, mean)
-    return mean, g.reduce("mean", g.mul(centred, centred), axes, keep=True)
-
-
-def inverse_deviation(g: GraphBuilder, variance: Value, epsilon: float) -> Value:
-    return g.div(1, g.elementwise("sqrt", g.add(variance, epsilon)))
 
 
 def uses_running_statistics(attributes: Mapping[str, Any]) -> bool:

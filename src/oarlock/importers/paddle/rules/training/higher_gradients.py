@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from oarlock.autodiff.arithmetic import gradient_from_result
 from oarlock.autodiff.tape import pull_back, unbroadcast
 from oarlock.errors import UnsupportedError
 from oarlock.formats.paddle.program import Format
@@ -141,7 +142,8 @@ def add_triple_grad(
 @paddle_op(_both("rsqrt"), f"dx=DX|grad_x ddx={_DDX} -> Out@GRAD grad_out@GRAD DOut DDOut", power=3)
 def root_double_grad(g: GraphBuilder, out: Value, dx: Value, ddx: Value, *, power: int) -> tuple[Value, ...]:
     """They are given the first gradient, which is proportional to this power of `out`."""
-    first = activation_gradients.rsqrt_grad(g, out, ddx) if power > 0 else g.div(g.mul(ddx, 0.5), out)
+    first = gradient_from_result(g, "rsqrt" if power > 0 else "sqrt", out, ddx)
+    assert first
     return (g.div(g.mul(g.mul(dx, ddx), power), out), first) * 2
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from oarlock.autodiff import pull_back
 from oarlock.autodiff.movement import gather_gradient
+from oarlock.autodiff.normalization import batch_norm_gradients
 from oarlock.importers.formulas import vector_norm
 from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
@@ -12,7 +13,6 @@ from oarlock.importers.paddle.rules.embedding import STORAGE
 from oarlock.importers.paddle.rules.products import as_matrix
 from oarlock.importers.paddle.rules.random import dropped
 from oarlock.importers.paddle.rules.recurrent import Mode, layer, layer_output
-from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.indexing import ScatterND
@@ -37,20 +37,9 @@ def batch_norm_grad(
     use_global_stats: bool = False,
     trainable_statistics: bool = False,
 ) -> tuple[Value, Value, Value]:
-    """The saved variance is really the inverse deviation. Running statistics do not depend on `x`."""
-    axis = channel_axis(x, data_format)
-    others = [other for other in range(x.rank) if other != axis]
-
-    def spread(vector: Value) -> Value:
-        return along(g, vector, axis, x.rank)
-
-    inverse, dy = saved_variance, g.cast(g.reshape(out_grad, x.shape), saved_mean.dtype)
-    centred = g.sub(g.cast(x, dy.dtype), spread(saved_mean))
-    dbias, dscale = g.reduce("sum", dy, others), g.mul(g.reduce("sum", g.mul(dy, centred), others), inverse)
-    if not (use_global_stats or (is_test and not trainable_statistics)):
-        count = dims.product(x.shape[other] for other in others)
-        dy = g.sub(g.sub(dy, spread(g.div(dbias, count))), g.mul(centred, spread(g.div(g.mul(dscale, inverse), count))))
-    return g.cast(g.mul(dy, spread(g.mul(inverse, scale) if scale else inverse)), x.dtype), dscale, dbias
+    """The saved variance is really the inverse deviation."""
+    axis, is_fixed = channel_axis(x, data_format), use_global_stats or (is_test and not trainable_statistics)
+    return batch_norm_gradients(g, x, out_grad, axis, scale, saved_mean, saved_variance, is_fixed)
 
 
 @paddle_op(

@@ -2,12 +2,19 @@
 
 from typing import Literal
 
-from oarlock.autodiff.losses import binary_cross_entropy, binary_cross_entropy_gradient
+from oarlock.autodiff.losses import (
+    binary_cross_entropy,
+    binary_cross_entropy_gradient,
+    binary_surprise,
+    binary_surprise_gradient,
+    divergence,
+    huber,
+    weighted_binary_cross_entropy,
+)
 from oarlock.importers.paddle.frame import Context
 from oarlock.importers.paddle.registry import legacy, paddle_op
 from oarlock.importers.paddle.rules.products import as_matrix
 from oarlock.importers.paddle.rules.training.deriving import derive
-from oarlock.ir import activations
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Value
 
@@ -33,7 +40,7 @@ def sigmoid_cross_entropy(
     ignore_index: int = -100,
 ) -> Value:
     if pos_weight and op.version >= _FIRST_WITH_TRUE_POSITIVE_WEIGHT:
-        loss = g.add(g.mul(g.sub(1, label), x), g.mul(pos_weight, activations.softplus(g, g.elementwise("neg", x))))
+        loss = weighted_binary_cross_entropy(g, x, label, pos_weight)
     else:
         loss = binary_cross_entropy(g, x, label, pos_weight)
     return _counted(g, loss, label, normalize, ignore_index)
@@ -61,24 +68,20 @@ def sigmoid_cross_entropy_grad(
     return _counted(g, g.mul(slope, out_grad), label, normalize, ignore_index)
 
 
-def _binary_surprise(g: GraphBuilder, label: Value, log_yes: Value, log_no: Value) -> Value:
-    return g.sub(g.mul(g.sub(label, 1), log_no), g.mul(label, log_yes))
-
-
 @paddle_op("bce_loss")
 def bce_loss(g: GraphBuilder, x: Value, label: Value) -> Value:
-    return _binary_surprise(g, label, *(g.maximum(g.elementwise("log", p), -100) for p in (x, g.sub(1, x))))
+    return binary_surprise(g, label, *(g.maximum(g.elementwise("log", p), -100) for p in (x, g.sub(1, x))))
 
 
 @paddle_op("bce_loss_grad", "-> X@GRAD")
 def bce_loss_grad(g: GraphBuilder, x: Value, label: Value, out_grad: Value) -> Value:
-    return g.div(g.mul(out_grad, g.sub(x, label)), g.maximum(g.mul(x, g.sub(1, x)), 1e-12))
+    return binary_surprise_gradient(g, x, label, out_grad)
 
 
 @paddle_op("log_loss", "-> Loss")
 def log_loss(g: GraphBuilder, predicted: Value, labels: Value, *, epsilon: float = 1e-4) -> Value:
     logs = (g.elementwise("log", g.add(p, epsilon)) for p in (predicted, g.sub(1, predicted)))
-    return _binary_surprise(g, labels, *logs)
+    return binary_surprise(g, labels, *logs)
 
 
 @paddle_op("hinge_loss", "-> Loss")
@@ -86,15 +89,10 @@ def hinge_loss(g: GraphBuilder, logits: Value, labels: Value) -> Value:
     return g.maximum(g.sub(1, g.mul(logits, g.sub(g.mul(labels, 2), 1))), 0)
 
 
-def _huber(g: GraphBuilder, residual: Value, delta: float) -> Value:
-    inner = g.clip(residual, -delta, delta)
-    return g.mul(inner, g.sub(residual, g.mul(inner, 0.5)))
-
-
 @paddle_op("huber_loss", "-> Out Residual")
 def huber_loss(g: GraphBuilder, x: Value, y: Value, *, delta: float = 1.0) -> tuple[Value, Value]:
     residual = g.sub(y, x)
-    return _huber(g, residual, delta), residual
+    return huber(g, residual, delta), residual
 
 
 @paddle_op("huber_loss_grad", "-> X@GRAD Y@GRAD")
@@ -114,7 +112,7 @@ def smooth_l1_loss(
     sigma: float = 1.0,
 ) -> tuple[Value, Value]:
     gap = g.mul(g.sub(x, y), inside_weight or 1)
-    losses = g.mul(g.mul(_huber(g, gap, sigma**-2), sigma**2), outside_weight or 1)
+    losses = g.mul(g.mul(huber(g, gap, sigma**-2), sigma**2), outside_weight or 1)
     return g.reduce("sum", as_matrix(g, losses, 1), [1], keep=True), gap
 
 
@@ -142,10 +140,7 @@ def kl_divergence(
     reduction: Literal["none", "sum", "mean", "batchmean"] = "mean",
     log_target: bool = False,
 ) -> Value:
-    if log_target:
-        losses = g.mul(g.elementwise("exp", target), g.sub(target, x))
-    else:
-        losses = g.where(g.elementwise("gt", target, 0), g.mul(target, g.sub(g.elementwise("log", target), x)), 0)
+    losses = g.mul(g.elementwise("exp", target), g.sub(target, x)) if log_target else divergence(g, x, target)
     if reduction == "none":
         return losses
     loss = g.reduce("mean" if reduction == "mean" else "sum", losses, range(losses.rank))

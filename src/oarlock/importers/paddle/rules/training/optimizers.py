@@ -152,8 +152,7 @@ def adagrad(
     epsilon: float = 1e-6,
 ) -> Updated:
     update = Update(g, param, master_param, grad, learning_rate)
-    moment = g.add(moment, g.mul(update.grad, update.grad))
-    return update.applied(g.div(g.mul(update.grad, update.rate), g.add(g.elementwise("sqrt", moment), epsilon)), moment)
+    return update.applied(*optimizers.adagrad(g, update.grad, update.rate, moment, epsilon))
 
 
 @legacy("rmsprop", f"{MASTER} -> ParamOut MomentOut MeanSquareOut MeanGradOut MasterParamOut")
@@ -177,8 +176,7 @@ def rmsprop(
     mean_square = update.average(mean_square, g.mul(update.grad, update.grad), decay)
     mean_grad = update.average(mean_grad, update.grad, decay) if centered and mean_grad else None
     variance = g.sub(mean_square, g.mul(mean_grad, mean_grad)) if mean_grad else mean_square
-    push = g.div(g.mul(update.grad, update.rate), g.elementwise("sqrt", g.add(variance, epsilon)))
-    moment = g.add(g.mul(moment, momentum), push)
+    moment = optimizers.rms_velocity(g, update.grad, update.rate, moment, momentum, variance, epsilon)
     return update.applied(moment, moment, mean_square, mean_grad)
 
 
@@ -197,11 +195,8 @@ def adadelta(
     epsilon: float = 1e-6,
 ) -> Updated:
     update = Update(g, param, master_param, grad, learning_rate or g.constant(1.0))
-    squares = update.average(avg_squared_grad, g.mul(update.grad, update.grad), rho)
-    ratio = g.div(g.add(avg_squared_update, epsilon), g.add(squares, epsilon))
-    delta = g.mul(update.grad, g.elementwise("sqrt", ratio))
-    change = g.mul(delta, update.rate)
-    return update.applied(change, squares, update.average(avg_squared_update, g.mul(delta, delta), rho))
+    state = avg_squared_grad, avg_squared_update
+    return update.applied(*optimizers.adadelta(g, update.grad, update.rate, *state, rho, epsilon))
 
 
 @legacy("adamax", f"{MASTER} -> ParamOut MomentOut InfNormOut MasterParamOut")

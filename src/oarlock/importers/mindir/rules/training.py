@@ -1,1 +1,0 @@
-"""What training cells hold: losses, optimizers and gradient operators."""
