@@ -1,6 +1,6 @@
 """Fuzzes a reader, or everything behind it, with atheris (`pip install atheris`), starting from the tests' fixtures.
 
-    python -m tools.fuzz {legacy,pir,mindir} [--device DEVICE] [--seconds 300] [LIBFUZZER_OPTION ...]
+    python -m tools.fuzz {legacy,pir,mindir,onnx} [--device DEVICE] [--seconds 300] [LIBFUZZER_OPTION ...]
 
 Without `--device`, files are only opened. With it they are also planned and run. Anything but a result or an
 OarlockError is a finding: the first input for each place that fails is kept in --findings, and `--replay FILE` runs it
@@ -28,7 +28,10 @@ class Fuzzer:
     def __init__(self, format_: str, device: str | None, findings: Path) -> None:
         with atheris.instrument_imports(include=["oarlock"], exclude=["oarlock.backends"]):
             import oarlock.importers.mindir
+            import oarlock.importers.onnx
             import oarlock.importers.paddle
+
+            oarlock.importers.onnx.rules.load_all()
         from tests.safety import damage
 
         self._oarlock, self._damage, self._device, self._findings = oarlock, damage, device, findings
@@ -71,7 +74,7 @@ class Fuzzer:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("format", choices=["legacy", "pir", "mindir"])
+    parser.add_argument("format", choices=["legacy", "pir", "mindir", "onnx"])
     parser.add_argument("--device", choices=["reference", "cpu"])
     parser.add_argument("--seconds", type=int, default=300)
     parser.add_argument("--findings", type=Path, default=Path(tempfile.gettempdir(), "oarlock-findings"))

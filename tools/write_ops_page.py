@@ -6,7 +6,7 @@ import sys
 import textwrap
 from pathlib import Path
 
-from oarlock.importers import mindir, paddle
+from oarlock.importers import mindir, onnx, paddle
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "ops.md"
 
@@ -20,6 +20,9 @@ These are the op types that oarlock reads, under each format's own names. Loadin
 [Custom ops](custom-ops.md) can fill a gap.
 
 An op runs on generated kernels or on the slower NumPy reference. `oarlock profile MODEL` shows which.
+
+The pages on [packed sequences](sequences.md#limits), [signals](signals.md) and [ONNX](onnx.md#what-is-refused) say what
+is left out of those. Ops for parameter servers, collectives and one vendor's device are left out too.
 
 ## NaN and ties
 
@@ -94,6 +97,7 @@ NOTES = {
     "Paddle ProgramDesc": "`.pdmodel` and `__model__` files, and the training programs of Paddle 1 and 2.",
     "Paddle PIR": "The `.json` files of Paddle 3. An op's in-place twin, with a final underscore, runs too.",
     "MindSpore MindIR": "`.mindir` files.",
+    "ONNX": "[`.onnx` files](onnx.md), from opset 7 to 29.",
 }
 
 
@@ -107,6 +111,7 @@ def section(title, ops):
 def page():
     tables = {f"Paddle {name}": ops for name, ops in paddle.supported_ops().items()}
     tables["MindSpore MindIR"] = mindir.supported_ops()
+    tables["ONNX"] = onnx.supported_ops()
     return INTRODUCTION + "".join(text for table in tables.items() for text in section(*table))
 
 

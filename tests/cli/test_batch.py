@@ -6,7 +6,9 @@ import shutil
 import socket
 import sys
 import zipfile
+from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -26,6 +28,24 @@ def feeds(tmp_path):
 def counts(outcome):
     report = outcome.report
     return report["written"], report["skipped"]
+
+
+def test_what_ray_prints_stays_out_of_the_report(command, feeds, monkeypatch):
+    """Ray tells of a worker's death on standard output, at any time until it has shut down."""
+
+    @contextmanager
+    def connected(address):
+        print("a worker died")
+        yield
+        print("a worker died")
+
+    def perform_on_ray(*work):
+        yield from batch_command._here(*work)
+
+    monkeypatch.setattr("oarlock.batch.connection.connected", connected)
+    monkeypatch.setitem(sys.modules, "oarlock.batch.cluster", SimpleNamespace(perform_on_ray=perform_on_ray))
+    outcome = command("batch", MODEL, "in", "out", "--ray", "--json")
+    assert counts(outcome) == (5, 0) and outcome.err.count("a worker died") == 2
 
 
 def test_each_file_gets_the_outputs_of_predict(command, feeds):

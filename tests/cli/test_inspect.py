@@ -40,9 +40,9 @@ def test_the_summary_counts_parameters_and_arithmetic(command, suffix, format_):
 
 @draws
 def test_every_unsupported_op_is_listed(command):
-    Path("m.pdmodel").write_bytes(chain(("odd\x1b[2J", "a", "x"), ("relu", "b", "a"), ("fft_c2c", "y", "b")))
+    Path("m.pdmodel").write_bytes(chain(("odd\x1b[2J", "a", "x"), ("relu", "b", "a"), ("weight_only_linear", "y", "b")))
     outcome = command("inspect", "m.pdmodel", "--html", "page.html")
-    assert outcome.status == 0 and "unsupported: odd\\x1b[2J" in outcome.out and "Fourier" in outcome.out
+    assert outcome.status == 0 and "unsupported: odd\\x1b[2J" in outcome.out and "kind of GPU" in outcome.out
     assert "only the file's ops" in outcome.err
     assert [box["kind"] for box in page_data()["file"]["boxes"]][1:4] == ["unsupported", "activation", "unsupported"]
     assert command("inspect", "m.pdmodel", "--plan").status == 1
@@ -154,9 +154,13 @@ def test_variables_without_values_are_inputs_of_the_ir(command):
 
 @pytest.mark.parametrize("flag", ["--ir", "--rewrites"])
 def test_a_model_with_an_unsupported_op_has_a_summary_but_no_ir(command, flag):
-    Path("m.pdmodel").write_bytes(chain(("fft_c2c", "y", "x")))
+    Path("m.pdmodel").write_bytes(chain(("weight_only_linear", "y", "x")))
     outcome = command("inspect", "m.pdmodel", flag)
-    assert outcome.status == 1 and "unsupported: fft_c2c" in outcome.out and "cannot run: fft_c2c" in outcome.err
+    assert (
+        outcome.status == 1
+        and "unsupported: weight_only_linear" in outcome.out
+        and "cannot run: weight_only_linear" in outcome.err
+    )
 
 
 @draws

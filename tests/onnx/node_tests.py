@@ -5,6 +5,7 @@ import importlib
 import io
 import pkgutil
 import warnings
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -14,6 +15,7 @@ from onnx.backend.test.case import node as generators
 import oarlock
 
 FAMILIES = sorted(module.name for module in pkgutil.iter_modules(generators.__path__) if not module.ispkg)
+FORMS = ["given", "free", "weights"]
 _RANDOM = {"Bernoulli", "Dropout", "RandomUniformLike"}
 
 
@@ -45,6 +47,23 @@ def is_counted(case):
 def as_array(x):
     array = onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x)
     return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+
+
+def in_form(case, form):
+    """A case as exporters would write it: with "free" sizes, or with all inputs but the first as "weights"."""
+    model = onnx.ModelProto.FromString(case.model.SerializeToString())
+    inputs, outputs = case.data_sets[0]
+    if form == "free":
+        for info in model.graph.input:
+            for size in info.type.tensor_type.shape.dim:
+                size.dim_param = f"size_{size.dim_value}"
+    elif form == "weights":
+        for info, x in zip(model.graph.input[1:], inputs[1:]):
+            tensor = x if isinstance(x, onnx.TensorProto) else onnx.numpy_helper.from_array(np.asarray(x))
+            model.graph.initializer.append(tensor)
+            model.graph.initializer[-1].name = info.name
+        return replace(case, model=model, data_sets=[(inputs[:1], outputs)])
+    return replace(case, model=model)
 
 
 def check(case, device="cpu"):

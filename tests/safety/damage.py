@@ -3,6 +3,7 @@
 import io
 import itertools
 import json
+import random
 import tarfile
 from dataclasses import dataclass
 from functools import cache
@@ -14,11 +15,12 @@ import numpy as np
 import oarlock
 from oarlock import limits
 from oarlock.formats.mindir.schema import SCHEMA as MINDIR
+from oarlock.formats.onnx.schema import SCHEMA as ONNX
 from oarlock.formats.paddle.program_desc import SCHEMA as PADDLE
 from oarlock.runtime.steps import ControlStep
 from tests.importers.paddle_programs import RECORDED
 
-FORMATS = ["legacy", "pir", "mindir"]
+FORMATS = ["legacy", "pir", "mindir", "onnx"]
 MINDIR_CASES = Path(__file__).parents[1] / "fixtures" / "mindir" / "cases.tar.xz"
 INTEGERS = [-(2**63), -(2**31), -9, -3, -2, -1, 0, 1, 2, 3, 4, 5, 7, 33, 2**31 - 1, 2**32, 2**62, 2**63 - 1]
 FLOATS = [0.0, -1.0, 0.5, 2.5, 1e-30, 1e30, float("inf"), float("nan")]
@@ -37,8 +39,8 @@ class Sample:
 @cache
 def samples(format_):
     """The recorded models of one of `FORMATS`."""
-    if format_ == "mindir":
-        return list(_mindir_samples())
+    if format_ in ("mindir", "onnx"):
+        return list(_mindir_samples() if format_ == "mindir" else _onnx_samples())
     chosen = {name: case for name, case in RECORDED.items() if name.startswith(format_)}
     return [Sample(name, format_, case.program, case.params, case.runs[0][0]) for name, case in chosen.items()]
 
@@ -50,6 +52,23 @@ def _mindir_samples():
         arrays = np.load(io.BytesIO(files[f"{name}/inputs.npz"]))
         inputs = [arrays[f"r0_i{n}"] for n in range(sum(key.startswith("r0_") for key in arrays))]
         yield Sample(name, "mindir", files[f"{name}/model.mindir"], None, inputs)
+
+
+def _onnx_samples():
+    """Our programs, and a small one of ONNX's node tests for each op."""
+    from tests.onnx.node_tests import FAMILIES, as_array, cases_of, in_form, is_counted
+    from tests.onnx.programs import PROGRAMS
+
+    for name, program in PROGRAMS.items():
+        yield Sample(name, "onnx", program.data, None, program.feeds[0])
+    rng = random.Random(0)
+    for family in FAMILIES:
+        cases = [x for x in cases_of(family) if is_counted(x) and len(x.model.graph.node) == 1]
+        if small := [x for x in cases if sum(as_array(y).size for y in x.data_sets[0][0]) < 2000]:
+            case = in_form(rng.choice(small), "weights")
+            yield Sample(
+                case.name, "onnx", case.model.SerializeToString(), None, list(map(as_array, case.data_sets[0][0]))
+            )
 
 
 def outcome(program, params, inputs, device):
@@ -82,7 +101,8 @@ def edited(format_, data, rng):
         document = json.loads(data)
         _edit(list(_json_places(document)), rng)
         return json.dumps(document).encode()
-    message = MINDIR.parse("Model", data, "") if format_ == "mindir" else PADDLE.parse("ProgramDesc", data, "")
+    schema, root = {"legacy": (PADDLE, "ProgramDesc"), "mindir": (MINDIR, "Model"), "onnx": (ONNX, "Model")}[format_]
+    message = schema.parse(root, data, "")
     _edit(list(_message_places(message)), rng)
     return message.SerializeToString()
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from oarlock import InputError
+from oarlock.ir.lists import Items
 from oarlock.ir.ops.control import ListRead, ListWrite
 from tests.safety.damage import FORMATS, edited, outcome, samples, scrambled
 
@@ -42,6 +43,6 @@ def test_files_that_parse_but_make_no_sense(format_, device, count):
 def test_a_tensor_array_takes_one_index(index):
     x = np.zeros(2)
     with pytest.raises(InputError, match="one whole number"):
-        ListRead((2,)).reference((x,), np.array(index))
+        ListRead((2,)).reference(Items([x]), np.array(index))
     with pytest.raises(InputError, match="one whole number"):
-        ListWrite().reference((x,), np.array(index), x)
+        ListWrite().reference(Items([x]), np.array(index), x)

@@ -154,16 +154,19 @@ class MemoryBlob:
 
 
 def path_beside(model: Blob, location: str) -> Path:
-    """Where a model keeps some of its weights. Neither `..` nor a link may lead out of its folder."""
+    """Where a model keeps some of its weights. Neither `..` nor a link may lead out of its folder.
+
+    A download cache links each of a model's files to one store, so the folder that the model really lies in counts too.
+    """
     keeps = f"{model.label} keeps its weights in {location!r}"
     if model.path is None:
         raise FormatError(f"{keeps}, so it must be loaded by its path")
     try:
-        folder = model.path.parent.resolve()
+        folder, store = model.path.parent.resolve(), model.path.resolve().parent
         path = (folder / location.replace("\\", "/")).resolve()
     except (OSError, RuntimeError, ValueError):
         raise FormatError(f"{keeps}, which is not a usable path") from None
-    if not path.is_relative_to(folder):
+    if not path.is_relative_to(folder) and path.parent != store:
         raise FormatError(f"{keeps}, which leads out of the model's folder")
     return path
 

@@ -17,7 +17,7 @@ from oarlock.importers.listing import Assignment
 from oarlock.importers.opening import Location
 from oarlock.importers.source import RANDOM_STATE, Declared, Source
 from oarlock.inspection.assignments import assignments
-from oarlock.ir.builder import GraphBuilder
+from oarlock.ir.builder import GraphBuilder, NeedsFixedInputs
 from oarlock.ir.graph import Origin, Value
 from oarlock.ir.ops.control import Control
 from oarlock.ir.types import TensorType
@@ -70,6 +70,8 @@ class Summary:
             self.assignments = assignments(source, g, read)
         except OarlockError as error:
             self.problems.append(str(error))
+            return
+        except NeedsFixedInputs:  # Shapes alone do not say what the model does.
             return
         self.flops = Counter()
         for node in g.graph.nodes:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -34,7 +36,7 @@ class NeedsFixedSizes(Exception):
     """The graph's very form depends on a free size of an input, so it must be built again for each input shape."""
 
 
-class NeedsFixedInputs(Exception):
+class NeedsFixedInputs(NeedsFixedSizes):
     """The graph's very form depends on the contents of some inputs, such as axes. They must become constants."""
 
     def __init__(self, names: Iterable[str]) -> None:
@@ -156,26 +158,31 @@ class GraphBuilder(Emitter):
         """Numbers on which the graph's form depends. If they are fed, each new set of them costs a new plan."""
         if x.is_constant:
             return x.array
-        outside: dict[Value, Value] = {}
-        top: Emitter = self
-        while top.parent:
-            outside |= {inner: outer for outer, inner in top.captures.items()}
-            top = top.parent
-        origins, waiting = {x}, [x]
-        while waiting:
-            value = waiting.pop()
-            fresh = {*value.operands, outside.get(value, value)} - origins
-            origins |= fresh
-            waiting += fresh
-        inputs = origins.intersection(top.graph.parameters)
-        if not any(isinstance(value.size, int) and value.size > _MOST_FIXED for value in inputs):
-            for size in (size for value in origins for size in value.shape):
-                self.fixed(size)
-            for size in (size for value in origins if value.node for size in value.node.op.expressions()):
-                self.fixed(size)
+        inputs, symbols = self._inputs_behind(x)
+        if all(math.prod(size for size in value.shape if isinstance(size, int)) <= _MOST_FIXED for value in inputs):
+            if any(symbol.of_input for symbol in symbols):
+                raise NeedsFixedSizes
             if inputs:
                 raise NeedsFixedInputs(value.name for value in inputs)
         raise UnsupportedError("it needs numbers that are fixed before the run, but these depend on data")
+
+    def _inputs_behind(self, x: Value) -> tuple[set[Value], set[Symbol]]:
+        """The outermost graph's parameters from whose contents `x` is worked out, and the sizes that it uses."""
+        builders: list[Emitter] = [self]
+        while builders[-1].parent:
+            builders.append(builders[-1].parent)
+        outside = {inner: outer for each in builders for outer, inner in each.captures.items()}
+        finders = {symbol: node for each in builders for node in each.graph.nodes for symbol in node.op.defines}
+        values, symbols, waiting = {x}, set[Symbol](), [x]
+        while waiting:
+            value = waiting.pop()
+            used = dims.symbols_in((value.shape, tuple(value.node.op.expressions()) if value.node else ()))
+            read = (operand for symbol in used & finders.keys() for operand in finders[symbol].inputs)
+            fresh = {*value.operands, *read, outside.get(value, value)} - values
+            values |= fresh
+            symbols |= used
+            waiting += fresh
+        return values.intersection(builders[-1].graph.parameters), symbols
 
     # Element-wise ops
 
@@ -289,7 +296,7 @@ class GraphBuilder(Emitter):
     def split(self, x: Value, axis: int, sizes: Sequence[Dim]) -> list[Value]:
         if dims.differ(sum(sizes), x.shape[normal_axis(axis, x.rank)]):
             raise ShapeError(f"cannot split axis {axis} of {x.type} into {list(sizes)}")
-        return [self.narrow(x, axis, sum(sizes[:n]), size) for n, size in enumerate(sizes)]
+        return [self.narrow(x, axis, start, size) for start, size in zip(accumulate(sizes, initial=0), sizes)]
 
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
         if not parts:

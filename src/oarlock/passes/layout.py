@@ -74,6 +74,14 @@ def sink_through_operands(g: Rewriter, op: Pointwise | Concat, *operands: Value)
     return g.transpose(g.apply(op, *(g.transpose(x, inverse(perm)) if x.rank else x for x in operands)), perm)
 
 
+@rewrite(Pointwise)
+def sink_past_fill(g: Rewriter, op: Pointwise, *operands: Value) -> Value | None:
+    """f(transpose(a), full(c))  ->  f(transpose(a), c), since a number has no layout to hold the transpose back."""
+    shapes = [x.shape for x in operands if x.produced_by(Transpose)]
+    fills = {x for x in operands if x.produced_by(Broadcast) and x.shape in shapes and x.operands[0].size == 1}
+    return g.apply(op, *(g.reshape(x.operands[0], ()) if x in fills else x for x in operands)) if fills else None
+
+
 @rewrite(Slice, Pad, Broadcast, Reduce, ArgReduce, Softmax, Normalize)
 def sink_through_axes(g: Rewriter, op: Any, x: Value, *others: Value) -> Value | None:
     """f(transpose(x))  ->  transpose(f(x)), with f's axes renamed."""
@@ -129,4 +137,4 @@ def sink_through_reshape(g: Rewriter, op: Reshape, x: Value) -> Value | None:
     return g.transpose(g.reshape(x.operands[0], [op.shape[axis] for axis in order]), inverse(tuple(order)))
 
 
-REWRITES = [merge_transposes, sink_through_operands, sink_through_axes, sink_through_reshape]
+REWRITES = [merge_transposes, sink_through_operands, sink_past_fill, sink_through_axes, sink_through_reshape]

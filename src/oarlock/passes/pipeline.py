@@ -57,5 +57,6 @@ def _with_integers(passes: list[list[Rewrite]], activations: np.dtype | None) ->
     if activations is None:
         return [[*zero_points.REWRITES, quantization.integer_product], leftovers + passes[0], *passes[1:]]
     integers = [quantization.activations_as(activations), *zero_points.REWRITES, quantization.integer_product]
+    integers.append(quantization.quantize_once)
     bytes_between = [precision.narrow_early, quantization.pool_integers, quantization.pad_channels]
     return [integers, leftovers + passes[0], *passes[1:], bytes_between]

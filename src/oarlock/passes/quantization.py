@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from oarlock.ir.ops.narrow import Dequantize, IntegerProduct, Quantize, Widened
 from oarlock.ir.ops.pooling import AdaptivePool, Pool
 from oarlock.ir.ops.reduction import Reduce
 from oarlock.ir.types import FLOAT32, INT8, INT32, UINT8
-from oarlock.passes.patterns import is_per_channel, number
+from oarlock.passes.patterns import is_per_channel, made_by, number
 from oarlock.passes.rewriter import Rewrite, Rewriter, rewrite
 
 DEEPEST = 65_000  # Products of bytes that an int32 can sum.
@@ -103,6 +104,33 @@ def activations_as(dtype: np.dtype) -> Rewrite:
         return g.apply(op, q, second, g.add(zero_point, shift), *rest)
 
     return match_signedness
+
+
+@rewrite(Quantize)
+def quantize_once(g: Rewriter, op: Quantize, x: Value, factor: Value, zero_point: Value) -> Value | None:
+    """quantize(clip(dequantize(quantize(y))))  ->  quantize(y), with tighter bounds, if both have the same steps."""
+    steps: list[tuple[Op, Sequence[Value]]] = [(op, (factor, zero_point))]
+    while x.node and (made_by(x, "max") or made_by(x, "min") or made_by(x, "div")) and g.has_one_use(x):
+        steps.append((x.node.op, x.operands[1:]))
+        x = x.operands[0]
+    if not x.produced_by(Dequantize) or not g.has_one_use(x):
+        return None
+    q, *numbers = x.operands
+    steps.append((Dequantize(), numbers))
+    first = q.produced_by(Quantize)
+    is_uniform = all(c.is_constant and not c.rank for _, constants in steps for c in constants)
+    if not (first and is_uniform and q.dtype.itemsize == 1 and g.has_one_use(q)):
+        return None
+    every = table = np.arange(first.low, first.high + 1)
+    with np.errstate(all="ignore"):
+        for step, constants in reversed(steps):
+            table = step.reference(table, *(c.array for c in constants))
+    shift, low, high = np.iinfo(op.dtype).min - np.iinfo(q.dtype).min, int(table[0]), int(table[-1])
+    if low > high or not np.array_equal(table, (every + shift).clip(low, high)):
+        return None
+    y, factor, zero_point = q.operands
+    g.absorb(q, x)
+    return g.apply(Quantize(op.dtype, low, high, first.ties), y, factor, g.add(zero_point, shift))
 
 
 def requantized(g: Rewriter, x: Value, dtype: np.dtype) -> Value:

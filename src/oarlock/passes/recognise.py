@@ -1,10 +1,15 @@
-"""Finds layer norm and attention where a model spells them out.
+"""Finds layer norm, attention and gated activations where a model spells them out.
 
-Spelled-out activations need no rewrite: they are chains like any other, and fuse as such.
+An activation would fuse as it is. Its usual form is shorter, has no division, and shares its kernels with other models.
 """
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator, Sequence
+from itertools import permutations
+
+from oarlock.ir import activations
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.attention import Attention
 from oarlock.ir.ops.elementwise import Elementwise
@@ -46,6 +51,69 @@ def layer_norm(g: Rewriter, op: Elementwise, *operands: Value) -> Value | None:
     return g.apply(Normalize((x.rank - 1,), epsilon), x)
 
 
+def _is_near(found: float | None, wanted: float) -> bool:
+    return found is not None and math.isclose(found, wanted, rel_tol=1e-6)
+
+
+def _applied(x: Value | None, function: str, constant: float) -> Value | None:
+    """y, if `x` is function(y, constant)."""
+    operands = made_by(x, function) if x else ()
+    return operands[0] if operands and _is_near(number(operands[1]), constant) else None
+
+
+def _times(x: Value, constant: float) -> Value | None:
+    """y, if `x` is y * constant."""
+    return _applied(x, "mul", constant) or _applied(x, "div", 1 / constant)
+
+
+def _gated(op: Elementwise, operands: Sequence[Value], constant: float) -> Iterator[tuple[Value, Value]]:
+    """Each way to read the op as x * gate * constant, wherever the constant stands."""
+    if op.function not in ("mul", "div") or operands[0].dtype != FLOAT32:
+        return
+    a, b = operands
+    if _is_near(number(b), constant if op.function == "mul" else 1 / constant):
+        yield from permutations(made_by(a, "mul"), 2)
+    elif op.function == "mul":
+        for scaled, other in ((a, b), (b, a)):
+            if plain := _times(scaled, constant):
+                yield from ((plain, other), (other, plain))
+
+
+def _is_tanh_argument(z: Value, x: Value) -> bool:
+    """Whether `z` is sqrt(2 / pi) * (x + 0.044715 * x³)."""
+    inner = _times(z, math.sqrt(2 / math.pi))
+    for linear, cubic in permutations(made_by(inner, "add") if inner else (), 2):
+        cube = _times(cubic, 0.044715)
+        for square, single in permutations(made_by(cube, "mul") if cube else (), 2):
+            if linear is single is x and made_by(square, "mul") == (x, x):
+                return True
+    return False
+
+
+@rewrite(Elementwise)
+def gelu(g: Rewriter, op: Elementwise, *operands: Value) -> Value | None:
+    """x * (erf(x / sqrt(2)) + 1) / 2, or its approximation with tanh."""
+    for x, gate in _gated(op, operands, 0.5):
+        if (curve := _applied(gate, "add", 1)) is None or not g.has_one_use(gate):
+            continue
+        is_exact = any(_times(z, math.sqrt(0.5)) is x for z in made_by(curve, "erf"))
+        if is_exact or any(_is_tanh_argument(z, x) for z in made_by(curve, "tanh")):
+            g.absorb(*curve.operands, curve, gate)
+            return activations.gelu(g, x, approximate=not is_exact)
+    return None
+
+
+@rewrite(Elementwise)
+def hard_swish(g: Rewriter, op: Elementwise, *operands: Value) -> Value | None:
+    """x * clip(x + 3, 0, 6) / 6"""
+    for x, gate in _gated(op, operands, 1 / 6):
+        shifted = _applied(_applied(gate, "min", 6), "max", 0)
+        if shifted and _applied(shifted, "add", 3) is x and g.has_one_use(gate):
+            g.absorb(shifted, gate)
+            return activations.hard_swish(g, x)
+    return None
+
+
 def _unscaled(g: Rewriter, x: Value) -> tuple[Value, float]:
     """`x` as a value times a number."""
     if transpose := x.produced_by(Transpose):
@@ -73,11 +141,12 @@ def attention(g: Rewriter, op: MatMul, weights: Value, values: Value) -> Value |
         if scores.shape[-2:] != logits.shape[-2:]:  # The mask may be what sets a size.
             continue
         queries, query_scale = _unscaled(g, scores.operands[0])
+        keys, key_scale = _unscaled(g, scores.operands[1])  # PyTorch scales each by the root.
         g.absorb(scores, scaled, logits, weights)
-        operands = (g.with_rank(x, 4) for x in (queries, scores.operands[1], values, *mask))
-        result = g.apply(Attention(scale * query_scale), *operands)
+        operands = (g.with_rank(x, 4) for x in (queries, keys, values, *mask))
+        result = g.apply(Attention(scale * query_scale * key_scale), *operands)
         return g.reshape(result, result.shape[-rank:])
     return None
 
 
-REWRITES = [layer_norm, attention]
+REWRITES = [layer_norm, gelu, hard_swish, attention]

@@ -1,3 +1,4 @@
+from oarlock.ir.ops.elementwise import Elementwise
 from oarlock.ir.ops.reduction import ArgReduce, Normalize, Softmax
 from oarlock.passes import layout
 from tests.passes.harness import N, case, floats
@@ -157,3 +158,22 @@ def channels_flatten_with_pixels(g, x):
     return %2
     """
     return g.reshape(channels_first(g, x), (N, 40))
+
+
+@case(layout.sink_past_fill, IMAGE)
+def a_filled_tensor_becomes_a_number(g, x):
+    """
+    input %0: f32[n0,4,5,2]
+    %1: f32[n0,2,4,5] = transpose(%0) perm=[0,3,1,2]
+    const c0: f32[1,1,1,1] = [0.5]
+    %2: f32[n0,2,4,5] = broadcast(c0) shape=[n0,2,4,5]
+    %3: f32[n0,2,4,5] = max(%1, %2)
+    return %3
+    ->
+    input %0: f32[n0,4,5,2]
+    %1: f32[n0,2,4,5] = transpose(%0) perm=[0,3,1,2]
+    %2: f32[n0,2,4,5] = max(%1, 0.5)
+    return %2
+    """
+    y = channels_first(g, x)
+    return g.apply(Elementwise("max"), y, g.full(y.shape, 0.5, y.dtype))

@@ -207,3 +207,32 @@ def a_named_layer(g, x):
     """
     g.origins = (Origin("matmul", name="y"),)
     return g.matmul(x, floats(g, 3, 2))
+
+
+@case(quantization.quantize_once, (N, 3))
+def a_relu_between_two_roundings(g, x):
+    """
+    input %0: f32[n0,3]
+    %1: i8[n0,3] = quantize(%0, 32.0, 0.0) dtype=i8 low=-128 high=127
+    %2: f32[n0,3] = dequantize(%1, 0.03125, 0.0)
+    %3: f32[n0,3] = max(%2, 0.0)
+    %4: i8[n0,3] = quantize(%3, 32.0, 0.0) dtype=i8 low=-128 high=127
+    return %4
+    ->
+    input %0: f32[n0,3]
+    %1: i8[n0,3] = quantize(%0, 32.0, 0.0) dtype=i8 low=0 high=127
+    return %1
+    """
+    return quantize(g, g.maximum(rounded(g, x), 0))
+
+
+@case(quantization.quantize_once, (N, 3))
+def two_roundings_with_other_steps(g, x):
+    """
+    input %0: f32[n0,3]
+    %1: i8[n0,3] = quantize(%0, 32.0, 0.0) dtype=i8 low=-128 high=127
+    %2: f32[n0,3] = dequantize(%1, 0.03125, 0.0)
+    %3: i8[n0,3] = quantize(%2, 8.0, 0.0) dtype=i8 low=-128 high=127
+    return %3
+    """
+    return quantize(g, rounded(g, x), 0.125)

@@ -111,3 +111,77 @@ def the_weights_are_a_result_too(g, queries, keys, values):
     """
     weights = g.apply(Softmax(1), g.matmul(queries, keys))
     return g.matmul(weights, values), weights
+
+
+@case(recognise.gelu, (N, 8))
+def with_erf(g, x):
+    """
+    input %0: f32[n0,8]
+    %1: f32[n0,8] = div(%0, 1.4142135)
+    %2: f32[n0,8] = erf(%1)
+    %3: f32[n0,8] = add(%2, 1.0)
+    %4: f32[n0,8] = mul(%0, %3)
+    %5: f32[n0,8] = mul(%4, 0.5)
+    return %5
+    ->
+    input %0: f32[n0,8]
+    %1: f32[n0,8] = mul(%0, 0.70710677)
+    %2: f32[n0,8] = erf(%1)
+    %3: f32[n0,8] = mul(%2, 0.5)
+    %4: f32[n0,8] = add(%3, 0.5)
+    %5: f32[n0,8] = mul(%0, %4)
+    return %5
+    """
+    return g.mul(g.mul(x, g.add(g.elementwise("erf", g.div(x, 2**0.5)), 1)), 0.5)
+
+
+@case(recognise.gelu, (N, 8))
+def with_tanh(g, x):
+    """
+    input %0: f32[n0,8]
+    %1: f32[n0,8] = mul(%0, %0)
+    %2: f32[n0,8] = mul(%1, %0)
+    %3: f32[n0,8] = mul(%2, 0.044715)
+    %4: f32[n0,8] = add(%0, %3)
+    %5: f32[n0,8] = mul(%0, 0.5)
+    %6: f32[n0,8] = mul(%4, 0.7978846)
+    %7: f32[n0,8] = tanh(%6)
+    %8: f32[n0,8] = add(%7, 1.0)
+    %9: f32[n0,8] = mul(%5, %8)
+    return %9
+    ->
+    input %0: f32[n0,8]
+    %1: f32[n0,8] = mul(%0, %0)
+    %2: f32[n0,8] = mul(%1, 0.035677407)
+    %3: f32[n0,8] = add(%2, 0.7978846)
+    %4: f32[n0,8] = mul(%0, %3)
+    %5: f32[n0,8] = tanh(%4)
+    %6: f32[n0,8] = mul(%5, 0.5)
+    %7: f32[n0,8] = add(%6, 0.5)
+    %8: f32[n0,8] = mul(%0, %7)
+    return %8
+    """
+    cubic = g.add(x, g.mul(g.mul(g.mul(x, x), x), 0.044715))
+    return g.mul(g.mul(x, 0.5), g.add(g.elementwise("tanh", g.mul(cubic, 0.7978845608)), 1))
+
+
+@case(recognise.hard_swish, (N, 8))
+def clipped_and_divided(g, x):
+    """
+    input %0: f32[n0,8]
+    %1: f32[n0,8] = add(%0, 3.0)
+    %2: f32[n0,8] = max(%1, 0.0)
+    %3: f32[n0,8] = min(%2, 6.0)
+    %4: f32[n0,8] = mul(%0, %3)
+    %5: f32[n0,8] = div(%4, 6.0)
+    return %5
+    ->
+    input %0: f32[n0,8]
+    %1: f32[n0,8] = mul(%0, 0.16666667)
+    %2: f32[n0,8] = add(%1, 0.5)
+    %3: f32[n0,8] = max(%2, 0.0)
+    %4: f32[n0,8] = min(%3, 1.0)
+    %5: f32[n0,8] = mul(%0, %4)
+    return %5
+    """
+    return g.div(g.mul(x, g.minimum(g.maximum(g.add(x, 3), 0), 6)), 6)

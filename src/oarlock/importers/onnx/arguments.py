@@ -9,6 +9,7 @@ from typing import Any, Literal, Protocol, TypeAlias, Union, get_args, get_origi
 
 import numpy as np
 
+from oarlock import limits
 from oarlock.errors import ShapeError, UnsupportedError
 from oarlock.formats.onnx.records import Graph, Node, Opaque
 from oarlock.formats.onnx.tensors import dtype_of
@@ -44,6 +45,9 @@ class Context(Protocol):
     def random_state(self) -> RandomState: ...
 
     def is_bfloat16(self, operand: int) -> bool: ...
+
+    def is_read(self, output: int) -> bool:
+        """Whether a later node, or the graph's results, use an output."""
 
     def run(self, g: GraphBuilder, graph: Graph, arguments: Sequence[Item]) -> list[Item]:
         """Builds one of the node's subgraphs in `g`."""
@@ -106,8 +110,11 @@ def _number(kind: type, g: GraphBuilder, item: Any) -> Any:
     return kind(number)
 
 
-def _sizes(g: GraphBuilder, item: Any) -> list[Dim]:
-    return g.sizes(g.cast(tensor(g, item), INT64))
+def sizes(g: GraphBuilder, item: Any) -> list[Dim]:
+    x = tensor(g, item)
+    if isinstance(x.size, int) and x.size > limits.MOST_ITEMS:
+        raise UnsupportedError(f"it has {x.size} sizes, but the limit is {limits.MOST_ITEMS}")
+    return g.sizes(g.cast(x, INT64))
 
 
 def _instance(kind: type, g: GraphBuilder, item: Any) -> Any:
@@ -149,8 +156,8 @@ _CONVERTERS: dict[Any, Converter] = {
     Any: lambda _, item: item,
     Item: lambda _, item: item,
     Value: tensor,
-    Dim: lambda g, item: _only(_sizes(g, item)),
-    list[Dim]: _sizes,
+    Dim: lambda g, item: _only(sizes(g, item)),
+    list[Dim]: sizes,
     np.ndarray: _array,
     np.dtype: _dtype,
     **{kind: partial(_number, kind) for kind in (int, float, bool)},

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TypeGuard
+
+import numpy as np
 
 from oarlock.errors import ShapeError, UnsupportedError
 from oarlock.formats.onnx.records import Graph, Node, Opaque
-from oarlock.formats.onnx.tensors import dtype_of
 from oarlock.importers.onnx.arguments import Item, unsupported
+from oarlock.importers.onnx.halves import asks_for_bfloat16, holds_bfloat16, is_widened, leading_operand
 from oarlock.importers.onnx.registry import full_name, rule_for
+from oarlock.importers.onnx.wiring import used_in
 from oarlock.importers.source import importing
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Origin, Value
-from oarlock.ir.types import FLOAT32, ROUNDED_FLOAT32, ListType, is_rounded
-
-_DTYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
+from oarlock.ir.types import FLOAT16, FLOAT32, ROUNDED_FLOAT32, ListType
 
 
 def origin_of(node: Node) -> Origin:
@@ -39,10 +42,7 @@ class RandomState:
 
 
 class Frame:
-    """The values of one graph. `outer` gives those that it does not set itself.
-
-    The IR holds bfloat16 as float32 that has been rounded, so the frame keeps track of the names that have that type.
-    """
+    """The values of one graph. `outer` gives those that it does not set itself. `halves` explains the rest."""
 
     def __init__(
         self, graph: Graph, outer: Callable[[str], Item], random_state: RandomState, bfloat16: ChainMap[str, bool]
@@ -50,34 +50,49 @@ class Frame:
         self.values: dict[str, Item] = {}
         self.random_state = random_state
         typed = (*graph.inputs, *graph.initializers.items())
-        self.bfloat16 = bfloat16.new_child({name: _holds_bfloat16(x) for name, x in typed})
-        self._initializers, self._outer = graph.initializers, outer
+        self.bfloat16 = bfloat16.new_child({name: holds_bfloat16(x) for name, x in typed})
+        self._unrounded: dict[str, Value] = {}  # The float32 that each float16 result was made from.
+        self._graph, self._outer = graph, outer
+
+    @cached_property
+    def used(self) -> Container[str]:
+        return used_in(self._graph)
 
     def __getitem__(self, name: str) -> Item:
         if name in self.values:
             return self.values[name]
-        if isinstance(stored := self._initializers.get(name), Opaque):
+        if isinstance(stored := self._graph.initializers.get(name), Opaque):
             raise unsupported(stored, repr(name))
         return self._outer(name)
 
     def run(self, g: GraphBuilder, nodes: Iterable[Node]) -> None:
         for node in nodes:
-            rule, site = rule_for(node), _Site(node, self)
-            assert rule, "a model is checked before it is built"
             inputs = [self[name] if name else None for name in node.inputs]
             with importing(g, origin_of(node)):
-                results = rule.apply(g, site, inputs)
-                for n, name in enumerate(node.outputs):
-                    if name and (n >= len(results) or (n and results[n] is None and not node.graphs)):
-                        raise UnsupportedError(f"its output number {n}, {name!r}, is not supported")
-                    if name:
-                        self._set(g, name, results[n], site.gives_bfloat16(n, inputs))
+                self._build(g, _Site(node, self), inputs)
 
-    def _set(self, g: GraphBuilder, name: str, item: Item, is_bfloat16: bool) -> None:
-        if is_bfloat16 and isinstance(item, Value) and not isinstance(item.type, ListType):
-            is_bfloat16 = item.dtype == FLOAT32
-            item = g.cast(item, ROUNDED_FLOAT32) if is_bfloat16 else item
-        self.values[name], self.bfloat16[name] = item, is_bfloat16
+    def _build(self, g: GraphBuilder, site: _Site, inputs: list[Item]) -> None:
+        node, operands = site.node, inputs
+        if any(_is_tensor(x, FLOAT16) for x in inputs) and is_widened(node, node.inputs[0] in self._unrounded):
+            operands = [
+                self._unrounded.get(name) or g.cast(x, FLOAT32) if _is_tensor(x, FLOAT16) else x
+                for name, x in zip(node.inputs, inputs)
+            ]
+        rule = rule_for(node)
+        assert rule, "a model is checked before it is built"
+        results = rule.apply(g, site, operands)
+        for n, name in ((n, name) for n, name in enumerate(node.outputs) if name):
+            if n >= len(results) or (n and results[n] is None and not node.graphs):
+                raise UnsupportedError(f"its output number {n}, {name!r}, is not supported")
+            item, leader = results[n], leading_operand(node, n, inputs)
+            self.bfloat16[name] = site.gives_bfloat16(n, leader)
+            if _is_tensor(item, FLOAT32) and self.bfloat16[name]:
+                item = g.cast(item, ROUNDED_FLOAT32)
+            elif _is_tensor(item, FLOAT32) and leader is not None and operands[leader] is not inputs[leader]:
+                self._unrounded[name], item = item, g.cast(item, FLOAT16)
+            elif inputs and item is inputs[0] and node.inputs[0] in self._unrounded:  # A cast that changes nothing.
+                self._unrounded[name] = self._unrounded[node.inputs[0]]
+            self.values[name] = item
 
 
 @dataclass
@@ -95,22 +110,14 @@ class _Site:
     def is_bfloat16(self, operand: int) -> bool:
         return self.frame.bfloat16.get(self.node.inputs[operand], False)
 
-    def gives_bfloat16(self, output: int, inputs: Sequence[Item]) -> bool:
-        """Whether a result is bfloat16, if it is a float. As a rule, it has the type of the first float operand."""
-        node = self.node
+    def is_read(self, output: int) -> bool:
+        return any(name in self.frame.used for name in self.node.outputs[output : output + 1])
+
+    def gives_bfloat16(self, output: int, leader: int | None) -> bool:
+        """Whether a result is bfloat16, if it holds floats."""
         if self._inner_bfloat16:
-            return self._inner_bfloat16.get(output - len(node.outputs), False)
-        for key, item in node.attributes.items():
-            if key in _DTYPE_ATTRIBUTES and isinstance(item, int) and item:
-                return is_rounded(dtype_of(item))
-            if _holds_bfloat16(item):
-                return True
-        if node.op_type == "CastLike":
-            return self.is_bfloat16(1)
-        if output and node.op_type == "LayerNormalization":  # Its statistics are float32.
-            return False
-        floats = (n for n, x in enumerate(inputs) if isinstance(x, list) or (x and x.dtype.kind == "f"))
-        return next(map(self.is_bfloat16, floats), False)
+            return self._inner_bfloat16.get(output - len(self.node.outputs), False)
+        return asks_for_bfloat16(self.node) if leader is None else self.is_bfloat16(leader)
 
     def run(self, g: GraphBuilder, graph: Graph, arguments: Sequence[Item]) -> list[Item]:
         def outer(name: str) -> Item:
@@ -130,5 +137,5 @@ class _Site:
         return [inner[name] for name in results]
 
 
-def _holds_bfloat16(item: object) -> bool:
-    return is_rounded(getattr(item, "dtype", None))
+def _is_tensor(item: Item, dtype: np.dtype) -> TypeGuard[Value]:
+    return isinstance(item, Value) and item.dtype == dtype and not isinstance(item.type, ListType)

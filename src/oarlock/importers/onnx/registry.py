@@ -27,7 +27,7 @@ attribute that the rule does not name makes the op unsupported. With `| None`, a
 Annotations must be types and not text, so a module of rules has no `from __future__ import annotations`.
 
 **Results** are one value or a tuple. Build them all, since unread ones are pruned. One that is None, or left off the
-end, is refused only if the file asks for it. A float32 result is rounded for you if the op's operands are bfloat16.
+end, is refused only if the file asks for it. Half precision is dealt with for you: see `halves`.
 """
 
 from __future__ import annotations

@@ -29,9 +29,15 @@ def reads(node: Node) -> list[str]:
     names = [name for name in node.inputs if name]
     for graph in node.graphs:
         own = {*_given(graph), *(name for inner in graph.nodes for name in inner.outputs)}
-        used = (*(name for inner in graph.nodes for name in reads(inner)), *(name for name, _ in graph.outputs))
-        names += [name for name in dict.fromkeys(used) if name not in own]
+        names += [name for name in used_in(graph) if name not in own]
     return names
+
+
+def used_in(graph: Graph) -> dict[str, None]:
+    """The names that its nodes read or that it gives, in order."""
+    return dict.fromkeys(
+        [*(name for node in graph.nodes for name in reads(node)), *(name for name, _ in graph.outputs)]
+    )
 
 
 def _given(graph: Graph) -> list[str]:

@@ -189,7 +189,7 @@ def linear_attention(
     inputs = [by_token(query, q_num_heads), by_token(key, kv_num_heads), by_token(value, heads)]
     shape = batch, heads, inputs[1].shape[4], inputs[2].shape[4]
     inputs += [g.move_axis(g.elementwise("exp", by_token(decay, heads)), 3, 4)] if decay else []
-    inputs += [by_token(beta, beta.shape[-1])] if beta else []
+    inputs += [by_token(beta, g.fixed(beta.shape[-1]))] if beta else []
     wants_states = any(context.node.outputs[2:])
 
     def advance(g: GraphBuilder, token: Sequence[Value], before: Sequence[Value]) -> Step:

@@ -1,6 +1,6 @@
 """Branches and loops."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 
 from oarlock.errors import ShapeError, UnsupportedError
@@ -9,6 +9,7 @@ from oarlock.importers.onnx.arguments import Context, Item, require, tensor
 from oarlock.importers.onnx.registry import draws, onnx_op
 from oarlock.importers.onnx.rules import sequences
 from oarlock.importers.onnx.rules.sequences import at_run_time, is_sequence
+from oarlock.importers.onnx.wiring import used_in
 from oarlock.ir import dims, flow
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.dims import Dim
@@ -62,9 +63,15 @@ def loop(
         again, *results = op.run(region, body, [n, holds, *state])
         return region.reshape(tensor(region, again), ()), results[: len(state)], results[len(state) :]
 
-    count = len(body.outputs) - 1 - len(initial)
-    first = g.reshape(condition, ()) if condition else g.constant(True)
-    final, collected = _iterate(g, op, most and g.reshape(most, ()), first, initial, count, turn)
+    count, used = len(body.outputs) - 1 - len(initial), used_in(body)
+    first, limit = g.reshape(condition, ()) if condition else g.constant(True), most and g.reshape(most, ())
+    # Paddle2ONNX gives any number as the first value of state that the body sets without reading it.
+    placeholders = {n for n, (name, _) in enumerate(body.inputs[2:]) if name not in used}
+    final, collected = _iterate(g, op, limit, first, initial, count, turn, placeholders)
+    for n, (old, new) in enumerate(zip(initial, final)):
+        if isinstance(old, Value) and isinstance(new, Value) and _clash(old, new) and op.is_read(n):
+            problem = f"it must make a turn, since its state is {old.type} before that, and {new.type} after"
+            require(g, _goes_on(g, g.constant(0), limit, first), problem)
     return *final, *(_stacked(g, *pair) for pair in collected)
 
 
@@ -158,7 +165,14 @@ def _scanned(
 
 
 def _iterate(
-    g: GraphBuilder, op: Context, most: Value | None, first: Value, initial: Sequence[Item], count: int, turn: Turn
+    g: GraphBuilder,
+    op: Context,
+    most: Value | None,
+    first: Value,
+    initial: Sequence[Item],
+    count: int,
+    turn: Turn,
+    placeholders: Container[int] = (),
 ) -> tuple[list[Item], list[tuple[Value | None, TensorType]]]:
     """The last state; and each of the `count` tensor arrays that the turns collect, with its elements' type."""
     if count < 0:
@@ -166,30 +180,32 @@ def _iterate(
     random, types = _random_state(op), list[TensorType]()
     edges = 1, 1 + len(initial), 1 + len(initial) + count  # The turn's number, the state, the arrays, the random state.
 
-    def goes_on(region: GraphBuilder, n: Value, holds: Value) -> Value:
-        return region.elementwise("and", holds, region.elementwise("lt", n, most)) if most else holds
-
     def body(region: GraphBuilder, carried: flow.Values) -> tuple[Value, flow.Values]:
         n, before, arrays = tensor(region, carried[0]), carried[edges[0] : edges[1]], carried[edges[1] : edges[2]]
         _restore(op, carried[edges[2] :])
         state = list(map(_as_item, before, initial))
         holds, changed, elements = turn(region, n, state)
         after = [at_run_time(region, item) for item in changed]
-        for items, values in zip(zip(state, changed, strict=True), zip(before, after)):
-            _check_alike(items, values, "its state is {} before a turn, but {} after it")
+        for at, (items, values) in enumerate(zip(zip(state, changed, strict=True), zip(before, after))):
+            if at not in placeholders or any(x is None or is_sequence(x) for x in items):
+                _check_alike(items, values, "its state is {} before a turn, but {} after it")
         after = [new or (old and region.apply(EmptyList(list_of(old.type)))) for old, new in zip(before, after)]
         tensors = [tensor(region, x) for x in elements]
         types[:] = [x.type for x in tensors]
         grown = [flow.list_write(region, items, n, x) for items, x in zip(arrays, tensors, strict=True)]
         following = region.add(n, 1)
-        return goes_on(region, following, holds), [following, *after, *grown, *_random_state(op)]
+        return _goes_on(region, following, most, holds), [following, *after, *grown, *_random_state(op)]
 
     start = [g.constant(0, INT64), *(at_run_time(g, item) for item in initial), *[None] * count, *random]
-    final = flow.loop(g, goes_on(g, g.constant(0, INT64), first), start, body)
+    final = flow.loop(g, _goes_on(g, g.constant(0), most, first), start, body)
     if count and not types:  # It never runs, but its empty results need types.
         body(g.region(), start)
     _restore(op, final[edges[2] :])
     return list(map(_as_item, final[edges[0] : edges[1]], initial)), list(zip(final[edges[1] : edges[2]], types))
+
+
+def _goes_on(g: GraphBuilder, n: Value, most: Value | None, holds: Value) -> Value:
+    return g.elementwise("and", holds, g.elementwise("lt", n, most)) if most else holds
 
 
 def _stacked(g: GraphBuilder, items: Value | None, element: TensorType, length: Dim | None = None) -> Value:
@@ -206,10 +222,17 @@ def _as_item(value: Value | None, like: Item) -> Item:
     return [] if value is None and is_sequence(like) else value
 
 
+def _clash(a: Value, b: Value) -> bool:
+    """Paddle2ONNX writes a condition now as a scalar and now with the shape [1], so those count as alike."""
+    are_conditions = all(x.type in (TensorType(BOOL, ()), TensorType(BOOL, (1,))) for x in (a, b))
+    return (a.dtype, a.rank) != (b.dtype, b.rank) and not are_conditions
+
+
 def _check_alike(items: Sequence[Item], values: flow.Values, problem: str) -> None:
     """Two things that one value of the IR must stand for. Only their sizes may differ."""
     kinds = {(item is None, is_sequence(item)) for item in items}
-    if len(kinds) > 1 or len({(x.dtype, x.rank) for x in values if x}) > 1:
+    a, b = values
+    if len(kinds) > 1 or (a and b and _clash(a, b)):
         raise UnsupportedError(problem.format(*map(_described, items, values)))
 
 

@@ -6,7 +6,6 @@ from oarlock.errors import ShapeError
 from oarlock.importers.formulas import diagonals
 from oarlock.importers.onnx.arguments import require
 from oarlock.importers.onnx.registry import onnx_op
-from oarlock.importers.onnx.rules.elementwise import widened
 from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder, normal_axis
 from oarlock.ir.dims import Dim
@@ -39,7 +38,7 @@ def constant_of_shape(g: GraphBuilder, shape: list[Dim], *, value: Value | None)
 
 @onnx_op("Range", ignores="stash_type")
 def arange(g: GraphBuilder, start: Value, limit: Value, delta: Value) -> Value:
-    first, end, step = (widened(g, g.reshape(x, ())) for x in (start, limit, delta))
+    first, end, step = (g.reshape(x, ()) for x in (start, limit, delta))
     require(g, g.elementwise("ne", step, 0), "a range's step cannot be 0")
     if start.dtype.kind == "f":
         turns = g.div(g.cast(g.sub(end, first), FLOAT64), g.cast(step, FLOAT64))
@@ -47,7 +46,7 @@ def arange(g: GraphBuilder, start: Value, limit: Value, delta: Value) -> Value:
     else:
         (a,), (b,), (c,) = (g.sizes(g.cast(x, INT64)) for x in (first, end, step))
         count = dims.ceil_div(b - a, c) if dims.is_nonnegative(c) else dims.signed_ceil_div(b - a, c)
-    return g.cast(g.add(g.mul(g.iota(dims.maximum(count, 0), step.dtype), step), first), start.dtype)
+    return g.add(g.mul(g.iota(dims.maximum(count, 0), step.dtype), step), first)
 
 
 @onnx_op("EyeLike")

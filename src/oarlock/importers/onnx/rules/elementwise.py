@@ -12,7 +12,7 @@ from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.elementwise import Elementwise
 from oarlock.ir.ops.reduction import Reduce, Softmax
-from oarlock.ir.types import FLOAT16, FLOAT32, FLOAT64
+from oarlock.ir.types import FLOAT64
 
 _NAMESAKES = """Abs Neg Sign Sqrt Exp Expm1 Log1p Floor Ceil Sigmoid
     Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh Not"""
@@ -88,15 +88,13 @@ def variadic(g: GraphBuilder, first: Value, *others: Value, function: str) -> Va
 
 @onnx_op("Mean")
 def mean(g: GraphBuilder, first: Value, *others: Value) -> Value:
-    total = reduce(g.add, (widened(g, x) for x in (first, *others)))
-    return g.cast(g.div(total, 1 + len(others)), first.dtype)
+    return g.div(reduce(g.add, others, first), 1 + len(others))
 
 
 @onnx_op("Pow")
 def power(g: GraphBuilder, x: Value, y: Value) -> Value:
     """The exponent may have any dtype. The result has the base's."""
     common = x.dtype if y.dtype.kind != "f" else np.promote_types(x.dtype, y.dtype) if x.dtype.kind == "f" else FLOAT64
-    common = FLOAT32 if common == FLOAT16 != y.dtype else common
     return g.cast(g.elementwise("pow", g.cast(x, common), g.cast(y, common)), x.dtype)
 
 
@@ -130,8 +128,3 @@ def cast(g: GraphBuilder, x: Value, *, to: np.dtype) -> Value:
 @onnx_op("CastLike", ignores="saturate round_mode")
 def cast_like(g: GraphBuilder, x: Value, like: Value) -> Value:
     return g.convert(x, like.dtype)
-
-
-def widened(g: GraphBuilder, x: Value) -> Value:
-    """For a formula of several steps, which in float16 would round or overflow at each."""
-    return g.cast(x, FLOAT32) if x.dtype == FLOAT16 else x

@@ -6,7 +6,6 @@ from typing import Literal
 from oarlock.errors import ShapeError
 from oarlock.importers.onnx.arguments import require
 from oarlock.importers.onnx.registry import onnx_op
-from oarlock.importers.onnx.rules.elementwise import widened
 from oarlock.ir.builder import GraphBuilder, normal_axis
 from oarlock.ir.dims import Symbol
 from oarlock.ir.graph import Value
@@ -59,7 +58,7 @@ def _scattered(
     if reduction != "mean":
         return g.apply(scatter("set" if reduction == "none" else reduction), x, indices, updates)
     is_float = x.dtype.kind == "f"
-    own, added = (widened(g, z) if is_float or z.dtype.itemsize == 8 else g.cast(z, INT64) for z in (x, updates))
+    own, added = (z if is_float or z.dtype.itemsize == 8 else g.cast(z, INT64) for z in (x, updates))
     totals = g.apply(scatter("add"), own, indices, added)
     counts = g.apply(scatter("add"), g.full(x.shape, 1, own.dtype), indices, g.full(updates.shape, 1, own.dtype))
     return g.cast(g.elementwise("div" if is_float else "floordiv", totals, counts), x.dtype)

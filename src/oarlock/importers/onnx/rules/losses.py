@@ -3,7 +3,6 @@
 from typing import Literal
 
 from oarlock.importers.onnx.registry import onnx_op
-from oarlock.importers.onnx.rules.elementwise import widened
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.indexing import GatherElements
@@ -26,14 +25,14 @@ def negative_log_likelihood(
     target = g.cast(g.reshape(target, (x.shape[0], *x.shape[2:])), INT64)
     counts = g.full(target.shape, True, BOOL) if ignore_index is None else g.elementwise("ne", target, ignore_index)
     classes = g.where(counts, target, 0)
-    picked = widened(g, g.squeeze(g.apply(GatherElements(1, wraps=False), x, g.unsqueeze(classes, 1)), [1]))
-    weights = g.where(counts, widened(g, g.gather(weight, classes, 0)), 0) if weight else g.cast(counts, picked.dtype)
+    picked = g.squeeze(g.apply(GatherElements(1, wraps=False), x, g.unsqueeze(classes, 1)), [1])
+    weights = g.where(counts, g.gather(weight, classes, 0), 0) if weight else g.cast(counts, picked.dtype)
     loss = g.where(counts, g.mul(g.elementwise("neg", picked), weights), 0)
     if reduction != "none":
         loss = g.reduce("sum", loss, range(loss.rank))
     if reduction == "mean":
         loss = g.div(loss, g.reduce("sum", weights, range(weights.rank)))
-    return g.cast(loss, x.dtype)
+    return loss
 
 
 @onnx_op("SoftmaxCrossEntropyLoss")

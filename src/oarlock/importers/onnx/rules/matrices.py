@@ -2,9 +2,8 @@
 
 from oarlock.importers.distinct import ranks_of
 from oarlock.importers.einsum import einsum as einsum_of
-from oarlock.importers.onnx.arguments import require
+from oarlock.importers.onnx.arguments import require, sizes
 from oarlock.importers.onnx.registry import onnx_op
-from oarlock.importers.onnx.rules.elementwise import widened
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.matrices import Determinant
@@ -14,7 +13,7 @@ from oarlock.ir.types import INT64
 
 @onnx_op("Einsum")
 def einsum(g: GraphBuilder, *operands: Value, equation: str) -> Value:
-    return g.cast(einsum_of(g, [widened(g, x) for x in operands], equation), operands[0].dtype)
+    return einsum_of(g, operands, equation)
 
 
 @onnx_op("Det")
@@ -32,10 +31,10 @@ def grouped_matmul(
     require(g, g.elementwise("eq", chosen, g.clip(chosen, 0, count - 1)), f"a group must be from 0 to {count - 1}")
     _, order = g.apply_all(TopK(chosen.size, 0, largest=False), chosen)
     is_member = g.elementwise("eq", g.unsqueeze(g.iota(count), 1), chosen)
-    sizes = g.sizes(g.reduce("sum", g.cast(is_member, INT64), [1]))
-    rows = g.split(g.gather(widened(g, x), g.elementwise("floordiv", order, choices), 0), 0, sizes)
-    matrices = (g.squeeze(g.narrow(widened(g, weights), 0, n, 1), [0]) for n in range(count))
+    lengths = sizes(g, g.reduce("sum", g.cast(is_member, INT64), [1]))
+    rows = g.split(g.gather(x, g.elementwise("floordiv", order, choices), 0), 0, lengths)
+    matrices = (g.squeeze(g.narrow(weights, 0, n, 1), [0]) for n in range(count))
     y = g.concat([g.matmul(part, matrix, transpose_b=trans_b) for part, matrix in zip(rows, matrices)], 0)
     y = g.gather(y, ranks_of(g, order), 0)
-    y = g.add(y, g.gather(widened(g, bias), chosen, 0)) if bias else y
-    return g.cast(g.reshape(y, (tokens, choices, y.shape[1])), x.dtype)
+    y = g.add(y, g.gather(bias, chosen, 0)) if bias else y
+    return g.reshape(y, (tokens, choices, y.shape[1]))

@@ -2,7 +2,6 @@
 
 from oarlock.errors import ShapeError
 from oarlock.importers.onnx.registry import onnx_op
-from oarlock.importers.onnx.rules.elementwise import widened
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Value
 from oarlock.ir.types import FLOAT64
@@ -33,5 +32,5 @@ def gemm(
         x = g.cast(x, FLOAT64) if is_inexact else x
         return x if factor == 1 else g.mul(x, factor)
 
-    y = scaled(g.matmul(widened(g, a), widened(g, b), trans_a, trans_b), alpha)
-    return g.cast(g.add(y, scaled(widened(g, c), beta)) if c and beta else y, a.dtype)
+    y = scaled(g.matmul(a, b, trans_a, trans_b), alpha)
+    return g.cast(g.add(y, scaled(c, beta)) if c and beta else y, a.dtype)

@@ -7,12 +7,11 @@ import numpy as np
 from oarlock.importers.draws import Draws
 from oarlock.importers.onnx.arguments import Context, RandomState, require
 from oarlock.importers.onnx.registry import onnx_op
-from oarlock.importers.onnx.rules.elementwise import widened
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.dims import Dim
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.reduction import Softmax
-from oarlock.ir.types import BOOL, FLOAT32, INT32, INT64
+from oarlock.ir.types import BOOL, FLOAT32, FLOAT64, INT32, INT64
 
 
 @dataclass
@@ -95,16 +94,15 @@ def normal_like(
 
 @onnx_op("Bernoulli")
 def bernoulli(g: GraphBuilder, state: RandomState, p: Value, *, dtype: np.dtype | None, seed: float | None) -> Value:
-    return g.cast(
-        g.elementwise("lt", _draws(g, state, seed).uniform(p.shape, p.dtype), widened(g, p)), dtype or p.dtype
-    )
+    draws = _draws(g, state, seed).uniform(p.shape, p.dtype)
+    return g.cast(g.elementwise("lt", draws, g.cast(p, draws.dtype)), dtype or p.dtype)
 
 
 @onnx_op("Multinomial")
 def multinomial(
     g: GraphBuilder, state: RandomState, x: Value, *, dtype: np.dtype = INT32, sample_size: int = 1, seed: float | None
 ) -> Value:
-    chances = g.apply(Softmax(1), widened(g, x))
+    chances = g.apply(Softmax(1), g.cast(x, FLOAT64))
     return g.cast(_draws(g, state, seed).classes(chances, sample_size, replacement=True), dtype)
 
 
@@ -119,8 +117,7 @@ def dropout(
 ) -> tuple[Value, Value]:
     if not training:
         return x, g.full(x.shape, True, BOOL)
-    wide = widened(g, x)
-    p = g.full((), ratio or 0.5, wide.dtype)
+    p = g.full((), ratio or 0.5, x.dtype)
     require(g, g.elementwise("and", g.elementwise("ge", p, 0), g.elementwise("lt", p, 1)), "ratio must be in [0, 1)")
     kept = _draws(g, state, seed).kept(x.shape, p)
-    return g.cast(g.where(kept, g.div(wide, g.sub(1, p)), 0), x.dtype), kept
+    return g.where(kept, g.div(x, g.sub(1, p)), 0), kept

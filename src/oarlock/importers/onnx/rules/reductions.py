@@ -7,7 +7,6 @@ import numpy as np
 
 from oarlock.importers import distinct, formulas
 from oarlock.importers.onnx.registry import onnx_op
-from oarlock.importers.onnx.rules.elementwise import widened
 from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder, normal_axis
 from oarlock.ir.dims import Dim
@@ -44,7 +43,7 @@ def _reduced(g: GraphBuilder, kind: Kind, x: Value, axes: list[int]) -> Value:
     def total(terms: Value) -> Value:
         return g.reduce("sum", terms, axes, keep=True)
 
-    real = widened(g, formulas.as_float(g, x, FLOAT64)) if kind in ("L2", "LogSum", "LogSumExp") else x
+    real = formulas.as_float(g, x, FLOAT64) if kind in ("L2", "LogSum", "LogSumExp") else x
     match kind:
         case "Sum":
             return total(x)
@@ -59,7 +58,7 @@ def _reduced(g: GraphBuilder, kind: Kind, x: Value, axes: list[int]) -> Value:
         case "L2":
             return formulas.vector_norm(g, real, 2, axes, keep=True)
         case "SumSquare":
-            return total(g.mul(widened(g, x), widened(g, x)))
+            return total(g.mul(x, x))
         case "LogSum":
             return g.elementwise("log", total(real))
         case "LogSumExp":

@@ -198,21 +198,26 @@ def _resized_along(g: GraphBuilder, x: Value, axis: int, stretch: Stretch, how: 
 
 
 def _places(g: GraphBuilder, stretch: Stretch, coordinates: Coordinates) -> Value:
-    """Where each output reads. A nearest pixel can depend on the last bit, so the arithmetic is ONNX Runtime's."""
+    """Where each output reads. A nearest pixel can depend on the last bit, so a ratio of sizes is never rounded."""
     old, new = g.value(stretch.old, FLOAT32), g.value(stretch.new, FLOAT32)
-    scale = g.value(stretch.scale, FLOAT32) if stretch.scale else g.div(new, old)
+
+    def unscaled(x: Value) -> Value:
+        return g.div(x, stretch.scale) if stretch.scale else g.div(g.mul(x, old), new)
+
     outputs, span, is_lone = g.iota(stretch.new, FLOAT32), g.sub(old, 1), g.elementwise("eq", new, 1)
     if coordinates == "asymmetric":
-        return g.div(outputs, scale)
+        return unscaled(outputs)
     if coordinates == "align_corners":
         return g.div(g.mul(outputs, span), g.maximum(g.sub(new, 1), 1))
     if coordinates == "tf_crop_and_resize":
         start, end = (g.value(bound, FLOAT32) for bound in stretch.crop or (0, 1))
         spread = g.add(g.mul(start, span), g.div(g.mul(g.mul(outputs, g.sub(end, start)), span), g.sub(new, 1)))
         return g.where(is_lone, g.mul(g.mul(g.add(start, end), 0.5), span), spread)
-    centres = g.div(g.add(outputs, 0.5), scale)
+    centres = g.add(outputs, 0.5)
     if coordinates == "half_pixel_symmetric":
-        centres = g.add(centres, g.mul(g.div(old, 2), g.sub(1, g.div(new, g.mul(scale, old)))))
+        centres = g.add(unscaled(g.sub(centres, g.div(new, 2))), g.div(old, 2))
+    else:
+        centres = unscaled(centres)
     places = centres if coordinates == "tf_half_pixel_for_nn" else g.sub(centres, 0.5)
     return g.where(is_lone, 0, places) if coordinates == "pytorch_half_pixel" else places
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from oarlock import limits
 from oarlock.errors import ShapeError, UnsupportedError
-from oarlock.importers.onnx.arguments import Item, require
+from oarlock.importers.onnx.arguments import Item, require, sizes
 from oarlock.importers.onnx.registry import onnx_op
 from oarlock.importers.onnx.rules.shaping import split_exactly
 from oarlock.ir import dims, flow
@@ -94,7 +94,7 @@ def split(g: GraphBuilder, x: Value, split: Value | None, *, axis: int = 0, keep
     axis = normal_axis(axis, x.rank)
     total = x.shape[axis]
     if split and split.rank:
-        return _within_limit(split_exactly(g, x, axis, g.sizes(split)))
+        return split_exactly(g, x, axis, sizes(g, split))
     (each,) = g.sizes(split) if split else [1]
     require(g, g.elementwise("gt", g.size_tensor(each), 0), "the size of a part must be positive")
 

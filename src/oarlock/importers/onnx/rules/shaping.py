@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from oarlock.errors import ShapeError
-from oarlock.importers.onnx.arguments import Context, Item
+from oarlock.errors import ShapeError, UnsupportedError
+from oarlock.importers.onnx.arguments import Context, Item, require
 from oarlock.importers.onnx.registry import onnx_op
 from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder, normal_axis
@@ -62,7 +62,17 @@ def flatten(g: GraphBuilder, x: Value, *, axis: int = 1) -> Value:
 
 @onnx_op("Squeeze")
 def squeeze(g: GraphBuilder, x: Value, axes: list[int] | None) -> Value:
-    return g.squeeze(x, axes or [axis for axis, size in enumerate(x.shape) if g.fixed(size) == 1])
+    return g.squeeze(x, axes or [axis for axis, size in enumerate(x.shape) if _is_one(g, size)])
+
+
+def _is_one(g: GraphBuilder, size: Dim) -> bool:
+    """A rank cannot depend on data. A count, such as that of detections, is taken not to be 1, and then must not be."""
+    try:
+        return g.fixed_array(g.size_tensor(size)) == 1
+    except UnsupportedError:
+        problem = "without `axes`, it cannot drop an axis whose size depends on data; name the axes in the model"
+        require(g, g.elementwise("ne", g.size_tensor(size), 1), problem)
+        return False
 
 
 @onnx_op("Unsqueeze")
