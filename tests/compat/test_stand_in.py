@@ -1,9 +1,6 @@
 """`import paddle` after `install` and under `oarlock exec`. The change is global, so each test has a process."""
 
 import shutil
-import subprocess
-import sys
-import textwrap
 from importlib.util import find_spec
 
 import pytest
@@ -12,21 +9,6 @@ from tests.api.classifier import MODEL, recorded
 from tests.api.quantizable import STORED_MODEL, STORED_RECIPE
 
 EXEC = ["-m", "oarlock", "exec"]
-
-
-@pytest.fixture
-def python(tmp_path, monkeypatch):
-    """Runs `text` as app/script.py, from the folder above."""
-    (tmp_path / "app").mkdir()
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-
-    def run(text, launcher=(), arguments=()):
-        (tmp_path / "app/script.py").write_text(textwrap.dedent(text))
-        command = [sys.executable, *launcher, "app/script.py", *arguments]
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-        return done.returncode, done.stdout, done.stderr
-
-    return run
 
 
 def test_install_gives_the_names_that_clients_touch_and_explains_the_others(python):

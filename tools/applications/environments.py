@@ -17,7 +17,7 @@ _PIP_CALLS = {
     "rapidocr": [["rapidocr==3.10.0", *_OARLOCK]],
     "paddleocr2": [["paddleocr==2.10.0", *_OARLOCK]],
     "paddleocr3": [["paddleocr==3.7.0", "paddlex==3.7.2", *_OARLOCK]],
-    "rapidocr_onnxruntime": [[*_RAPIDOCR_1_NEEDS, "onnxruntime"], [*_ALONE, "rapidocr_onnxruntime==1.4.4"]],
+    "rapidocr_onnxruntime": [[*_RAPIDOCR_1_NEEDS, "onnxruntime", *_OARLOCK], [*_ALONE, "rapidocr_onnxruntime==1.4.4"]],
     "paddle": [["paddlepaddle==3.2.2", "setuptools"]],
 }
 

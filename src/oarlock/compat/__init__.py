@@ -1,6 +1,6 @@
-"""A stand-in for Paddle Inference, on which applications that were written for it run unchanged.
+"""Stand-ins for Paddle Inference and ONNX Runtime, on which applications that were written for them run unchanged.
 
-`install` and the names in `inference` are public. The rest is private.
+`install` and the names in `inference` and `onnxruntime` are public. The rest is private.
 """
 
 from oarlock.compat import inference

@@ -59,6 +59,11 @@ def raising_as_paddle() -> Iterator[None]:
 
 
 def outside_the_stand_in(name: str) -> str:
+    if name.startswith("onnxruntime."):
+        return (
+            f"{name} is not part of oarlock's stand-in for ONNX Runtime, which only runs models, through "
+            "InferenceSession.run; code that needs more must run on ONNX Runtime itself"
+        )
     return (
         f"{name} is not part of oarlock's stand-in for Paddle, which only runs saved models, through "
         "paddle.inference; code that needs more must run on Paddle itself"

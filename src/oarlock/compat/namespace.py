@@ -3,37 +3,22 @@
 from __future__ import annotations
 
 import importlib
-import sys
-from functools import partial
-from importlib.machinery import ModuleSpec
-from importlib.util import module_from_spec
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any
 
 from oarlock.compat import inference
-from oarlock.compat.errors import (
-    DeviceRuntimeError,
-    UnsupportedAttributeError,
-    UnsupportedRuntimeError,
-    outside_the_stand_in,
-)
+from oarlock.compat.errors import DeviceRuntimeError, UnsupportedRuntimeError, outside_the_stand_in
 from oarlock.compat.inference.functions import PADDLE_VERSION
 from oarlock.compat.inference.tensors import EagerTensor
+from oarlock.compat.modules import fill
 from oarlock.compat.placement import find_gpu
 
 
 def populate(paddle: ModuleType) -> None:
-    for name, members in _modules().items():
-        parent, _, child = name.rpartition(".")
-        module = paddle
-        if parent:
-            module = sys.modules[name] = module_from_spec(ModuleSpec(name, None, is_package=True))
-            setattr(sys.modules[parent], child, module)
-        vars(module).update(members, __path__=[], __getattr__=partial(_refuse, name))
+    fill(paddle, _modules())
 
 
 def _modules() -> dict[str, dict[str, Any]]:
-    """Parents come before their children."""
     device_queries = {
         "get_device": lambda: "gpu:0" if find_gpu() else "cpu",
         "is_compiled_with_cuda": lambda: find_gpu() is not None,
@@ -63,10 +48,6 @@ def _modules() -> dict[str, dict[str, Any]]:
         "paddle.vision": {},
         "paddle.vision.transforms": _placeholders("paddle.vision.transforms", "ColorJitter Compose"),
     }
-
-
-def _refuse(module: str, name: str) -> NoReturn:
-    raise UnsupportedAttributeError(outside_the_stand_in(f"{module}.{name}"))
 
 
 def _placeholders(module: str, names: str) -> dict[str, type]:

@@ -1,4 +1,4 @@
-"""`oarlock exec`: a Paddle application, unchanged, on the stand-in."""
+"""`oarlock exec`: a Paddle or ONNX Runtime application, unchanged, on the stand-ins."""
 
 import builtins
 import os
@@ -18,9 +18,10 @@ def execute(
     arguments: Annotated[list[str] | None, typer.Argument(metavar="[ARG ...]", help="The script's own.")] = None,
     device: Annotated[str | None, typer.Option(help="Overrides the script's choice, as do the next two.")] = None,
     precision: Annotated[str | None, options.PRECISION] = None,
-    threads: Annotated[int | None, typer.Option(min=1, help="For each predictor.")] = None,
+    threads: Annotated[int | None, typer.Option(min=1, help="For each predictor or session.")] = None,
+    onnxruntime: Annotated[bool, typer.Option("--onnxruntime", help="Stand in for ONNX Runtime too.")] = False,
 ) -> None:
-    """Run a Paddle application, unchanged, on oarlock."""
+    """Run a Paddle or ONNX Runtime application, unchanged, on oarlock."""
     from oarlock.compat import hook, placement
 
     try:
@@ -32,8 +33,9 @@ def execute(
     sys.argv = [script, *(arguments or ())]
     if not sys.flags.safe_path:
         sys.path[0] = str(Path(script).resolve().parent)
-    hook.install()
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [hook.FOLDER, os.environ.get("PYTHONPATH")]))
+    hook.install(onnxruntime=onnxruntime)
+    folders = [stand_in.folder for stand_in in hook.stand_ins(onnxruntime)]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*folders, os.environ.get("PYTHONPATH")]))
     _run_as_main(text, os.path.abspath(script))
 
 
