@@ -159,7 +159,7 @@ def can_enter(engine, setup):
     workload = setup.workload
     if workload.trains:
         return engine in TRAINING
-    if engine in workload.without:
+    if engine in workload.without or (workload.is_onnx and engine.startswith("paddle")):
         return False
     if engine.endswith("-plain"):  # oneDNN's cost for each new shape can outweigh its kernels, in a loop.
         return workload.has_loop and setup.precision == "fp32"

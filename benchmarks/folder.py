@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from workloads import WORKLOADS
 
 HERE = Path(__file__).resolve().parent
 
@@ -18,7 +19,8 @@ def python_of(folder, environment):
 
 
 def model_of(folder, name):
-    model = Path(folder).absolute() / "models" / f"{name}.pdmodel"
+    suffix = ".onnx" if name in WORKLOADS and WORKLOADS[name].is_onnx else ".pdmodel"
+    model = Path(folder).absolute() / "models" / f"{name}{suffix}"
     if not model.exists():
         sys.exit(f"{model} is missing: run `python {HERE / 'prepare.py'} {folder}` first")
     return model

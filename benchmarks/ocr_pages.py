@@ -1,4 +1,4 @@
-"""Times RapidOCR from image file to text: rapidocr_paddle on oarlock and on Paddle, and rapidocr_onnxruntime.
+"""Times RapidOCR from image file to text: rapidocr_paddle and rapidocr_onnxruntime, on oarlock and on their runtimes.
 
 Each has a process of its own, which is stopped while another takes its turn. Every page has a size of its own and is
 read once by each, so nothing that an engine keeps for a shape is hit more often than real use would hit it.
@@ -17,15 +17,21 @@ from turns import Died, Worker
 sys.path.append(str(HERE.parent / "tools" / "applications"))
 from environments import draw_pages, python_of, settings_for_paddle
 
-ENGINES = ["oarlock", "paddle", "onnxruntime"]
+ENGINES = {  # Each one's package, and what Python is told before the script.
+    "oarlock": ("rapidocr_paddle", ["-m", "oarlock", "exec"]),
+    "oarlock-onnx": ("rapidocr_onnxruntime", ["-m", "oarlock", "exec", "--onnxruntime"]),
+    "paddle": ("rapidocr_paddle", []),
+    "onnxruntime": ("rapidocr_onnxruntime", []),
+}
+REPLACES = {"oarlock": "paddle", "oarlock-onnx": "onnxruntime"}
 
 
 class Reader:
     """A worker process. `rounds` has the seconds of each round that counts, by stage, and `pages` their lines."""
 
     def __init__(self, engine, folder, threads, stack):
-        package = "rapidocr_onnxruntime" if engine == "onnxruntime" else "rapidocr_paddle"
-        launcher = [python_of(folder, package), *(["-m", "oarlock", "exec"] if engine == "oarlock" else [])]
+        package, options = ENGINES[engine]
+        launcher = [python_of(folder, package), *options]
         settings = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"], str(threads))
         settings |= settings_for_paddle(folder, package) if engine == "paddle" else {}
         self._worker = Worker(stack, [*launcher, HERE / "ocr_worker.py", package, str(threads)], settings)
@@ -56,18 +62,21 @@ def page_sizes(count):
 
 
 def show(readers):
-    ours, paddle, _ = readers
+    paddle = readers["paddle"]
     count, stages = len(paddle.pages), list(paddle.rounds[0])
     print(f"{count} pages, {sum(map(len, paddle.pages))} lines; ms a page, and of those the ms in each network")
-    print(f"{'':12}", *(f"{stage:>8}" for stage in stages), f"{'peak MB':>8}", " pages with Paddle's text")
-    for reader in readers:
+    print(f"{'':12}", *(f"{stage:>8}" for stage in stages), f"{'peak MB':>8}", " pages with its own runtime's text")
+    for engine, reader in readers.items():
         times = (f"{reader.seconds(stage) / count * 1e3:8.1f}" for stage in stages)
-        same = sum(lines == theirs for lines, theirs in zip(reader.pages, paddle.pages))
-        print(f"{reader.engine:12}", *times, f"{reader.peak_bytes / 1e6:8.0f}", f" {same}")
-    for peer in readers[1:]:
+        same = sum(lines == theirs for lines, theirs in zip(reader.pages, readers[REPLACES.get(engine, engine)].pages))
+        print(f"{engine:12}", *times, f"{reader.peak_bytes / 1e6:8.0f}", f" {same}")
+    for names in [*REPLACES.items(), ("oarlock", "onnxruntime")]:
+        ours, peer = map(readers.get, names)
         ratios = [theirs["page"] / mine["page"] for theirs, mine in zip(peer.rounds, ours.rounds)]
         spread = f"rounds from {min(ratios):.2f} to {max(ratios):.2f}"
-        print(f"oarlock runs at {peer.seconds() / ours.seconds():.2f} times the speed of {peer.engine} ({spread})")
+        print(
+            f"{ours.engine} runs at {peer.seconds() / ours.seconds():.2f} times the speed of {peer.engine} ({spread})"
+        )
 
 
 def main():
@@ -84,12 +93,12 @@ def main():
     with ExitStack() as stack:
         pages = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         draw_pages(folder, pages, sizes)
-        readers = [Reader(engine, folder, arguments.threads, stack) for engine in ENGINES]
+        readers = {engine: Reader(engine, folder, arguments.threads, stack) for engine in ENGINES}
         for first in range(0, len(sizes), arguments.pages):
-            for reader in readers:
+            for reader in readers.values():
                 reader.read([f"{pages}/{size}.png" for size in sizes[first : first + arguments.pages]], first > 0)
     show(readers)
-    return readers[0].pages != readers[1].pages
+    return any(readers[ours].pages != readers[theirs].pages for ours, theirs in REPLACES.items())
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Workload:
     script: str = ""  # In `models/`, with its arguments. Without one, the model is not made on its own.
+    is_onnx: bool = False  # It comes as an ONNX file alone, and ONNX Runtime gives its recorded answer.
     has_free_sizes: bool = False  # In real use every input has a new size, so no engine may fix the shapes.
     has_loop: bool = False
     is_quantised: bool = False
@@ -24,7 +25,8 @@ GROUPS = {
         "resnet50": Workload("networks.py resnet50"),
         "vgg16": Workload("networks.py vgg16"),
         "bert": Workload("networks.py bert"),
-        "lm-train": Workload(trains=True),
+        "lm-train": Workload("language_model.py", trains=True),
+        "sparse-train": Workload("sparse_embedding.py", trains=True),
     },
     "int8": {
         "resnet50-int8": Workload("quantised.py resnet50", is_quantised=True),
@@ -37,6 +39,11 @@ GROUPS = {
         "conformer": Workload("conformer.py", has_free_sizes=True),
         "mask-rtdetr": Workload("mask_rtdetr.py", is_unordered=True),
         "picodet": Workload("picodet.py", is_unordered=True, openvino_suffix=".pdmodel"),
+    },
+    "onnx": {
+        "minilm": Workload("published.py minilm", is_onnx=True, has_free_sizes=True),
+        "minilm-int8": Workload("published.py minilm-int8", is_onnx=True, has_free_sizes=True, is_quantised=True),
+        "piper": Workload("published.py piper", is_onnx=True, has_free_sizes=True),
     },
     "loops": {
         "decoder": Workload("decoders.py decoder", has_loop=True, without=("openvino",)),
