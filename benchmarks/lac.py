@@ -7,6 +7,7 @@ fastest counts. The exit status is 1 if any tag differs from Paddle's.
 
 import argparse
 import json
+import os
 import random
 import statistics
 import subprocess
@@ -27,7 +28,10 @@ PARTS_OF_SPEECH = 49  # The ranker takes one for each character.
 def unpack(archive, python, into):
     if archive is None:
         download = [python, "-m", "pip", "download", "--no-deps", "--quiet", "--dest", into, "LAC==2.1.2"]
-        subprocess.run(download, check=True)
+        (pins := into / "pins.txt").write_text("setuptools<80")  # LAC's setup.py imports pkg_resources.
+        subprocess.run(
+            download, check=True, env=os.environ | {"PIP_CONSTRAINT": str(pins), "PIP_BUILD_CONSTRAINT": str(pins)}
+        )
         (archive,) = into.glob("*.tar.gz")
     with tarfile.open(archive) as tar:
         tar.extractall(into, filter="data")

@@ -36,9 +36,9 @@ class Worker:
         os.close(writing)
 
     def ask(self, request):
+        self._process.send_signal(signal.SIGCONT)  # First, since a request may be longer than the pipe.
         with suppress(BrokenPipeError):  # It was killed while it waited, which `listen` reports.
             self._process.stdin.write(f"{json.dumps(request)}\n".encode())
-        self._process.send_signal(signal.SIGCONT)
         return self.listen()
 
     def listen(self):

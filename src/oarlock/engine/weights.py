@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-import threading
 import weakref
-from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from oarlock.engine.memory import in_lines, zeroed_pages
+from oarlock.jobs import run_jobs
 from oarlock.locks import ForkSafeLock
 
 Fill = Callable[[np.ndarray], None]
@@ -51,7 +50,7 @@ class WeightStore:
             missing = [packing for packing, array in arrays.items() if array is None]
             made = dict(zip(missing, _side_by_side(missing)))
             fillers = min(threads, _MOST_FILLERS, sum(packing.nbytes for packing in missing) // _WORTH_A_THREAD)
-            _fill(deque((fill, array) for packing, array in made.items() for fill in packing.fills), fillers)
+            run_jobs((partial(fill, array) for packing, array in made.items() for fill in packing.fills), fillers)
             self._arrays.update({packing.key: array for packing, array in made.items() if packing.key is not None})
         return [made[packing] if array is None else array for packing, array in arrays.items()]
 
@@ -69,34 +68,6 @@ def _side_by_side(packings: Sequence[Packing]) -> list[np.ndarray]:
         arrays.append(np.ndarray(packing.shape, packing.dtype, slab))
         slab = slab[in_lines(packing.nbytes) :]
     return arrays
-
-
-def _fill(jobs: deque[tuple[Fill, np.ndarray]], threads: int) -> None:
-    """NumPy and file reads let go of the interpreter, so threads help."""
-    errors: list[BaseException] = []
-
-    def work() -> None:
-        while not errors:
-            try:
-                fill, array = jobs.popleft()
-            except IndexError:
-                return
-            try:
-                fill(array)
-            except BaseException as error:
-                errors.append(error)
-
-    helpers = []
-    with contextlib.suppress(RuntimeError):  # No more threads to be had.
-        for _ in range(threads - 1):
-            helper = threading.Thread(target=work)
-            helper.start()
-            helpers.append(helper)
-    work()
-    for helper in helpers:
-        helper.join()
-    if errors:
-        raise errors[0]
 
 
 WEIGHTS = WeightStore()

@@ -12,6 +12,7 @@ import time
 import weakref
 import zlib
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -19,8 +20,11 @@ import numpy as np
 
 from oarlock.errors import FormatError
 from oarlock.ir.types import BFLOAT16, FLOAT32, converted, dtype_name, impossible, is_possible, is_rounded
+from oarlock.jobs import run_jobs
 
 _CHUNK = 1 << 18  # Bytes under one checksum.
+_STRETCH = 1 << 23  # Bytes that one thread takes the checksums of.
+_MOST_READERS = 4
 _LONGEST_READ = 1 << 30  # macOS refuses a read of more than 2 GiB.
 _SETTLING_SECONDS = 0.2
 
@@ -61,12 +65,19 @@ class FileBlob:
         self._checksums: dict[int, int] = {}  # By the offset of each chunk.
 
     def remember(self) -> None:
-        if not self._checksums:
-            chunk = np.empty(_CHUNK, np.uint8)
-            checksums = {start: self._read_chunk(start, chunk) for start in _chunks(0, self.size)}
-            if self._stamp()[:2] != self._opened_as[:2]:
-                raise FormatError(f"{self.label} changed while it was being loaded; load the model again")
-            self._checksums = checksums
+        if self._checksums:
+            return
+        checksums: dict[int, int] = {}
+
+        def check(first: int) -> None:
+            chunk, starts = np.empty(_CHUNK, np.uint8), _chunks(first, min(_STRETCH, self.size - first))
+            checksums.update({start: self._read_chunk(start, chunk) for start in starts})
+
+        readers = min(_MOST_READERS, os.cpu_count() or 1)
+        run_jobs((partial(check, first) for first in range(0, self.size, _STRETCH)), readers)
+        if self._stamp()[:2] != self._opened_as[:2]:
+            raise FormatError(f"{self.label} changed while it was being loaded; load the model again")
+        self._checksums = checksums
 
     def read_into(self, offset: int, target: memoryview) -> None:
         is_whole, stamp = self._read(offset, target), self._stamp()
