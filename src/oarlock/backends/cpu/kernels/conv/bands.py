@@ -145,7 +145,7 @@ def _choose_cuts(b: LaunchBuilder, stages: Sequence[_Stage]) -> None:
             rows = fixed(reader.operands[0].shape[0])
             overlap = overlap * conv.strides[0] + max((rows - 1) * conv.dilations[0] + 1 - conv.strides[0], 0)
             held += ring_lines(conv, rows) * width * channels * stage.dtype.itemsize
-            could_gain = nbytes > half_l2 * b.threads and held < half_l2
+            could_gain = nbytes > half_l2 > held  # Of one core, which is all that a run has among many callers.
         else:
             could_gain = not stage.is_depthwise or lines >= _FEWEST_LINES * b.threads
         repeated = overlap * seams * width * stage.cycles(b.target.lanes)
