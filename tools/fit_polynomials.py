@@ -28,5 +28,6 @@ if __name__ == "__main__":
     half = math.log(2) / 2
     fit("expm1(x) / x", lambda x: math.expm1(x) / x, -half, half, 5)
     fit("atanh(x) / x", lambda x: math.atanh(x) / x, 0, 0.1716, 3, squared=True)
+    fit("sin(x) / x", lambda x: math.sin(x) / x, 0, math.pi / 2, 4, squared=True)
     fit("tanh(x) / x", lambda x: math.tanh(x) / x, 0, 9, 4, 4, squared=True)
     fit("erf(x) / x", lambda x: math.erf(x) / x, 0, 3.9, 5, 5, squared=True)

@@ -66,6 +66,16 @@ def test_polynomials_are_good_to_a_few_last_places(bench, name):
     np.testing.assert_allclose(got, want, rtol=6e-7)
 
 
+@pytest.mark.parametrize("name", ["sin", "cos"])
+def test_waves_are_precise_near_their_zeros_and_far_out(host, name):
+    zeros = np.pi / 2 * np.geomspace(1, 1e9, 4000).round()
+    magnitudes = np.concatenate([zeros, np.geomspace(1e-30, 1e38, 4000), np.linspace(0, 12, 4000)])
+    x = np.random.default_rng(0).permutation(np.concatenate([magnitudes, -magnitudes]).astype(np.float32))
+    (got,), _ = host.run(lambda g, x: g.elementwise(name, x), x)
+    np.testing.assert_allclose(got, getattr(np, name)(x.astype(np.float64)), rtol=3e-7)
+    assert abs(got).max() == 1
+
+
 @pytest.mark.parametrize("name", ["tanh", "erf"])
 def test_saturation_is_exact(bench, name):
     (got,), _ = bench.run(lambda g, x: g.elementwise(name, x), np.array([-1e30, -11, 11, np.inf], np.float32))

@@ -159,3 +159,13 @@ def test_each_turn_and_branch_draws_anew_and_a_seed_in_the_file_repeats():
     )
     first, second = (np.concatenate(oarlock.load(data, device="reference").predict([5, True])) for _ in range(2))
     assert len(np.unique(first)) == 12 and np.array_equal(first, second)
+
+
+@pytest.mark.parametrize("node", ["STFT(x, step, window)", "DFT<axis=1>(windowed)"])
+def test_a_faint_bin_has_a_phase(node):
+    window = (0.5 - 0.5 * np.cos(np.arange(20) * np.pi / 10)).astype(np.float32)
+    x = (np.float32(-0.135) + np.float32(1e-8) * normal(400, 20, 1).cumsum(1)).astype(np.float32)
+    graph = f"g (float[400,20,1] x) => (y) {{ windowed = Mul(x, column) y = {node} }}"
+    (y,) = loaded(graph, 17, step=np.int64(20), window=window, column=window[:, None]).predict(x)
+    exact = np.fft.rfft((x[..., 0] * window).astype(np.float64))
+    assert y.reshape(400, -1, 2).any(-1)[:, :11][abs(exact) > 1e-12].all()

@@ -9,10 +9,11 @@ import math
 from collections.abc import Sequence
 
 from oarlock.backends.cpu.codegen.values import Val
-from oarlock.ir.types import FLOAT32, INT32
+from oarlock.ir.types import FLOAT32, FLOAT64, INT32
 
 _EXPM1 = (1.0, 0.499999981, 0.166665062, 0.0416671362, 0.00836906856, 0.00138888728)  # Over x, for |x| < ln(2) / 2.
-_ATANH = (1.0, 0.33333408, 0.199873902, 0.149630286)  # Over x, in powers of its square, like the two below.
+_ATANH = (1.0, 0.33333408, 0.199873902, 0.149630286)  # Over x, in powers of its square, like the three below.
+_SIN = (0.999999995, -0.166666567, 0.00833302517, -0.000198074202, 2.60190568e-06)
 _TANH = (
     (0.999999979, 0.133810156, 0.00349557614, 2.06088861e-05, 1.33543966e-08),
     (1.0, 0.467143312, 0.0258769367, 0.000328561523, 7.77644818e-07),
@@ -23,6 +24,9 @@ _ERF = (
 )
 _LN2_HIGH = 355 / 512  # Few enough bits that its product with an exponent is exact.
 _LN2_LOW = math.log(2) - _LN2_HIGH
+_PI_HIGH, _PI_LOW = 3.1415926218032837, 3.178650954705639e-08  # The same, for a count of half turns in float64.
+
+LARGEST_ANGLE = 1e8  # For `sin` and `cos`.
 
 
 def _polynomial(x: Val, coefficients: Sequence[float]) -> Val:
@@ -65,6 +69,23 @@ def log(x: Val) -> Val:
 def log1p(x: Val) -> Val:
     rounded = x + 1  # The quotient below undoes this rounding.
     return x.code.select(rounded.equals(1) | x.equals(math.inf), x, log(rounded) * (x / (rounded - 1)))
+
+
+def _wave(x: Val, phase: float) -> Val:
+    """sin(x + phase * pi). Whole half turns are taken off in float64, so what is left is precise even near a zero."""
+    k, wide = x.code, x.to(FLOAT64)
+    turns = k.intrinsic("rint", k.fma(wide, 1 / math.pi, phase))
+    rest = k.fma(turns - phase, -_PI_LOW, k.fma(turns - phase, -_PI_HIGH, wide)).to(FLOAT32)
+    y = k.minimum(k.maximum(rest * _polynomial(rest * rest, _SIN), -1), 1)
+    return (y.bits_as(INT32) ^ turns.to(INT32) << 31).bits_as(FLOAT32)
+
+
+def sin(x: Val) -> Val:
+    return x.code.select(x.equals(0), x, _wave(x, 0))
+
+
+def cos(x: Val) -> Val:
+    return _wave(x, 0.5)
 
 
 def _odd_to_one(x: Val, rational: Sequence[Sequence[float]], limit: float) -> Val:

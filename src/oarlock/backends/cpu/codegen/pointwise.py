@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable, Sequence
 
 from oarlock.backends.cpu.codegen import maths
+from oarlock.backends.cpu.codegen.builder import Builder
 from oarlock.backends.cpu.codegen.values import Code, Val
 from oarlock.ir.ops.elementwise import Cast, Elementwise, Pointwise
 from oarlock.ir.ops.fused import Chain
@@ -111,11 +112,26 @@ def _exp(x: Val) -> Val:
     return _from_c_library("exp", x.code.minimum(x.code.maximum(x, -750), 750))
 
 
+def _periodic(name: str) -> Callable[[Val], Val]:
+    """Our polynomial, and the C library for the rare lanes that are beyond it."""
+
+    def function(x: Val) -> Val:
+        k, is_beyond = x.code, ~(abs(x) < maths.LARGEST_ANGLE)
+        assert isinstance(k, Builder)
+        y = k.variable(getattr(maths, name)(k.select(is_beyond, 0, x)))
+        with k.when(is_beyond.fold(operator.or_)):
+            y.value = k.select(is_beyond, _from_c_library(name, x), y.value)
+        return y.value
+
+    return function
+
+
 def _rounding(name: str) -> Callable[[Val], Val]:
     return lambda x: x.code.intrinsic(name, x)
 
 
 _ON_FLOAT32 = {name: getattr(maths, name) for name in ("exp", "expm1", "log", "log1p", "sigmoid", "tanh", "erf")}
+_ON_FLOAT32 |= {name: _periodic(name) for name in ("sin", "cos")}
 
 _FUNCTIONS: dict[str, Callable[..., Val]] = {
     **{name: getattr(operator, name) for name in ("neg", "abs", "add", "sub", "mul", "xor", "lt", "le", "gt", "ge")},

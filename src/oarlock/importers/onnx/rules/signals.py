@@ -22,6 +22,11 @@ def _as_signal(g: GraphBuilder, x: Value) -> Value:
 
 
 def _spectrum(g: GraphBuilder, z: Value, axis: int, onesided: bool) -> Value:
+    """A real signal goes in float64. In float32 a faint bin can cancel to exactly 0, which it does not in ONNX Runtime.
+
+    ONNX has no atan2, so models take a phase as atan(imaginary / real), and that bin would make it NaN.
+    """
+    z = z if z.dtype.kind == "c" else g.cast(z, FLOAT64)
     if onesided and z.dtype.kind != "c":
         return signals.as_pairs(g, signals.half_fft(g, z, [axis], "backward"))
     whole = signals.as_pairs(g, signals.fft(g, z, [axis], "backward"))
