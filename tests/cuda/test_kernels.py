@@ -35,6 +35,7 @@ SHARED = {  # Each case, and how many of its parameter sets are in the sample.
     products.test_transposed_conv: 3,
     products.test_stacked_transposed_convs_shuffle_only_at_the_end: 1,
     fused.test_attention: 3,
+    fused.test_attention_that_clears_the_queries_that_see_no_key: 1,
     fused.test_spelled_out_layer_norm: 1,
     pointwise.test_function: 1000,
     pointwise.test_casts: 3,

@@ -37,6 +37,27 @@ def test_attention_of_a_few_queries(bench, rows, count, width, keys_by_position,
     bench.check(build, bench.normal(2, 3, rows, width), cache(keys_by_position), cache(values_by_position), mask)
 
 
+@pytest.mark.parametrize("rows", [2, 29])
+def test_attention_that_clears_the_queries_that_see_no_key(bench, rows):
+    def build(g, queries, keys, values, mask):
+        weights = g.apply(Softmax(3), g.add(g.matmul(queries, keys), mask))
+        return g.matmul(g.where(g.elementwise("ne", weights, weights), 0, weights), values)
+
+    mask = np.where(bench.normal(2, 1, rows, 37) > 1, -np.inf, 0).astype(np.float32)
+    mask[0, 0, 1], mask[1, 0, 0, 5] = -np.inf, np.nan
+    ops = bench.check(build, bench.normal(2, 3, rows, 16), bench.normal(2, 3, 16, 37), bench.normal(2, 3, 37, 20), mask)
+    assert [op.name for op in ops] == ["Attention"]
+
+
+def test_attention_with_a_bias_by_position_and_a_mask(bench):
+    def build(g, queries, keys, values, bias, mask):
+        scores = g.add(g.add(g.div(g.matmul(queries, keys), 4), g.transpose(bias, (0, 3, 1, 2))), mask)
+        return g.matmul(g.apply(Softmax(3), scores), values)
+
+    shapes = (2, 3, 29, 16), (2, 3, 16, 37), (2, 3, 37, 20), (1, 29, 37, 3), (2, 1, 1, 37)
+    assert bench.check(build, *(bench.normal(*shape) for shape in shapes))[-1].name == "Attention"
+
+
 @pytest.mark.parametrize("by_reciprocal", [False, True])
 def test_spelled_out_layer_norm(host, by_reciprocal):
     def build(g, x):

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from oarlock.ir.dims import Shape, product
 from oarlock.ir.graph import Value
 from oarlock.ir.ops.elementwise import Pointwise
+from oarlock.ir.ops.linear import MatMul
 from oarlock.ir.ops.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose
 from oarlock.ir.ops.reduction import ArgReduce, Normalize, Reduce, Softmax
 from oarlock.passes.rewriter import Rewriter, rewrite
@@ -53,7 +54,15 @@ def _common_perm(operands: Sequence[Value]) -> Perm | None:
         return x.is_constant or (is_thinner and not _ends_an_image_op(undoing))  # It would hand that one back.
 
     costly = [x for x in operands if x.rank and x not in matched and not is_free(x)]
-    return perm if not costly or (_ends_an_image_op(perm) and len(costly) <= len(matched)) else None
+    is_worth_it = _ends_an_image_op(perm) and len(costly) <= len(matched) and not any(map(_is_scores, costly))
+    return perm if not costly or is_worth_it else None
+
+
+def _is_scores(x: Value, steps: int = 3) -> bool:
+    """Whether it comes from a product with a matrix for each head. A bias by position only looks like an image."""
+    if x.produced_by(MatMul):
+        return x.operands[1].rank == x.rank
+    return bool(steps and x.produced_by(Pointwise)) and _is_scores(x.operands[0], steps - 1)
 
 
 @rewrite(Transpose)

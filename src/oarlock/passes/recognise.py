@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from itertools import permutations
 
 from oarlock.ir import activations
@@ -125,26 +126,41 @@ def _unscaled(g: Rewriter, x: Value) -> tuple[Value, float]:
     return x, 1.0
 
 
+def _before_clearing_nan(g: Rewriter, x: Value) -> Value | None:
+    """y, if `x` is where(isnan(y), 0, y) and nothing else reads y. PyTorch does that for a query that sees no key."""
+    if not (choice := made_by(x, "where")):
+        return None
+    is_nan, zero, y = choice
+    fits = made_by(is_nan, "ne") == (y, y) and number(zero) == 0 and g.has_one_use(x) and g.has_one_use(is_nan)
+    return y if fits and g.uses[y] <= 3 else None
+
+
+def _with_masks(g: Rewriter, logits: Value, depth: int = 2) -> Iterator[tuple[list[Value], list[Value]]]:
+    """Each way to read `logits` as a term plus some masks: the sums down to that term, and the masks."""
+    if g.has_one_use(logits):
+        yield [logits], []
+        for term, mask in permutations(made_by(logits, "add") if depth else (), 2):
+            yield from (([logits, *sums], [*masks, mask]) for sums, masks in _with_masks(g, term, depth - 1))
+
+
 @rewrite(MatMul)
 def attention(g: Rewriter, op: MatMul, weights: Value, values: Value) -> Value | None:
-    """softmax(queries @ keys * scale + mask) @ values"""
-    rank = weights.rank
-    if weights.produced_by(Softmax) != Softmax(rank - 1) or weights.dtype != FLOAT32 or not values.rank <= rank <= 4:
+    """softmax(queries @ keys * scale + masks) @ values"""
+    rank, softmax = weights.rank, _before_clearing_nan(g, weights) or weights
+    if softmax.produced_by(Softmax) != Softmax(rank - 1) or weights.dtype != FLOAT32 or not values.rank <= rank <= 4:
         return None
-    logits = weights.operands[0]
-    terms = made_by(logits, "add")
-    for scaled, *mask in [terms, terms[::-1]] if terms else [(logits,)]:
-        scores, scale = _unscaled(g, scaled)
-        inner = {weights, logits, scaled, scores}
-        if not scores.produced_by(MatMul) or not all(map(g.has_one_use, inner)):
+    for sums, masks in _with_masks(g, logits := softmax.operands[0]):
+        scores, scale = _unscaled(g, sums[-1])
+        if not (scores.produced_by(MatMul) and g.has_one_use(scores) and g.has_one_use(weights)):
             continue
-        if scores.shape[-2:] != logits.shape[-2:]:  # The mask may be what sets a size.
+        if scores.shape[-2:] != logits.shape[-2:]:  # A mask may be what sets a size.
             continue
         queries, query_scale = _unscaled(g, scores.operands[0])
         keys, key_scale = _unscaled(g, scores.operands[1])  # PyTorch scales each by the root.
-        g.absorb(scores, scaled, logits, weights)
-        operands = (g.with_rank(x, 4) for x in (queries, keys, values, *mask))
-        result = g.apply(Attention(scale * query_scale * key_scale), *operands)
+        g.absorb(scores, *sums[::-1], softmax, weights)
+        masks = [reduce(g.add, masks)] if masks else []
+        operands = (g.with_rank(x, 4) for x in (queries, keys, values, *masks))
+        result = g.apply(Attention(scale * query_scale * key_scale, softmax is not weights), *operands)
         return g.reshape(result, result.shape[-rank:])
     return None
 

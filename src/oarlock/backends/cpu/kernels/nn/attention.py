@@ -45,6 +45,7 @@ class AttentionWeights(RowSubroutine[AttentionArguments]):
     """Rows of softmax(queries @ keys * scale + mask), for the product that multiplies them by the values."""
 
     masked: bool
+    clears_nan: bool
 
     def emit_rows(self, k: KernelBuilder, args: AttentionArguments, rows: RowRequest) -> None:
         (image, head), count = k.unravel(rows.matrix, [args.heads]), args.key_count
@@ -55,7 +56,7 @@ class AttentionWeights(RowSubroutine[AttentionArguments]):
         with k.loop(rows.count) as row:
             line = rows.destination + row * args.stride
             mask = args.masks[0].at(k, image, head, rows.first + row) if self.masked else None
-            norm = _weigh(k, line, count, args.scale, mask)
+            norm = _weigh(k, line, count, args.scale, mask, self.clears_nan)
             with k.loop(0, count, k.lanes) as at:
                 line[k.vector(at)] *= norm
 
@@ -83,6 +84,7 @@ class DecodingAttention(Kernel[DecodingArguments]):
     """For the few queries of a decoder's turn. An item is one query, which reads keys and values where they lie."""
 
     masked: bool
+    clears_nan: bool
     keys_by_columns: bool
     values_by_columns: bool
 
@@ -95,19 +97,25 @@ class DecodingAttention(Kernel[DecodingArguments]):
             image, head, _ = place = k.unravel(item, [args.heads, args.rows])
             keys = Rows(args.keys.at(k, image, head), args.key_stride)
             row_times_matrix(k, args.queries.at(k, *place), keys, self.keys_by_columns, args.depth, count, weights)
-            norm = _weigh(k, weights, count, args.scale, args.masks[0].at(k, *place) if self.masked else None)
+            mask = args.masks[0].at(k, *place) if self.masked else None
+            norm = _weigh(k, weights, count, args.scale, mask, self.clears_nan)
             values = Rows(args.values.at(k, image, head), args.value_stride)
             row_times_matrix(k, weights, values, self.values_by_columns, count, args.width, sums)
             for lanes in k.across(args.width):
                 args.out.at(k, *place)[lanes] = k.select(count > 0, sums[k.vector(lanes.start)] * norm, 0)
 
 
-def _weigh(k: KernelBuilder, line: Ptr, count: Val, scale: Val, mask: Ptr | None) -> Val:
+def _weigh(k: KernelBuilder, line: Ptr, count: Val, scale: Val, mask: Ptr | None, clears_nan: bool) -> Val:
     """Turns a query's scores into weights, and gives the factor that makes them sum to 1."""
     for lanes in k.across(count):
         whole = k.vector(lanes.start)
         line[whole] = k.fma(line[whole], scale, mask[lanes]) if mask else line[whole] * scale
-    return 1 / exponentiate(k, line, count, line)[1]
+    _, total = exponentiate(k, line, count, line)
+    if not clears_nan:
+        return 1 / total
+    with k.when(is_nan := total.differs(total)), k.loop(0, count, k.lanes) as at:
+        line[k.vector(at)] = k.zeros()
+    return k.select(is_nan, 1, 1 / total)
 
 
 @lowers(Attention)
@@ -144,10 +152,9 @@ def _launch_decoding(
         width=width,
         scale=op.scale,
     )
-    kernel, cycles = DecodingAttention(bool(masks), keys_by_columns, values_by_columns), count * (depth + width) / 2
-    b.launch(
-        kernel, args, images * heads * rows, cycles, scratch_bytes=4 * (scratch_floats(width) + scratch_floats(count))
-    )
+    kernel = DecodingAttention(bool(masks), op.clears_nan, keys_by_columns, values_by_columns)
+    cycles, scratch = count * (depth + width) / 2, scratch_floats(width) + scratch_floats(count)
+    b.launch(kernel, args, images * heads * rows, cycles, scratch_bytes=4 * scratch)
 
 
 def _launch_in_blocks(
@@ -166,7 +173,8 @@ def _launch_in_blocks(
         stride=layout.padded,
         scale=op.scale,
     )
-    closure, cycles = b.closure(AttentionWeights(bool(masks)), args), count * (depth / 2 + 12) / b.target.lanes
+    closure = b.closure(AttentionWeights(bool(masks), op.clears_nan), args)
+    cycles = count * (depth / 2 + 12) / b.target.lanes
     weights = RowSource(closure=closure, name="attention", rows=rows, stride=layout.padded, cycles=cycles)
     packed = pack(b, values)
     packed = packed.broadcast((images, heads, packed.shape[2]))

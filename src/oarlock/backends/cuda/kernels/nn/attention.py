@@ -81,6 +81,8 @@ def attention(b: LaunchBuilder, op: Attention, queries: Tensor, keys: Tensor, va
         value_tile = load("values", values, k.rows("value_row", step, side, key_end), column)
         total.value = dot(weights, value_tile, total.value * decay.as_column(), arithmetic)
     y = k.let("y", total.value / weight_sum.value.as_column() if key_count else full((side, tile_width), 0))
+    if op.clears_nan:
+        y = k.let("cleared", where(weight_sum.value.as_column() > 0, y, 0.0))
     store_checked(b, k, out, y, Index(sample), Index(head), query, column)
     b.launch(k)
     return out
