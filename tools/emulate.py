@@ -14,6 +14,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -25,11 +26,11 @@ TESTS = (
 )
 FOR_THE_HOST = {"OARLOCK_ISA", "OPENBLAS_CORETYPE"}  # They may choose instructions that the emulated CPU lacks.
 PYTEST = ["-m", "pytest", "-q", "-p", "no:cacheprovider"]
-DESCRIBE = "from oarlock.backends.cpu.codegen.target import host_target as t; print(t().triple, t().isa, t().cpu)"
+DESCRIBE = "from oarlock.backends.cpu.codegen.target import host_target as t; print(t().triple, t().cpu, t().int8_dot)"
 
 
-def arm_python(work: Path) -> tuple[list[str], list[Path]]:
-    """The command that starts it, and where its packages are. A Cortex-A53 has nothing newer than ARMv8.0."""
+def arm_python(cpu: str, work: Path) -> tuple[list[str], list[Path]]:
+    """The command that starts it, and where its packages are."""
     system, packages = work / "system", work / "packages"
     python = system / "usr/bin/python3"
     if not python.exists():
@@ -39,7 +40,7 @@ def arm_python(work: Path) -> tuple[list[str], list[Path]]:
         platforms = [f"--platform=manylinux_2_{glibc}_aarch64" for glibc in range(17, 37)]
         wheels = ["--only-binary=:all:", f"--python-version={python.resolve().name.removeprefix('python')}", *platforms]
         run(sys.executable, "-m", "pip", "install", "-q", f"--target={packages}", *wheels, *pinned)
-    return ["qemu-aarch64", "-cpu", "cortex-a53", "-L", str(system), str(python)], [packages]
+    return ["qemu-aarch64", "-cpu", cpu, "-L", str(system), str(python)], [packages]
 
 
 def old_x86_python(work: Path) -> tuple[list[str], list[Path]]:
@@ -76,7 +77,11 @@ def run(*command: str) -> None:
     subprocess.run(command, check=True)
 
 
-MACHINES = {"aarch64": arm_python, "x86_64": old_x86_python}
+MACHINES = {
+    "aarch64": partial(arm_python, "cortex-a53"),  # It has nothing newer than ARMv8.0.
+    "aarch64-dot": partial(arm_python, "max,sve=off"),  # With the dot products of int8 and bfloat16.
+    "x86_64": old_x86_python,
+}
 
 
 def main() -> int:
@@ -87,8 +92,8 @@ def main() -> int:
     parser.add_argument("--every", type=int, default=5, help="run one test in this many; each takes some seconds")
     parser.add_argument("--cases", type=Path, nargs="*", default=[])
     args = parser.parse_args()
-    if not shutil.which(f"qemu-{args.machine}"):
-        parser.error(f"qemu-{args.machine} is missing; install Debian's qemu-user")
+    if not shutil.which(emulator := f"qemu-{args.machine.partition('-')[0]}"):
+        parser.error(f"{emulator} is missing; install Debian's qemu-user")
 
     args.work.mkdir(mode=0o700, parents=True, exist_ok=True)
     python, packages = MACHINES[args.machine](args.work.resolve())

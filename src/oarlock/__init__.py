@@ -1,4 +1,4 @@
-"""Runs saved PaddlePaddle and MindSpore programs with neither framework installed.
+"""Runs saved PaddlePaddle, MindSpore and ONNX models with no framework installed.
 
 The names here, in `oarlock.compat` and in `oarlock.ray` are the whole public API. The other sub-packages are private.
 """

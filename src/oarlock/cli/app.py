@@ -39,7 +39,7 @@ def _overview(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
     debug: Annotated[bool, typer.Option("--debug", help="Log each op as it is created, placed and run.")] = False,
 ) -> None:
-    """Runs saved PaddlePaddle and MindSpore programs, with neither framework installed."""
+    """Runs saved PaddlePaddle, MindSpore and ONNX models, with no framework installed."""
     if debug:
         context.with_resource(debug_log())
 

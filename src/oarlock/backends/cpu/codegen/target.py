@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 from dataclasses import replace
 from functools import cache
@@ -16,6 +17,7 @@ from oarlock.immutable import immutable
 from oarlock.ir.types import INT8, UINT8
 
 _AVX512 = {"avx512f", "avx512vl", "avx512dq", "avx512bw"}
+_ARM_FLAGS = {"dotprod": (16, 20), "bf16": (26, 14)}  # The bit of AT_HWCAP or AT_HWCAP2 that tells of each.
 
 
 @immutable
@@ -58,8 +60,11 @@ def _target(limit: str) -> Target:
         features = llvm.get_host_cpu_features()
     except RuntimeError:
         features = llvm.FeatureMap()
+    is_arm = triple.startswith(("aarch64", "arm64"))
+    if is_arm and "linux" in triple:
+        features.update(_arm_dot_products())
     present = {name for name, has in features.items() if has}
-    if triple.startswith(("aarch64", "arm64")):
+    if is_arm:
         neon = Target("neon", triple, cpu, features.flatten(), 4, 32, True, l2_bytes)
         is_apple = "apple" in triple  # LLVM lists no features there, but every such CPU has `sdot`.
         neon = replace(neon, int8_dot="sdot") if "dotprod" in present or is_apple else neon
@@ -77,6 +82,13 @@ def _target(limit: str) -> Target:
         avx2 = Target("avx2", triple, cpu, features.flatten(), 8, 16, "f16c" in present, l2_bytes)
         return replace(avx2, int8_dot="vnni" if features.get("avxvnni") else "pmaddwd")
     return Target("sse2", triple, "x86-64", "", 4, 16, False, l2_bytes)
+
+
+def _arm_dot_products() -> dict[str, bool]:
+    """LLVM leaves these out of the features that it finds on Linux, so they come from the kernel's own flags."""
+    getauxval = ctypes.CDLL(None).getauxval
+    getauxval.argtypes, getauxval.restype = [ctypes.c_ulong], ctypes.c_ulong
+    return {name: True for name, (word, bit) in _ARM_FLAGS.items() if getauxval(word) >> bit & 1}
 
 
 def _l2_bytes() -> int:
