@@ -10,7 +10,7 @@ from folder import model_of, recorded
 import oarlock
 
 # The turns around the 10th and the 1,000th. The shortest run must enter the loop too, or entering would be counted.
-EARLY, LATE = range(3, 18), range(900, 1100)
+EARLY, LATE = range(3, 18), range(750, 1250)
 FEW_TURNS, MANY_TURNS = 3000, 30_000
 
 # In a turn, the network of `models/decoders.py` must read its matrices, and each text's keys and values.

@@ -21,7 +21,7 @@ ROOT = Path(__file__).parents[1]
 PACKAGES = ["llvmlite", "numpy", "platformdirs", "protobuf", "safetensors", "pytest"]
 TESTS = (
     "tests/kernels tests/cpu tests/safety/test_random_graphs.py tests/safety/test_recorded_models.py "
-    "tests/safety/test_threads.py "
+    "tests/engine/test_threads.py "
     "-k 'not width and not bits'"  # Only the emulated CPU's own vectors.
 )
 FOR_THE_HOST = {"OARLOCK_ISA", "OPENBLAS_CORETYPE"}  # They may choose instructions that the emulated CPU lacks.

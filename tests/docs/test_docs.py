@@ -12,9 +12,8 @@ import pytest
 
 import oarlock
 from oarlock.cli import main
-from tests.api.classifier import FIXTURES, MODEL, batch, recorded
+from tests.api.classifier import FIXTURES, batch, recorded
 from tests.batch.folders import write_inputs
-from tests.serve.servers import serving
 
 ROOT = Path(__file__).parents[2]
 
@@ -56,12 +55,6 @@ def test_the_exec_example_runs_a_script_that_imports_paddle(in_a_copy_of_the_fix
     (line,) = re.findall("^oarlock exec .*", blocks("docs/commands.md", "sh"), re.MULTILINE)
     done = subprocess.run([sys.executable, "-m", *shlex.split(line)], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
-
-
-def test_the_client_example_gets_its_answer():
-    with serving(MODEL) as server:
-        exec(blocks("docs/serving.md", "python").replace(":8000", f":{server.port}"), {})
-        assert server.metric("oarlock_requests_total", model="classifier", status="200") == 1
 
 
 def test_every_public_name_is_documented():

@@ -111,7 +111,8 @@ def _rows_per_chunk(p: _Product, block: int) -> int:
     # Threads that share out the rows keep their own activations from layer to layer, but each reads all the weights.
     weights_are_light = p.depth * p.padded_columns * p.threads <= 3 * p.rows * (p.depth + p.padded_columns)
     panels_divide = p.panel_count % p.threads == 0 or p.panel_count >= 4 * p.threads
-    if p.is_launched and p.matrices == 1 and (weights_are_light or (not panels_divide and p.rows >= 16 * p.threads)):
+    tall = 16 if p.threads <= 2 else 2 * GROUP  # Many short chunks would spend their time on reading the weights.
+    if p.is_launched and p.matrices == 1 and (weights_are_light or (not panels_divide and p.rows >= tall * p.threads)):
         chunks = round_up(chunks, p.threads)
     if p.rows < chunks * _SHORT_BLOCK and chunks == p.threads:  # Equal shares then matter more than whole tiles.
         whole = p.multiple
