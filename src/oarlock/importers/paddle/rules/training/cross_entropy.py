@@ -1,55 +1,17 @@
-"""Losses over classes, and their gradients. A hard label is compared with a counter, never spread into a one-hot."""
+"""Losses over classes, and their gradients."""
 
 import math
-from typing import Literal, Self
+from typing import Literal
 
-from oarlock.errors import ShapeError
-from oarlock.immutable import immutable
+from oarlock.autodiff.losses import Labels, cross_entropy_gradient
 from oarlock.importers.paddle.registry import legacy, paddle_op, pir
-from oarlock.importers.paddle.rules.common import along
-from oarlock.ir.builder import GraphBuilder, normal_axis
+from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Value
-from oarlock.ir.ops.indexing import GatherElements
 from oarlock.ir.ops.reduction import SoftmaxFactors
-from oarlock.ir.types import FLOAT16, FLOAT32, INT32, INT64
+from oarlock.ir.types import FLOAT16, FLOAT32, INT32
 
 _LEAST_SHARE = math.exp(-64)  # Paddle's softmax gives no class less than this times what it gives the likeliest.
 _LOWEST_LOG = -1e20  # What Paddle takes for the logarithm of 0.
-
-
-@immutable
-class _Labels:
-    """Hard labels for `scores`, in its shape but for one element along the axis of classes."""
-
-    g: GraphBuilder
-    scores: Value
-    axis: int
-    classes: Value  # Int32, and 0 where ignored.
-    counted: Value
-
-    @classmethod
-    def checked(cls, g: GraphBuilder, label: Value, scores: Value, axis: int, ignore_index: int) -> Self:
-        axis = normal_axis(axis, scores.rank)
-        if label.dtype.kind == "f":
-            raise ShapeError(f"hard labels must be integers, but are {label.type}")
-        count = scores.shape[axis]
-        label = g.cast(g.reshape(label, scores.type.with_dim(axis, 1).shape), INT64)
-        counted = g.elementwise("ne", label, ignore_index)
-        # Looking each label up among the classes fails the run on a bad one, whatever goes on to use it.
-        classes = g.gather(g.iota(count, INT32), g.where(counted, label, 0), 0, wraps=False)
-        return cls(g, scores, axis, classes, counted)
-
-    def picked(self) -> Value:
-        return self.g.apply(GatherElements(self.axis, wraps=False), self.scores, self.classes)
-
-    def is_labelled(self) -> Value:
-        """For each score, whether it is its label's."""
-        g, shape = self.g, self.scores.shape
-        return g.elementwise("eq", along(g, g.iota(shape[self.axis], INT32), self.axis, len(shape)), self.classes)
-
-    def masked(self, x: Value) -> Value:
-        """One number for each label, or 0 if that is ignored."""
-        return self.g.where(self.counted, self.g.reshape(x, self.classes.shape), 0)
 
 
 def _loss(
@@ -63,7 +25,7 @@ def _loss(
 
     if soft:
         return g.reduce("sum", g.mul(label, surprise(p)), [axis], keep=True)
-    labels = _Labels.checked(g, label, p, axis, ignore_index)
+    labels = Labels.checked(g, label, p, axis, ignore_index)
     return labels.masked(surprise(labels.picked()))
 
 
@@ -72,7 +34,7 @@ def _by_probability(
 ) -> Value:
     if soft:
         return g.mul(g.div(label, p), g.elementwise("neg", dy))
-    labels = _Labels.checked(g, label, p, axis, ignore_index)
+    labels = Labels.checked(g, label, p, axis, ignore_index)
     slope = g.div(g.elementwise("neg", g.reshape(dy, labels.classes.shape)), labels.picked())
     return g.where(labels.is_labelled(), labels.masked(slope), 0)
 
@@ -115,8 +77,7 @@ def softmax_cross_entropy_grad(
         return _by_probability(g, softmax, label, loss_grad, axis, soft_label, ignore_index)
     if soft_label:
         return g.mul(g.sub(softmax, label), loss_grad)
-    labels = _Labels.checked(g, label, softmax, axis, ignore_index)
-    return g.mul(g.where(labels.is_labelled(), g.sub(softmax, 1), softmax), labels.masked(loss_grad))
+    return cross_entropy_gradient(g, Labels.checked(g, label, softmax, axis, ignore_index), softmax, loss_grad)
 
 
 @legacy("cross_entropy cross_entropy2", "-> Y MatchX")
@@ -126,7 +87,7 @@ def cross_entropy(
     """The second result is each hard label's probability, or 0 if the label is ignored."""
     results = [_loss(g, x, label, -1, soft_label, ignore_index)]
     if not soft_label:
-        labels = _Labels.checked(g, label, x, -1, ignore_index)
+        labels = Labels.checked(g, label, x, -1, ignore_index)
         results.append(labels.masked(labels.picked()))
     return tuple(y if label.rank == x.rank else g.squeeze(y, [-1]) for y in results)
 
@@ -138,7 +99,7 @@ def cross_entropy_grad(
     return _by_probability(g, x, label, y_grad, -1, soft_label, ignore_index)
 
 
-def _class_weights(g: GraphBuilder, labels: _Labels, weight: Value | None) -> Value:
+def _class_weights(g: GraphBuilder, labels: Labels, weight: Value | None) -> Value:
     return labels.masked(
         g.gather(weight, labels.classes, 0) if weight else g.full(labels.classes.shape, 1, labels.scores.dtype)
     )
@@ -158,7 +119,7 @@ def nll_loss(
     ignore_index: int = -100,
     reduction: Literal["none", "mean", "sum"] = "mean",
 ) -> tuple[Value, Value]:
-    labels = _Labels.checked(g, label, x, 1, ignore_index)
+    labels = Labels.checked(g, label, x, 1, ignore_index)
     weights = _class_weights(g, labels, weight)
     losses, total = (
         labels.masked(g.mul(g.elementwise("neg", labels.picked()), weights)),
