@@ -54,7 +54,8 @@ class Case:
     def model(self, results):
         outputs = map(helper.make_empty_tensor_value_info, [results] if isinstance(results, str) else results)
         graph = helper.make_graph(self.nodes, "case", self.inputs, list(outputs), self.stored)
-        return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", self.opset)])
+        opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid("com.microsoft", 1)]
+        return helper.make_model(graph, ir_version=10, opset_imports=opsets)
 
     def _named(self, x):
         if x is None or isinstance(x, str):
@@ -265,3 +266,47 @@ def static_quantization(c):
     operands = c.node("DequantizeLinear", *x), c.node("DequantizeLinear", *w, axis=axis)
     q = c.node("QuantizeLinear", c.node("Conv" if options else "MatMul", *operands, **options), *y)
     return c.node("QuantizeLinear", c.node("Relu", c.node("DequantizeLinear", q, *y)), *y)
+
+
+def _quantized_layer(op, attributes=lambda c: {}, operands=1):
+    """A family for one of ONNX Runtime's own ops. Random scales keep results away from ties."""
+
+    def make(c):
+        dtype = c.pick(np.int8, np.uint8)
+
+        def steps(size):
+            return np.float32(size * c.rng.uniform(1, 2)), c.bytes(dtype) // dtype(2)
+
+        given = [each for _ in range(operands) for each in (c.input(c.bytes(dtype, 2, 3, 4, 5), [0]), *steps(0.02))]
+        result = steps(0.05 if operands > 1 else 0.005)
+        inputs = [*result, *given] if op == "QLinearConcat" else [*given, *result]
+        return c.node(op, *inputs, domain="com.microsoft", **attributes(c))
+
+    MAKERS[op] = make
+
+
+_quantized_layer("QLinearAdd", operands=2)
+_quantized_layer("QLinearMul", operands=2)
+_quantized_layer("QLinearConcat", lambda c: {"axis": c.ints(-3, 3)}, operands=3)
+_quantized_layer("QLinearSigmoid")
+_quantized_layer("QLinearLeakyRelu", lambda c: c.pick({}, {"alpha": 0.3}))
+_quantized_layer("QLinearSoftmax", lambda c: {"axis": c.ints(1, 3), "opset": c.pick(11, 13)})
+_quantized_layer("QLinearGlobalAveragePool", lambda c: {"channels_last": c.ints(0, 1)})
+_quantized_layer(
+    "QLinearAveragePool",
+    lambda c: (
+        {"kernel_shape": [2, 3], "strides": c.ints(1, 2, 2), "pads": c.ints(0, 1, 4)}
+        | {"count_include_pad": c.ints(0, 1), "channels_last": c.ints(0, 1)}
+    ),
+)
+
+
+@maker
+def quantized_gemm(c):
+    trans_a, trans_b, count = c.ints(0, 1), c.ints(0, 1), c.pick([], [3])
+    a = c.input(c.bytes(np.uint8, *((8, 2) if trans_a else (2, 8)))), np.float32(0.031), c.bytes(np.uint8)
+    w = c.bytes(np.int8, *((3, 8) if trans_b else (8, 3))) // 2
+    b = w, c.rng.uniform(0.01, 0.02, count).astype(np.float32), np.zeros(count, np.int8)
+    bias, result = c.pick(None, np.int32(c.ints(-999, 999, 3))), c.pick([], [np.float32(0.11), np.uint8(120)])
+    attributes = {"transA": trans_a, "transB": trans_b, "alpha": c.pick(1.0, 0.7)}
+    return c.node("QGemm", *a, *b, bias, *result, domain="com.microsoft", **attributes)

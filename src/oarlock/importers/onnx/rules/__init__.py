@@ -26,6 +26,7 @@ def load_all() -> None:
         losses,
         matrices,
         quantization,
+        quantized_layers,
         random,
         recurrent,
         sampling,
