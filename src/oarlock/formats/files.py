@@ -23,7 +23,7 @@ from oarlock.ir.types import BFLOAT16, FLOAT32, converted, dtype_name, impossibl
 from oarlock.jobs import run_jobs
 
 _CHUNK = 1 << 18  # Bytes under one checksum.
-_STRETCH = 1 << 23  # Bytes that one thread takes the checksums of.
+_STRETCH = 1 << 24  # Bytes that one thread takes the checksums of.
 _MOST_READERS = 4
 _LONGEST_READ = 1 << 30  # macOS refuses a read of more than 2 GiB.
 _SETTLING_SECONDS = 0.2
