@@ -72,6 +72,16 @@ def test_a_read_waits_for_a_copy_of_the_same_bytes_to_end(tmp_path, monkeypatch)
     check(model)
 
 
+def test_checksums_that_several_threads_take_cover_the_whole_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "_STRETCH", 2 * files._CHUNK)
+    path, data = tmp_path / "weights", np.random.default_rng(0).bytes(7 * files._CHUNK + 5)
+    path.write_bytes(data)
+    blob = files.FileBlob(path)
+    blob.remember()
+    touch(path)
+    assert files.read_bytes(blob, 0, len(data)) == data
+
+
 def test_no_single_read_is_longer_than_every_system_allows(tmp_path, monkeypatch):
     lengths, read = [], files.FileBlob._read_some
     monkeypatch.setattr(files, "_LONGEST_READ", 1000)
