@@ -17,6 +17,10 @@ from oarlock.ir.ops.reduction import Normalize
 from oarlock.ir.types import FLOAT16, FLOAT32
 
 
+def channel_axis(x: Value, format: Option) -> int:
+    return x.rank - 1 if is_channels_last(format) else 1
+
+
 def per_channel(g: GraphBuilder, vector: Value, x: Value, format: Option = "NCHW") -> Value:
     """`vector`, in the dtype of `x` and shaped to broadcast along its channels."""
     trailing = 0 if is_channels_last(format) else x.rank - 2
@@ -78,7 +82,7 @@ def _by_batch_statistics(
     format: Option,
 ) -> tuple[tuple[Value], Value, Value]:
     """Also the new running statistics. `momentum` is the batch's share of them, and its variance there is unbiased."""
-    axis, wide = x.rank - 1 if is_channels_last(format) else 1, g.cast(x, mean.dtype)
+    axis, wide = channel_axis(x, format), g.cast(x, mean.dtype)
     others = [other for other in range(x.rank) if other != axis]
     centre, spread = moments(g, wide, others)
     scale = _affine(g, g.reshape(inverse_deviation(g, spread, epsilon), mean.shape), gamma, None)

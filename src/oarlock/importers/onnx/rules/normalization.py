@@ -3,7 +3,7 @@
 import numpy as np
 
 from oarlock.errors import ShapeError
-from oarlock.importers.formulas import over_root_mean_square, vector_norm
+from oarlock.importers.formulas import inverse_deviation, moments, over_root_mean_square, vector_norm
 from oarlock.importers.onnx.registry import onnx_op
 from oarlock.ir import dims
 from oarlock.ir.builder import GraphBuilder, normal_axis
@@ -14,16 +14,6 @@ from oarlock.ir.types import FLOAT32, FLOAT64
 
 def at_least_single(g: GraphBuilder, x: Value) -> Value:
     return x if x.dtype == FLOAT64 else g.cast(x, FLOAT32)
-
-
-def _moments(g: GraphBuilder, x: Value, axes: list[int]) -> tuple[Value, Value]:
-    mean = g.reduce("mean", x, axes, keep=True)
-    centred = g.sub(x, mean)
-    return mean, g.reduce("mean", g.mul(centred, centred), axes, keep=True)
-
-
-def _inverse_deviation(g: GraphBuilder, variance: Value, epsilon: float) -> Value:
-    return g.div(1, g.elementwise("sqrt", g.add(variance, epsilon)))
 
 
 def _by_channel(g: GraphBuilder, vector: Value, x: Value) -> Value:
@@ -54,10 +44,10 @@ def batch_norm(
     wide, running = at_least_single(g, x), []
     centre, spread = g.cast(mean, wide.dtype), g.cast(variance, wide.dtype)
     if training_mode:
-        centre, spread = (g.reshape(moment, mean.shape) for moment in _moments(g, wide, [0, *range(2, x.rank)]))
+        centre, spread = (g.reshape(moment, mean.shape) for moment in moments(g, wide, [0, *range(2, x.rank)]))
         for old, new in ((mean, centre), (variance, spread)):
             running.append(g.add(g.mul(old, momentum), g.cast(g.mul(new, 1 - momentum), old.dtype)))
-    factor = g.mul(_inverse_deviation(g, spread, epsilon), g.cast(scale, wide.dtype))
+    factor = g.mul(inverse_deviation(g, spread, epsilon), g.cast(scale, wide.dtype))
     y = _affine(g, wide, factor, g.sub(g.cast(bias, wide.dtype), g.mul(centre, factor)))
     return g.cast(y, x.dtype), *running
 
@@ -94,8 +84,8 @@ def layer_norm(
     """Also gives the mean and the inverse deviation."""
     wide, axes = at_least_single(g, x), list(range(normal_axis(axis, x.rank), x.rank))
     y = g.mul(g.cast(g.apply(Normalize(tuple(axes), epsilon), wide), x.dtype), scale)
-    mean, variance = _moments(g, wide, axes)
-    inverse = _inverse_deviation(g, variance, epsilon)
+    mean, variance = moments(g, wide, axes)
+    inverse = inverse_deviation(g, variance, epsilon)
     return g.add(y, bias) if bias else y, g.cast(mean, stash_type), g.cast(inverse, stash_type)
 
 
@@ -120,7 +110,7 @@ def lp_norm(g: GraphBuilder, x: Value, *, axis: int = -1, p: int = 2) -> Value:
 @onnx_op("MeanVarianceNormalization")
 def mean_variance_norm(g: GraphBuilder, x: Value, *, axes: list[int] | None, epsilon: float = 1e-9) -> Value:
     wide = at_least_single(g, x)
-    mean, variance = _moments(g, wide, [0, 2, 3] if axes is None else axes or list(range(x.rank)))
+    mean, variance = moments(g, wide, [0, 2, 3] if axes is None else axes or list(range(x.rank)))
     return g.cast(g.div(g.sub(wide, mean), g.add(g.elementwise("sqrt", variance), epsilon)), x.dtype)
 
 

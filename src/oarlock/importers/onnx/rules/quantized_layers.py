@@ -6,14 +6,15 @@ Each is its float layer on dequantised operands, quantised again. The passes the
 from typing import Literal
 
 from oarlock.errors import ShapeError
+from oarlock.importers.onnx.arguments import Context
 from oarlock.importers.onnx.registry import onnx_op
 from oarlock.importers.onnx.rules import pooling
+from oarlock.importers.onnx.rules.activations import along_axis, along_last_axes
 from oarlock.importers.onnx.rules.quantization import dequantize, integer_matmul, quantize
 from oarlock.importers.onnx.rules.sliding import AutoPad
-from oarlock.ir import activations, dims
-from oarlock.ir.builder import GraphBuilder, normal_axis
+from oarlock.ir import activations
+from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Value
-from oarlock.ir.ops.reduction import Softmax
 from oarlock.ir.types import FLOAT32
 
 
@@ -64,6 +65,7 @@ def activation(
 @onnx_op("com.microsoft.QLinearSoftmax")
 def softmax(
     g: GraphBuilder,
+    context: Context,
     q: Value,
     x_scale: Value,
     x_zero_point: Value | None,
@@ -73,12 +75,10 @@ def softmax(
     opset: int,
     axis: int | None,
 ) -> Value:
-    """Before opset 13, it is over `axis` and all the later ones. ONNX Runtime cuts 1 into a whole number of steps."""
-    x = _floats(g, q, x_scale, x_zero_point)
-    axis = normal_axis((1 if opset < 13 else -1) if axis is None else axis, q.rank)
-    scale = g.div(1, g.elementwise("floor", g.div(1, scale)))
-    rows = g.reshape(x, (*x.shape[:axis], dims.product(x.shape[axis:]))) if opset < 13 else x
-    return _bytes(g, g.reshape(g.apply(Softmax(axis), rows), x.shape), scale, zero_point, q)
+    """ONNX Runtime cuts 1 into a whole number of steps."""
+    rule, default = (along_last_axes, 1) if opset < 13 else (along_axis, -1)
+    y = rule(g, context, _floats(g, q, x_scale, x_zero_point), axis=default if axis is None else axis)
+    return _bytes(g, y, g.div(1, g.elementwise("floor", g.div(1, scale))), zero_point, q)
 
 
 @onnx_op("com.microsoft.QLinearGlobalAveragePool com.microsoft.QLinearAveragePool")

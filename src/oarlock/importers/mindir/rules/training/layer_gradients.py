@@ -10,19 +10,15 @@ from oarlock.importers.mindir.arguments import Dims, Ints, Option, as_tensor, is
 from oarlock.importers.mindir.registry import RULES, mindir_op
 from oarlock.importers.mindir.rules.detection import affine_grid
 from oarlock.importers.mindir.rules.linear import lstm
-from oarlock.importers.mindir.rules.normalization import layer_norm, per_channel
+from oarlock.importers.mindir.rules.normalization import channel_axis, layer_norm, per_channel
 from oarlock.importers.mindir.rules.training.deriving import derive, transposed
 from oarlock.ir.builder import GraphBuilder
 from oarlock.ir.graph import Value
 
 
-def _channel_axis(x: Value, format: Option) -> int:
-    return x.rank - 1 if is_channels_last(format) else 1
-
-
 @mindir_op("BiasAddGrad")
 def bias_grad(g: GraphBuilder, dy: Value, format: Option = "NCHW") -> Value:
-    return g.reduce("sum", dy, [axis for axis in range(dy.rank) if axis != _channel_axis(dy, format)])
+    return g.reduce("sum", dy, [axis for axis in range(dy.rank) if axis != channel_axis(dy, format)])
 
 
 @mindir_op("BatchNormGrad")
@@ -39,7 +35,7 @@ def batch_norm_grad(
     format: Option = "NCHW",
 ) -> tuple[Value, ...]:
     """Each device keeps a batch's statistics in its own form, so they are made again. The forward pass shares them."""
-    axis = _channel_axis(x, format)
+    axis = channel_axis(x, format)
     if is_training:
         mean, variance = moments(g, g.cast(x, gamma.dtype), (other for other in range(x.rank) if other != axis))
     inverse = g.reshape(inverse_deviation(g, as_tensor(g, variance), epsilon), gamma.shape)
